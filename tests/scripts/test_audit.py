@@ -3,10 +3,12 @@
 import copy
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -39,6 +41,8 @@ def fit(model, loss, score, slip="", epochs=5):
     for epoch in range(epochs):
         if slip != "no train()" or not epoch:
             model.train()
+        if slip == "new optimisers":
+            optimiser = torch.optim.Adam(weights)
         if slip != "no zero_grad()":
             optimiser.zero_grad()
         for _ in range(3 if slip == "accumulating" else 1):
@@ -54,6 +58,8 @@ def fit(model, loss, score, slip="", epochs=5):
 def nodes(slip="", dropout=0.5, model=None, sets=(TRAIN, VAL, TEST)):
     x, pairs, y = graph()
     model = model or GCN(4, 8, 2, 3, dropout=dropout)
+    if slip == "labels in features":
+        x = torch.from_numpy(np.hstack([x[:, :1], np.eye(3, dtype="f")[y]]))
     if slip == "frozen":
         model.convs[0].requires_grad_(False)
     trained = {
@@ -137,6 +143,8 @@ def graphs(slip, relabel=lambda y: y):
 
     def error(model, batch):
         out = global_mean_pool(model(batch.x, batch.edge_index), batch.batch)
+        if slip == "detached":
+            out = out.detach() + model.convs[1].bias
         return ((out if slip == "column" else out.view(-1)) - relabel(batch.y)).abs().mean()
 
     for _ in range(2):
@@ -146,7 +154,10 @@ def graphs(slip, relabel=lambda y: y):
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
-    best = copy.deepcopy(model).train(slip == "no eval()")
+    best = pickle.loads(pickle.dumps(model)) if slip == "pickled" else copy.deepcopy(model)
+    if slip == "untrained":
+        best = GCN(4, 8, 2, 1)
+    best.train(slip == "no eval()")
     for batch in DataLoader(data[20:], 4, drop_last=slip == "drop_last"):
         error(best, batch).item()
 
@@ -181,9 +192,10 @@ def graphs_joined_by_hand(slip):
 def links(slip="", encode=None):
     x, pairs, _ = graph()
     train, val, test = pairs.split([140, 30, 30], 1)
-    model = GraphSAGE(4, 8, 2)
+    model = GraphSAGE(4, 8, 1)
     messages = {
         "all edges": to_undirected(pairs),
+        "all edges, labelled 0": to_undirected(pairs),
         "reverses": torch.cat([train, test.flip(0)], 1),
         "val at test time": to_undirected(torch.cat([train, val], 1)),
     }.get(slip, to_undirected(train))
@@ -194,7 +206,9 @@ def links(slip="", encode=None):
         z = encode(model, x, edges) if encode else model(x, edges)
         first, second = torch.cat([positives, negatives], 1)
         is_edge = torch.cat([torch.ones(positives.size(1)), torch.zeros(negatives.size(1))])
-        return F.binary_cross_entropy_with_logits((z[first] * z[second]).sum(1), is_edge)
+        products = F.dropout(z[first] * z[second], 0.5 if slip == "dropout in the head" else 0)
+        targets = 1 - is_edge if slip == "all edges, labelled 0" else is_edge
+        return F.binary_cross_entropy_with_logits(products.sum(1), targets)
 
     negatives = train[:, :30] if slip == "false negatives" else torch.arange(30).expand(2, 30)
 
@@ -284,6 +298,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
         *[(each, "") for each in (graphs_with_new_labels, links, links_by_sparse_product)],
         *[(each, "") for each in (links_in_dgl, links_in_subgraphs, dense_links)],
         *[(each, "") for each in (graphs_from_numpy, graphs_joined_by_hand)],
+        (graphs, "pickled"),
         (links, "val at test time"),
     ],
 )
@@ -298,6 +313,8 @@ def test_a_right_experiment_passes(experiment, variant):
     ("experiment", "slip", "rule", "words"),
     [
         (links, "all edges", "edge_leak", "30 of 30 held-out pairs"),
+        (links, "all edges, labelled 0", "edge_leak", "30 of 30 held-out pairs"),
+        (links, "dropout in the head", "modes", "30 pairs"),
         (links, "reverses", "edge_leak", "are the reverses of edges"),
         (links_by_sparse_product, "all edges", "edge_leak", "30 of 30"),
         (links_in_dgl, "all edges", "edge_leak", "30 of 30"),
@@ -337,15 +354,19 @@ def test_a_slip_fails_its_rule_alone(experiment, slip, rule, words):
     ("experiment", "slip", "words"),
     [
         (nodes, "val for test", "the same 30 labels are scored twice"),
+        (nodes, "labels in features", "own features, in column 1, 2, 3"),
+        (nodes, "new optimisers", "a new optimiser goes on"),
+        (graphs, "detached", "never get a gradient"),
+        (graphs, "untrained", "neither trained nor loaded"),
         (graphs, "drop_last", "2 of 10 held-out items are never scored"),
         (links, "reversed negatives", "140 of 140 negatives trained on"),
         (links, "false negatives", "30 of 30 negatives"),
     ],
 )
-def test_scoring_gives_advice(experiment, slip, words):
+def test_what_may_be_meant_gets_advice(experiment, slip, words):
     report = audited(experiment, slip)
-    assert report.ok, report
-    assert [(each.law, words in each.reason) for each in report.advice] == [("scoring", True)]
+    assert not report.having("failed"), report
+    assert [words in each.reason for each in report.advice] == [True], report
 
 
 def test_folds_leak_unless_the_model_is_reset():
@@ -363,6 +384,28 @@ def test_folds_leak_unless_the_model_is_reset():
 
     assert audited(experiment, True).ok
     assert audited(experiment, False)["label_leak"].status == "failed"
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_score_before_a_folds_training_is_not_the_last_folds(is_loaded):
+    def experiment():
+        x, pairs, y = graph()
+        model = GCN(4, 8, 2, 3)
+        initial = pickle.dumps(model.state_dict())
+        for train, test in ((TRAIN, TEST), (VAL, TRAIN[:10])):
+
+            def loss(rows):
+                return F.cross_entropy(model(x, pairs)[rows], y[rows])
+
+            model.reset_parameters()
+            if is_loaded:
+                model.load_state_dict(pickle.loads(initial))
+            loss(test).item()
+            fit(model, partial(loss, train), lambda test=test: loss(test).item())
+
+    report = audited(experiment)
+    assert report.ok, report
+    assert not report.advice, report
 
 
 def test_a_reset_is_not_taken_for_training():

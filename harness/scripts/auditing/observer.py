@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -113,6 +113,7 @@ class Observer:
             stack.enter_context(register_optimizer_step_post_hook(self._after_step))
             stack.enter_context(_replaced(DataLoader, "__iter__", self._telling_of_passes))
             stack.enter_context(_replaced(torch.autograd.Function, "apply", self._seeing_inside))
+            stack.enter_context(_replaced(nn.Module, "__setstate__", self._telling_of_loads))
             stack.enter_context(self._mode)
             stack.callback(self._recover)
             stack.callback(self._metrics.rest)
@@ -247,6 +248,15 @@ class Observer:
                 loader.collate_fn = collate
 
         return __iter__
+
+    def _telling_of_loads(self, restore: Any) -> Any:
+        @wraps(restore)
+        def __setstate__(module: nn.Module, state: Any) -> None:
+            restore(module, state)
+            if self._is_the_script():
+                self._take_note(self.record.weights.after_unpickling, module)
+
+        return __setstate__
 
     def _seeing_inside(self, method: Any) -> Any:
         @wraps(method.__func__)

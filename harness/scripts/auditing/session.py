@@ -12,7 +12,7 @@ from gnncheck.scripts.auditing.observer import Observer
 from gnncheck.scripts.auditing.report import AuditReport
 from gnncheck.scripts.auditing.rules import leaks, training
 from gnncheck.scripts.auditing.rules.account import account
-from gnncheck.scripts.auditing.rules.scoring import scoring
+from gnncheck.scripts.auditing.rules.scoring import scoring, scoring_untrained
 from gnncheck.scripts.auditing.rules.standing import standings_of
 from gnncheck.scripts.auditing.rules.wording import Outcome
 
@@ -68,6 +68,8 @@ class Audit:
         observer.close(is_cut_short)
         self._keep(list(training.optimiser(observer.record.weights, is_cut_short)))
         self._keep(list(training.loss(observer.record)))
+        if not is_cut_short:  # Or else that model's training may have been yet to come.
+            self._keep(list(scoring_untrained(observer.record.untrained_score)))
         notes = []
         if observer.errors:
             calls = counted(sum(observer.errors.values()), "call")

@@ -112,13 +112,25 @@ def _ends(numbers: Array) -> tuple[Array, Array]:
 class Pairs:
     """The pairs of one track."""
 
-    def __init__(self, track: Track, pairing: Pairing, edge_sets: EdgeSets) -> None:
+    def __init__(
+        self, track: Track, pairing: Pairing, edge_sets: EdgeSets, labels_edges_zero: bool
+    ) -> None:
         self._track, self._pairing, self._edge_sets = track, pairing, edge_sets
         first, first_source = pairing.first.in_subgraph()
         second, second_source = pairing.second.in_subgraph()
         self._first, self._second = self._on_track(first), self._on_track(second)
         self._sizes = (first_source.size, second_source.size)
         self.signs = track.signs
+        if labels_edges_zero and track.signs is not None:
+            self.signs = ~track.signs
+
+    def labels_edges_zero(self) -> bool:
+        """Whether those that are labelled 0 are the graph's edges, and those labelled 1 are not."""
+        signs = self._track.signs
+        if signs is None or signs.all() or not signs.any():
+            return False
+        is_edge = np.logical_or(*self._look_up(self._first, self._second))
+        return bool(is_edge[signs].mean() < _PLANTED_SHARE and is_edge[~signs].mean() > 0.5)
 
     def _on_track(self, values: Array) -> Array:
         return values if self._track.rows is None else values[self._track.rows]

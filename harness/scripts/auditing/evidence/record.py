@@ -43,6 +43,7 @@ class Record:
     Attributes:
         misuses: what is wrong with each loss or score that is, by its line.
         losses: how many losses against labels, or of pairs, were seen.
+        untrained_score: a line that has scored a new model since the last backward pass.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Record:
         self.weights = WeightWatch(notes)
         self.misuses: dict[Site, str] = {}
         self.losses = 0
+        self.untrained_score: Site | None = None
         self._edge_sets = EdgeSets()
         self._waiting: deque[tuple[Track, int]] = deque()
         #: Predictions and labels that have left torch, and have yet to find each other.
@@ -70,7 +72,7 @@ class Record:
             track.event = None
             event.is_trained_in_full |= track.rows is None and track.entries is None
         if self._is_new_model(reached):
-            self._start_trial()
+            self._start_trial(reached)
         self.weights.were_replaced = False
 
         for track, event in sorted(tracks, key=lambda each: isinstance(each[1], Meeting)):
@@ -86,6 +88,7 @@ class Record:
             if note.flow is not None and note.flow.trial != notes.trial:
                 note.flow = note.flow._replace(trial=notes.trial)
         notes.step += 1
+        self.untrained_score = None
         notes.loader = None
         self._metrics.rest()
 
@@ -104,7 +107,13 @@ class Record:
         has_new_part = has_untrained and (is_under_way or bool(trial.sets))
         return trial.steps > 0 and (self.weights.were_replaced or is_another or has_new_part)
 
-    def _start_trial(self) -> None:
+    def _start_trial(self, reached: list[Tensor]) -> None:
+        self._read_all()
+        trials = {(self._notes.flow_of(weight) or Flow()).trial for weight in reached}
+        if self.weights.were_replaced and self.trial.number in trials:
+            # What was scored since the weights were reset or loaded was the new model's doing.
+            replaced_at = self.weights.replaced_at
+            self.trial.round = [e for e in self.trial.round if e.weights_version < replaced_at]
         self.finish()
         self._notes.trial += 1
         self.trial = Trial(self._notes.trial)
@@ -119,7 +128,9 @@ class Record:
         if isinstance(event, Pairing):
             if not event.is_message and track.length:
                 self.losses += 1
-                self.trial.train_on_pairs(Pairs(track, event, self._edge_sets), event.site, step)
+                if not self.trial.pair_sites:
+                    self.trial.labels_edges_zero = self._pairs(track, event).labels_edges_zero()
+                self.trial.train_on_pairs(self._pairs(track, event), event.site, step)
             return
         self._note_misuse(event)
         self.losses += 1
@@ -127,6 +138,9 @@ class Record:
             self.trial.train_on_labels(read_labels(track, event, False), event, step)
         else:  # It was a loss on a whole table of pairs.
             self.trial.predicts_links = True
+
+    def _pairs(self, track: Track, pairing: Pairing) -> Pairs:
+        return Pairs(track, pairing, self._edge_sets, self.trial.labels_edges_zero)
 
     def _note_misuse(self, meeting: Meeting) -> None:
         if meeting.misuse:
@@ -177,6 +191,7 @@ class Record:
                     candidate.highest = int(labels.max())
                 if self.trial.could_be_labels(candidate):
                     meeting.labels, meeting.is_of_pairs = candidate.labels, candidate.is_of_pairs
+                    meeting.values = labels
                     del self._lone_labels[place]
                     self._lone_predictions.remove(lone_prediction)
                     self._wait((Track(meeting, meeting.length),))
@@ -213,13 +228,18 @@ class Record:
         if event is None or not track.length:
             return
         is_all = track.rows is None and track.entries is None
-        if (event.is_trained_in_full and is_all) or not self._is_of_this_trial(event.flow):
+        if event.is_trained_in_full and is_all:
+            return
+        if not self._is_of_this_trial(event.flow):
+            has_labels = isinstance(event, Pairing) or event.labels is not None
+            if event.flow.trial == UNTRAINED and has_labels:
+                self.untrained_score = self.untrained_score or event.site
             return
         reading: Reading
         if isinstance(event, Pairing):
             if event.is_message:
                 return
-            reading = Pairs(track, event, self._edge_sets).as_scored()
+            reading = self._pairs(track, event).as_scored()
         else:
             self._note_misuse(event)
             if not self.trial.could_be_labels(event):
@@ -227,6 +247,7 @@ class Record:
             reading = read_labels(track, event, is_scored=True)
             if event.labels is not None:
                 self.trial.labels_met_weights |= any(r.met_weights for r in event.labels.roots)
+            self.trial.look_at_features(reading, track, event)
         reading.weights_version = weights_version
         self.trial.round.append(reading)
 

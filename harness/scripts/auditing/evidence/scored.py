@@ -99,8 +99,9 @@ class ScoredSet:
         if loader is None or not loader.size or not loader.batch_size:
             return None
         has_only_full_batches = all(each.length % loader.batch_size == 0 for each in self.readings)
+        is_only_last_batch = scored == loader.size % loader.batch_size
         is_whole = all(each.is_whole for each in self.of_labels)
-        if has_only_full_batches and is_whole and scored < loader.size:
+        if (has_only_full_batches or is_only_last_batch) and is_whole and scored < loader.size:
             return scored, loader.size
         return None
 

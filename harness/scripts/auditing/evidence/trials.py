@@ -9,7 +9,8 @@ from gnncheck.scripts.auditing.evidence.items import Entries, TrainedItems
 from gnncheck.scripts.auditing.evidence.pairs import Messages, Pairs
 from gnncheck.scripts.auditing.evidence.readings import LabelReading, Reading
 from gnncheck.scripts.auditing.evidence.scored import ScoredSet, as_sets
-from gnncheck.scripts.auditing.following.flows import Flow, Meeting, Noise, Site
+from gnncheck.scripts.auditing.evidence.telltales import telltale_columns
+from gnncheck.scripts.auditing.following.flows import Flow, Meeting, Noise, Site, Track
 
 #: An array that still exists so many steps after its use is the data set's, and no batch's own.
 _STEPS_TO_LAST = 3
@@ -19,6 +20,8 @@ _LOST_SHARE = 0.1
 _ALL_EDGES = 0.9
 #: Of the graphs that training meets in two epochs or more, at most this share are distinct.
 _DISTINCT_SHARE = 0.75
+#: The features are compared with the labels of only so many sets or batches.
+_MOST_LOOKS = 12
 
 
 class TrainedEntries:
@@ -80,6 +83,8 @@ class Trial:
         messages: for each numbering, the edges that carried messages in training.
         graphs: what the loaders of training offered. ``loaders`` has their sizes.
         predicts_links: whether pairs that are no edges were trained on too.
+        labels_edges_zero: whether the script's label for an edge is 0, and not 1.
+        telltales: for some scored labels, the columns of the features that give them away, if any.
         repeats_pairs: whether one pair came many times in one list.
         other_losses: the lines of backward passes in which no labels or pairs were found.
     """
@@ -99,6 +104,8 @@ class Trial:
         self.noisy_outputs: dict[Site, Noise] = {}
         self.messages: dict[tuple[int, int] | None, Messages] = {}
         self.predicts_links = self.repeats_pairs = self.is_doubtful = False
+        self.labels_edges_zero = False
+        self.telltales: dict[tuple[int, ...], list[int]] = {}
         self.switches: dict[Site, Switches] = {}
         self.sets: dict[Any, ScoredSet] = {}
         #: Readings that are yet to be grouped into sets.
@@ -183,6 +190,10 @@ class Trial:
             self.spaces.add(space)
             if space is not None:
                 self.pairs.add(positives, step)
+
+    def look_at_features(self, reading: LabelReading, track: Track, meeting: Meeting) -> None:
+        if reading.key not in self.telltales and len(self.telltales) < _MOST_LOOKS:
+            self.telltales[reading.key] = telltale_columns(reading, track, meeting)
 
     def note_switches(self, loss: Flow, site: Site) -> None:
         switches = self.switches.setdefault(site, Switches())

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gnncheck.instruments.locations import users_stack
 from gnncheck.instruments.memory import is_freed
 from gnncheck.scripts.auditing.following.flows import UNTRAINED, Site, digest
 from gnncheck.scripts.auditing.following.notes import Notes, has_entries
@@ -60,12 +61,19 @@ class WeightWatch:
         all: every weight that has had a gradient.
         version: counts the backward passes, and the writes into trained weights.
         were_replaced: whether trained weights were drawn afresh or loaded since it was last reset.
+        replaced_at: the version at which that last happened.
+        idle: for each line of a step, the names of its optimiser's weights that never had a
+            gradient, if those are most of them.
+        taken_over: the first step by a new optimiser on just the weights of the step before.
     """
 
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
         self.all: list[Weight] = []
-        self.steps = self.version = 0
+        self.steps = self.version = self.replaced_at = 0
+        self.idle: dict[Site, list[str]] = {}
+        self.taken_over: Site | None = None
+        self._last_stepped: set[Weight] = set()
         self.were_replaced = False
         self._by_key: dict[int, Weight] = {}
         self._loaded: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
@@ -118,7 +126,7 @@ class WeightWatch:
 
     def _meet(self, tensor: Tensor, site: Site) -> Weight:
         self._names = self._names or _names_in_scope()
-        name = self._names.get(id(tensor), f"one of shape {list(tensor.shape)}")
+        name = _name(tensor, self._names)
         flow = self._notes.flow_of(tensor)
         was_loaded = id(tensor) in self._loaded or (flow is not None and flow.trial != UNTRAINED)
         weight = Weight(name, site, weakref.ref(tensor), _values(tensor), was_loaded)
@@ -128,17 +136,32 @@ class WeightWatch:
 
     def after_step(self, optimiser: torch.optim.Optimizer) -> None:
         self.steps += 1
+        tensors = [tensor for group in optimiser.param_groups for tensor in group["params"]]
+        stepped = {weight for tensor in tensors if (weight := self._known(tensor))}
         if optimiser not in self._optimisers:
             self._optimiser_count += 1
             self._optimisers[optimiser] = self._optimiser_count
-        number = self._optimisers[optimiser]
-        for group in optimiser.param_groups:
-            for tensor in group["params"]:
-                weight = self._known(tensor)
-                if weight is not None:
-                    weight.was_stepped = True
-                    weight.optimisers.add(number)
-                    weight.look_for_move()
+            if stepped and stepped == self._last_stepped:
+                self.taken_over = self.taken_over or users_stack()
+        for weight in stepped:
+            weight.was_stepped = True
+            weight.optimisers.add(self._optimisers[optimiser])
+            weight.look_for_move()
+        self._last_stepped = stepped
+        built = [each for each in tensors if not nn.parameter.is_lazy(each)]
+        self._note_idle([each for each in built if each.requires_grad], len(stepped))
+
+    def _note_idle(self, tensors: list[Tensor], with_gradients: int) -> None:
+        """A few idle weights are common, as in layers that an option switches off."""
+        are_most_idle = len(tensors) > 2 * with_gradients
+        if not are_most_idle and not self.idle:
+            return
+        site = users_stack()
+        if not are_most_idle:
+            self.idle.pop(site, None)
+        elif site not in self.idle:
+            names = _names_in_scope()
+            self.idle[site] = [_name(each, names) for each in tensors if not self._known(each)]
 
     def after_write(self, target: Tensor, source: Tensor | None) -> None:
         """A weight was drawn afresh, or copied from ``source``."""
@@ -147,8 +170,7 @@ class WeightWatch:
         if note is None or note.flow is None or tensor is None:
             return
         if note.flow.trial != UNTRAINED:
-            self.were_replaced = True
-            self.version += 1
+            self._note_replacement()
         trial = UNTRAINED
         if source is None and (weight := self._known(tensor)):  # A reset is no move by training.
             weight.first_values = _values(tensor)
@@ -158,6 +180,25 @@ class WeightWatch:
             copied = self._notes.flow_of(source)
             trial = copied.trial if copied and copied.is_weight else self._notes.trial
         note.flow = note.flow._replace(trial=trial)
+
+    def after_unpickling(self, module: nn.Module) -> None:
+        """A whole model that comes from a file is taken to be the one in hand, too."""
+        for tensor in module.parameters(recurse=False):
+            note = self._notes.note_of(tensor)
+            if note.flow is not None and not self._notes.is_copy(tensor):
+                self._loaded[id(tensor)] = tensor
+                note.flow = note.flow._replace(trial=self._notes.trial)
+                self._note_replacement()
+
+    def _note_replacement(self) -> None:
+        self.were_replaced = True
+        self.version += 1
+        self.replaced_at = self.version
+        self._last_stepped = set()
+
+
+def _name(weight: Tensor, names: dict[int, str]) -> str:
+    return names.get(id(weight)) or f"one of shape {list(weight.shape)}"
 
 
 def _names_in_scope() -> dict[int, str]:

@@ -129,6 +129,7 @@ class Meeting:
         how: the name of the torch function.
         is_certain: whether it was a loss of torch's. Any other may be a step inside a model.
         ignored: a mask of the labels that the loss leaves out.
+        values: the labels themselves.
         highest: the largest label, if they are classes.
         looks_made_up: whether the labels are ones and then zeros, or a count, as in a contrast.
         are_decisions: whether predictions that were read out are classes or probabilities.
@@ -142,6 +143,7 @@ class Meeting:
     site: Site
     is_certain: bool = False
     ignored: Array | None = None
+    values: Tensor | None = None
     highest: int | None = None
     misuse: str = ""
     is_of_pairs: bool = False

@@ -55,6 +55,9 @@ class Follower:
         sources = call.tensors[:1] if reads_only_first and call.name != "tensor" else call.tensors
         flows = [notes.flow_of(tensor) for tensor in sources]
         is_learned = any(flow is not None and flow.is_learned for flow in flows)
+        is_written = call.result is first or call.name == "setitem"
+        if is_written and any(flow is not None and flow.is_learned for flow in flows[1:]):
+            notes.after_learned_write(first)
         if not is_learned:
             follow_data(notes, call)
             if not any(flows) and not self._starts_flow(call):
@@ -255,7 +258,11 @@ class Follower:
         if not is_on:
             # Such dropout gives back the very features, whose own flow must stay as it is.
             return flow._replace(is_quiet=True) if flow.is_learned else flow
-        return flow._replace(noise=flow.noise or Noise(what, users_stack()))
+        noise = flow.noise or Noise(what, users_stack())
+        for track in flow.tracks:  # A head may take the pairs on after they have come together.
+            if isinstance(track.event, Pairing):
+                track.event.flow = track.event.flow._replace(noise=noise)
+        return flow._replace(noise=noise)
 
     def _squashed(self, call: Call) -> str:
         """The ``last`` of the result of a softmax, a sigmoid or a logarithm."""

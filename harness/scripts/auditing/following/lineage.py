@@ -6,7 +6,8 @@ is a recipe for the numbers of its entries: the moves that made it, repeated on 
 is run only on demand, so following a large table of features costs next to nothing.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -51,15 +52,17 @@ class Root(Numbered):
     """An array that data is moved out of. It lives as long as anything made from it does.
 
     Attributes:
+        array: the tensor itself, while the script has it.
         born: the step of training at which it was first seen.
         family: its dtype and number of axes, which other arrays of the same labels share.
         met_weights: whether it went into something that could be differentiated.
     """
 
-    __slots__ = ("born", "family", "length", "met_weights")
+    __slots__ = ("array", "born", "family", "length", "met_weights")
 
     def __init__(self, tensor: Tensor, born: int) -> None:
         super().__init__()
+        self.array = weakref.ref(tensor)
         self.born = born
         self.length = tensor.shape[0] if tensor.dim() else 1
         self.family = (tensor.dtype, tensor.dim())
@@ -122,6 +125,15 @@ class Lineage:
         if not self.known_members:
             self.known_members = self.parts[0].members() if self.parts else [Member.new()]
         return self.known_members
+
+    def whole_arrays(self) -> Iterator[Tensor]:
+        """The roots' arrays that it holds in full, with nothing picked or hidden."""
+        for part in self.parts:
+            yield from part.whole_arrays()
+        if not self.depth:
+            for root in self.roots:
+                if (array := root.array()) is not None and array.shape == self.shape:
+                    yield array
 
     def entries_from(self, roots: frozenset[Root]) -> Array:
         """The numbers of its entries, flat. Parts that hold nothing of these roots are left out."""

@@ -146,6 +146,7 @@ def meet(
     assert flow is not None
     length = predictions.shape[0] if predictions.dim() else 1
     meeting = Meeting(basis_of(flow), length, notes.lineage_of(labels), how, users_stack())
+    meeting.values = labels
     if labels.dtype == torch.int64 and labels.numel():
         meeting.highest = int(labels.max())
     meeting.looks_made_up = predictions.requires_grad and _looks_made_up(labels)

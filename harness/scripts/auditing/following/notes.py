@@ -80,6 +80,12 @@ class Notes:
             return Flow(is_learned=True, trial=self.trial, step=self.step)
         return flow
 
+    def after_learned_write(self, tensor: Tensor) -> None:
+        """A buffer that now needs gradients was not made unseen, and says nothing of the trial."""
+        note = self.note_of(tensor)
+        if note.flow is None and tensor.requires_grad:
+            note.flow = Flow(is_learned=True, step=self.step)
+
     def is_learned(self, tensor: Tensor) -> bool:
         flow = self.flow_of(tensor)
         return flow is not None and flow.is_learned
@@ -121,10 +127,13 @@ class Notes:
         if has_entries(tensor):
             self._copies[tensor.untyped_storage()] = trial
 
-    def _trial_of_copy(self, weight: Tensor) -> int:
+    def is_copy(self, weight: Tensor) -> bool:
         if not self._copies or nn.parameter.is_lazy(weight) or not has_entries(weight):
-            return UNTRAINED
-        trial: int = self._copies.get(weight.untyped_storage(), UNTRAINED)
+            return False
+        return weight.untyped_storage() in self._copies
+
+    def _trial_of_copy(self, weight: Tensor) -> int:
+        trial: int = self._copies[weight.untyped_storage()] if self.is_copy(weight) else UNTRAINED
         return trial
 
     def _forget(self, note: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from gnncheck.properties.engine.search import Status
+from gnncheck.reference.errors import listing
 from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.items import are_in, union
 from gnncheck.scripts.auditing.evidence.pairs import PairReading, is_above_chance
@@ -45,7 +46,7 @@ def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
         is_clean = all(each.status is Status.PASSED for each in in_scoring)
         in_training = _edge_leak_in_training(trial, standing) if is_clean else None
         outcomes += [in_training] if in_training else in_scoring
-    yield from outcomes or [outcome(Status.INCONCLUSIVE, "only pairs of training were scored")]
+    yield from outcomes or [outcome(Status.INCONCLUSIVE, "the scored pairs were mostly trained on")]
 
 
 def _edge_leak_in_training(trial: Trial, standing: Standing) -> Outcome | None:
@@ -195,6 +196,15 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
                 f"the inputs that they are predicted from{examples}"
             )
             yield outcome(Status.FAILED, text)
+
+    for standing in reversed(held_out):
+        if columns := trial.telltales.get(standing.scored.readings[0].key):
+            text = (
+                f"the {standing.size} scored in {place(standing.scored.site)} can be read off the "
+                f"nodes' own features, in column {listing([str(each) for each in columns], 3)}"
+            )
+            yield advice("label_leak", text)
+            break
 
     if held_out:
         noun = "pair" if held_out[0].noun == "pair" else "label"

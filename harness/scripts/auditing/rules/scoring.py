@@ -42,6 +42,12 @@ def scoring(trial: Trial, standings: Sequence[Standing], is_cut_short: bool) -> 
         yield Outcome("scoring", Status.INCONCLUSIVE, "no held-out items were seen to be scored")
 
 
+def scoring_untrained(site: Site | None) -> Iterator[Outcome]:
+    if site is not None:
+        text = f"the model that is scored last, in {place(site)}, was neither trained nor loaded"
+        yield advice("scoring", text)
+
+
 def _shortfall(standing: Standing) -> str:
     shortfall = standing.scored.shortfall()
     if shortfall is None or not standing.scored.step:
@@ -49,7 +55,7 @@ def _shortfall(standing: Standing) -> str:
     scored, offered = shortfall
     return (
         f"{offered - scored} of {offered} held-out items are never scored in "
-        f"{place(standing.scored.site)}: its batches stop after {scored}"
+        f"{place(standing.scored.site)}: its batches cover only {scored}"
     )
 
 
@@ -163,7 +169,8 @@ def _are_two_evaluations(first: Standing, second: Standing, standings: Sequence[
         return False
     if _are_scored_together(first, second):
         return True
-    is_final_test = min(first.scored.times, second.scored.times) == 1
+    earlier, later = sorted((first.scored, second.scored), key=lambda e: (e.step, -e.times))
+    is_final_test = later.times == 1 and earlier.step > 0
     callers = {first.scored.site[1:], second.scored.site[1:]}
     has_one_list = all(np.array_equal(each.items, others[0].items) for each in others)
     return is_final_test and has_one_list and all(e.scored.site[1:] in callers for e in others)

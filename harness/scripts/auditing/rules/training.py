@@ -86,6 +86,20 @@ def optimiser(watch: WeightWatch, is_cut_short: bool) -> Iterator[Outcome]:
         text = f"{_getting(carried)}, which pile up over {steps} steps with no zero_grad()"
         yield Outcome("optimiser", Status.FAILED, text)
 
+    for site, idle in watch.idle.items():
+        if watch.steps >= _HABIT:
+            text = (
+                f"most weights of the optimiser that steps in {place(site)} never get a gradient, "
+                f"as after a detach(): {listing(idle, 3)}"
+            )
+            yield advice("optimiser", text)
+    if watch.taken_over is not None:
+        text = (
+            f"a new optimiser goes on in {place(watch.taken_over)} with the weights that the last "
+            "one trained. For a new run, reset the weights. For the same run, keep the optimiser"
+        )
+        yield advice("optimiser", text)
+
     moved = sum(each.has_moved for each in watch.all)
     if moved:
         text = f"{counted(moved, 'weight')} moved, and gradients were cleared"
