@@ -238,6 +238,32 @@ class Shown:
             yield np.broadcast_to(self.rows[0], values.shape)
 
 
+class MaskRule(NamedTuple):
+    """Some node has the value ``chosen``: a mean over none is NaN, through no fault of the model.
+
+    Attributes:
+        leaves_some_out: some node has a zero, since the model may read the other nodes too.
+        chooses_one: just one node is chosen, as the root of a subgraph is.
+    """
+
+    chosen: int
+    leaves_some_out: bool = False
+    chooses_one: bool = False
+
+    def admits(self, values: Array) -> bool:
+        count = int((values == self.chosen).sum())
+        if self.leaves_some_out and count == len(values):
+            return False
+        return count == 1 if self.chooses_one else count > 0
+
+    def mended(self, values: Array, rng: np.random.Generator) -> Array:
+        """The values with one random node chosen, and if need be no other."""
+        must_clear = self.leaves_some_out or self.chooses_one
+        mended = np.zeros_like(values) if must_clear else values.copy()
+        mended[rng.integers(len(values))] = self.chosen
+        return mended
+
+
 @dataclass(frozen=True)
 class Feature:
     """One named array of a graph, with the source of its values.
@@ -246,7 +272,7 @@ class Feature:
         rows: what it has a row for, such as ``"node"``, ``"edge"``, ``"pair"`` or ``"graph"``.
         mirrored: both directions of an undirected edge, or of a pair, get the same values.
         diagonal: for an array of pairs, the source for a node paired with itself.
-        always_has: for a mask, the values that it must have in every graph.
+        mask: for an array that chooses nodes, the rule that it keeps.
     """
 
     rows: str
@@ -254,7 +280,7 @@ class Feature:
     source: Source
     mirrored: bool = True
     diagonal: Source | None = None
-    always_has: tuple[bool, ...] = ()
+    mask: MaskRule | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -269,8 +295,7 @@ class Feature:
         return graph.with_arrays(self.rows, {self.name: values})
 
     def admits(self, graph: Graph) -> bool:
-        """Whether this graph has the values that it must."""
-        return all(value in self.of(graph) for value in self.always_has)
+        return self.mask is None or self.mask.admits(self.of(graph))
 
     def draw(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
         """The graph with new random values for it."""
@@ -278,8 +303,8 @@ class Feature:
             return self.put(graph, self._draw_pairs(graph.num_nodes, rng, style))
         count = graph.size(self.rows)
         values = self.source.draw(count, rng, style)
-        if 0 < len(self.always_has) <= count:
-            values[rng.choice(count, len(self.always_has), replace=False)] = self.always_has
+        if self.mask is not None and count and not self.mask.admits(values):
+            values = self.mask.mended(values, rng)
         if self.rows == "graph":
             values = values[0]
         elif self.rows == "edge" and self.mirrored and not graph.directed:

@@ -6,11 +6,12 @@ Where the user showed real data, the new values are drawn to be like it.
 """
 
 from dataclasses import KW_ONLY, dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from gnncheck.generators.features import Feature, Integers, Reals, Shown, Source
+from gnncheck.generators.features import Feature, Integers, MaskRule, Reals, Shown, Source
 from gnncheck.generators.node_types import TYPE
 from gnncheck.generators.references import Reference
 from gnncheck.generators.spec.batch import Entries, GraphBatch, Level, Rows
@@ -46,10 +47,8 @@ class Drawn(Kind):
         if field.rows == Level.PAIR:
             diagonal = source("diagonal")
             return [Feature("pair", field.name, source("pair"), field.mirrored, diagonal)]
-        kept = _values_of_a_mask(field, examples)
-        return [
-            Feature(field.rows, field.name, source(field.rows), field.mirrored, always_has=kept)
-        ]
+        rule = _mask_rule(field, examples)
+        return [Feature(field.rows, field.name, source(field.rows), field.mirrored, mask=rule)]
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
         if field.rows != Level.PAIR:
@@ -64,18 +63,25 @@ class Drawn(Kind):
         return f"{field.rows} values{width}"
 
 
-def _values_of_a_mask(field: Field, examples: GraphBatch) -> tuple[bool, ...]:
-    """The values that a boolean mask of nodes has in every example, and so must keep.
-
-    A mean over an empty choice of nodes is NaN, through no fault of the model.
-    """
-    is_mask = field.rows == Level.NODE and field.dtype == "bool" and not field.row_shape
-    masks = [graph.node[field.name] for graph in examples.graphs if field.name in graph.node]
-    if not is_mask or field.type is not None or not masks:
-        return ()
-    # Nothing is asked of the nodes outside a training mask, so one node alone may still be tried.
-    wanted = (True,) if field.label else (True, False)
-    return tuple(value for value in wanted if all(value in mask for mask in masks))
+def _mask_rule(field: Field, examples: GraphBatch) -> MaskRule | None:
+    """What an array that chooses nodes does in every example. Labels choose too, if some are -1."""
+    if field.rows != Level.NODE or field.type is not None or prod(field.row_shape) != 1:
+        return None
+    arrays = [graph.node[field.name] for graph in examples.graphs if field.name in graph.node]
+    if not arrays:
+        return None
+    values = np.concatenate(arrays)
+    is_mask = np.isin(values, (0, 1)).all()
+    has_unlabelled = field.label and values.dtype.kind == "i" and values.min() < 0
+    chosen = 1 if is_mask else values.max().item()
+    if not (is_mask or has_unlabelled) or not all(chosen in array for array in arrays):
+        return None
+    is_input_mask = field.dtype == "bool" and not field.label
+    return MaskRule(
+        chosen,
+        leaves_some_out=is_input_mask and not any(array.all() for array in arrays),
+        chooses_one=is_input_mask and all(array.sum() == 1 for array in arrays),
+    )
 
 
 def pairs_within_graphs(batch: GraphBatch) -> Array:
@@ -148,10 +154,12 @@ class Scalar(Drawn):
         return Reals(shape, (low, high), self.distinct)
 
     def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
-        if field.rows == Level.NODE:
+        has_a_range = self.low is None or self.low != self.high
+        if has_a_range and field.rows in (Level.NODE, Level.EDGE):
             shown = shown_rows(examples, field.rows, field.name, field.type)
             if shown is not None and shown.min() == shown.max():  # It shows only a shape.
-                return [Feature(field.rows, field.name, self.source(field.row_shape))]
+                source = self.source(field.row_shape)
+                return [Feature(field.rows, field.name, source, field.mirrored)]
         return super().features(field, examples)
 
 

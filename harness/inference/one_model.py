@@ -18,6 +18,7 @@ from gnncheck.inference.by_data import unread_graphs
 from gnncheck.inference.by_name.second_thoughts import reconsidered, stacked_if_likelier
 from gnncheck.inference.conventions import untried_orders
 from gnncheck.inference.example.fitting import untried_repeats
+from gnncheck.inference.example.placeholders import untried_values
 from gnncheck.inference.fixed.binding import FixedSpec, fixed_by_example, fixed_by_probe
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
@@ -134,7 +135,8 @@ class _Binder:
     def _for_any_graph(self, trials: Trials, spec: Spec, probes: Sequence[Probe]) -> Binding:
         binding = self._measured(trials, spec, probes)
         binding.not_tried += unread_graphs(self.options.get("data"), len(spec.examples))
-        binding.not_tried += untried_repeats(spec) + untried_orders(spec) + unvaried_arrays(spec)
+        binding.not_tried += untried_repeats(spec) + untried_orders(spec)
+        binding.not_tried += unvaried_arrays(spec) + untried_values(spec)
 
         # A form is the call with one optional argument more or less. Of two models, one may
         # ignore an argument that the other uses, so such a form is kept for a comparison.

@@ -252,7 +252,27 @@ def test_a_single_column_of_ones_stays_as_it_is():
         assert (x == 1).all()
         return neighbour_sum(x, edge_index)
 
-    assert gnncheck.check(featureless, example=(torch.ones(7, 1), ring(7)), laws=QUICK).ok
+    report = gnncheck.check(featureless, example=(torch.ones(7, 1), ring(7)), laws=QUICK)
+    assert report.ok
+    assert "other values of x: all your nodes have the same" in report.not_tried
+
+
+def test_edge_weights_of_one_hide_no_mix_up_of_the_edges():
+    def misaligned(x, edge_index, edge_weight):
+        source, target = edge_index
+        return torch.zeros_like(x).index_add(0, target, x[source] * edge_weight.flip(0)[:, None])
+
+    example = torch.randn(7, 4), ring(7), torch.ones(14)
+    assert not gnncheck.check(misaligned, example=example, laws=["edge_order"]).ok
+
+
+@pytest.mark.parametrize("values", [[0.0, 1.0], [0, 1], [-1, 0, 2]])
+def test_numbers_that_choose_nodes_choose_at_least_one(values):
+    def mean_of_the_chosen(x, edge_index, y):
+        return neighbour_sum(x, edge_index)[y > min(values)].mean(0)
+
+    example = torch.randn(7, 4), ring(7), torch.tensor(values * 4)[:7]
+    assert gnncheck.check(mean_of_the_chosen, example=example, laws=["finite"]).ok
 
 
 def test_a_mask_that_every_example_fills_is_never_empty():
@@ -273,3 +293,12 @@ def test_a_reproduction_keeps_an_edge_index_object():
     example = torch.randn(7, 4), EdgeIndex(ring(7), sparse_size=(7, 7))
     found = gnncheck.check(only_with_the_object, example=example, laws=["finite"])["finite"]
     assert_script_fails(found.counterexample, model=only_with_the_object)
+
+
+def test_a_mask_of_one_root_stays_one():
+    def from_the_root(x, edge_index, root):
+        h = neighbour_sum(x, edge_index)
+        return h - h[root]
+
+    example = torch.randn(7, 4), ring(7), torch.arange(7) == 4
+    assert gnncheck.check(from_the_root, example=example, laws=["permutation", "any_graph"]).ok

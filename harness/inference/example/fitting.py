@@ -24,6 +24,7 @@ from gnncheck.generators.spec.value_kinds import (
     Scalar,
     shown_rows,
 )
+from gnncheck.inference.example.placeholders import placeholders
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: With this many graphs, a corner that none of them has is taken to be outside the domain.
@@ -44,51 +45,22 @@ def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Sp
     """
     spec = replace(spec, examples=tuple(graphs))
     declared_kinds = {field.kind for field in declared}
-    has_placeholders = len(graphs) < _TELLING_GRAPHS and _all_nodes_are_alike(spec)
+    varied = placeholders(spec) if len(graphs) < _TELLING_GRAPHS else []
 
     def fit(path: str, part: Any) -> Any:
         if not isinstance(part, Field):
             return part
         if part.guess is None and part.kind in declared_kinds:
             return part
-        if has_placeholders and (kind := _for_a_placeholder(part, spec)):
-            return _without_plain_dtype(replace(part, kind=kind))
-        return _without_plain_dtype(_fitted_field(part, spec))
+        field = _fitted_field(part, spec)
+        for placeholder, kind in varied:
+            if placeholder == part:
+                field = replace(field, kind=kind)
+        return _without_plain_dtype(field)
 
     spec = spec.with_inputs(fit)
     order = {**_sorted_tables(spec), **spec.order}
     return replace(spec, domain=_domain(spec), extent=_extent(graphs), order=order)
-
-
-def _node_rows(field: Field, spec: Spec) -> Array | None:
-    return shown_rows(spec.batch(spec.examples), Level.NODE, field.name, field.type)
-
-
-def _all_nodes_are_alike(spec: Spec) -> bool:
-    """Whether no input of the examples tells one node from another."""
-    inputs = [field for field in spec.fields_of(Drawn, Level.NODE) if not field.label]
-    shown = (_node_rows(field, spec) for field in inputs)
-    return all(rows is None or (rows == rows[0]).all() for rows in shown)
-
-
-def _for_a_placeholder(field: Field, spec: Spec) -> Scalar | None:
-    """How to vary features that only show a shape, as ``torch.ones(5, 16)`` does.
-
-    Equal rows would hide a mix-up of the nodes. A single column of ones is the usual input for
-    graphs without features, and stays.
-    """
-    if field.rows != Level.NODE or field.label or not isinstance(field.kind, Scalar):
-        return None
-    rows = _node_rows(field, spec)
-    if rows is None or rows.dtype.kind != "f" or not rows.size or np.ptp(rows):
-        return None
-    value = rows.max().item()
-    if value == 0:
-        return Scalar(0.0, 1.0)
-    if rows[0].size == 1:
-        return None
-    # Values of the same sign, and no larger, are safe under a logarithm or as probabilities.
-    return Scalar(*sorted([value / 4, value]))
 
 
 def _fitted_field(field: Field, spec: Spec) -> Field:
