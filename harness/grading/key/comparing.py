@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
+from gnncheck.grading.running.answers import Answer
 from gnncheck.reference.errors import InputError
 
 #: Whether an answer is right, from the expected result, the actual one and the call's arguments.
@@ -32,3 +33,12 @@ def compare_with(function: Any, argument_names: Collection[str]) -> Compare:
         return bool(function(expected, actual, **named))
 
     return compare
+
+
+def is_right(compare: Compare, expected: Answer, actual: Answer, arguments: dict[str, Any]) -> bool:
+    """What ``compare`` says of the results as they were returned, or else of dense copies."""
+    try:
+        return compare(expected.as_returned, actual.as_returned, arguments)
+    except (TypeError, ValueError, AttributeError, NotImplementedError):
+        # It may be written for arrays, and a student's matrix may be sparse all the same.
+        return compare(expected.value, actual.value, arguments)

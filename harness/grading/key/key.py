@@ -16,7 +16,7 @@ import numpy as np
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.grading.assignment import Task
 from gnncheck.grading.key.cases import Cases, TaskCase, draw_weight
-from gnncheck.grading.key.comparing import Compare
+from gnncheck.grading.key.comparing import Compare, is_right
 from gnncheck.grading.key.generated_cases import GeneratedCases
 from gnncheck.grading.key.outputs import WHOLE, OutputName, largest_gap, output_names
 from gnncheck.grading.key.signature import Signature
@@ -318,7 +318,7 @@ class Key:
         assert compare is not None
         given = unpack_all(self.cases.variants[case.variant] | self.cases.arguments(case))
         try:
-            return None if compare(self.expected(case).value, actual.value, given) else ""
+            return None if is_right(compare, self.expected(case), actual, given) else ""
         except AssertionError as error:
             return message_text(" ".join(str(error).split())).removesuffix(".")
         except Exception as error:

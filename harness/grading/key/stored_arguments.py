@@ -9,10 +9,9 @@ from typing import Any
 import torch
 
 from gnncheck.frameworks.registry import BACKENDS
-from gnncheck.grading.running.plain import from_plain, is_scipy_sparse, to_plain
+from gnncheck.grading.running.plain import from_plain, is_scipy_sparse, scipy_class, to_plain
 
 _DGL = BACKENDS["dgl"]
-_SCIPY_ENDINGS = ("_matrix", "_array")
 
 
 def to_stored(value: Any) -> Any:
@@ -53,8 +52,4 @@ def from_stored(stored: Any) -> Any:
 
 
 def _scipy_matrix(kind: str, values: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> Any:
-    from scipy import sparse
-
-    if not kind.endswith(_SCIPY_ENDINGS) or not isinstance(getattr(sparse, kind, None), type):
-        raise ValueError(f"SciPy has no sparse {kind}")
-    return getattr(sparse, kind)(sparse.coo_array((values, (rows, columns)), shape))
+    return scipy_class(kind)(scipy_class("coo_array")((values, (rows, columns)), shape))

@@ -58,6 +58,11 @@ class Answer:
         """A fresh copy of the result."""
         return from_plain(self.plain)
 
+    @property
+    def as_returned(self) -> Any:
+        """As ``value``, but SciPy's sparse matrices are still sparse."""
+        return from_plain(self.plain, keeps_scipy=True)
+
     @cached_property
     def _contents(self) -> "_Contents":
         return _Contents() if self.error else _contents_of(self.value)

@@ -5,8 +5,9 @@ on how the code is written, such as whether weights are fused, are left out. A s
 as "an activation", is what a student may be told of a step that only the solution takes.
 """
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gnncheck.equations.describing import equation_of
@@ -29,6 +30,8 @@ _NEIGHBOURS = {
     Reach.GRAPH: "all nodes of a graph",
     Reach.CALL: "all nodes of the batch",
 }
+#: How a legend gives a place. In a notebook, it counts the lines of all cells together.
+_SOURCE = re.compile(r"\S+\.(py|ipynb):\d+")
 _DEGREES = {Reach.IN: "in-degree", Reach.OUT: "out-degree"}
 _POWERS = {
     1: "multiplies by",
@@ -60,15 +63,19 @@ class Describe:
             return None
         equation = equation_of(model, use_catalogue=False)
 
+        places = _places(subject.definition)
+        # The notes tell how the equation was checked, which a student could take for a verdict.
+        text = str(replace(equation, notes=()))
+        text = _SOURCE.sub(lambda source: places.get(source[0], source[0]), text)
+
         steps = None
         if verified.is_all_read:
-            places = _places(subject.definition)
             steps = []
             for term in walk(verified.outputs.values()):
                 source = verified.sources.get(term, "").rpartition("/")[2]
                 place = places.get(source, "")
                 steps += [[words, kind, place] for words, kind in self._steps_of(term)]
-        return {"text": str(equation), "mathml": equation._mathml(), "steps": steps}
+        return {"text": text, "mathml": equation._mathml(), "steps": steps}
 
     def _steps_of(self, term: Term) -> Iterator[tuple[str, str]]:
         """The words and the kind of each step that this one term takes, without its operands."""

@@ -53,11 +53,21 @@ class _TooLong(BaseException):
 
 
 @dataclass(frozen=True)
+class EditsInOrder:
+    """An examination: the numbers of all edits, with those of the lines at these places first."""
+
+    first_places: Sequence[str]
+
+    def __call__(self, subject: Subject) -> list[int]:
+        places = [change.own.place(change.line) for change in _changes_of(subject.definition)]
+        return sorted(range(len(places)), key=lambda each: places[each] not in self.first_places)
+
+
+@dataclass(frozen=True)
 class AnswersUnderEdits:
     """An examination: the `answers` that these edits give, each as its number and JSON.
 
-    An edit that ends in an error is left out. It also gives the `count` of all edits, and whether
-    it `finished` in time.
+    An edit that ends in an error is left out. It also says whether it `finished` in time.
 
     Attributes:
         weights: the values of the layer's parameters, for one that must be built again.
@@ -78,8 +88,8 @@ class AnswersUnderEdits:
         answers: list[list[Any]] = []
         room = _MOST_CHARACTERS
         for number in self.numbers:
-            if number >= len(changes) or time.process_time() > deadline:
-                return {"answers": answers, "count": len(changes), "finished": False}
+            if time.process_time() > deadline:
+                return {"answers": answers, "finished": False}
             change = changes[number]
             answer = unedited
             if _is_reached(change, reached):
@@ -90,7 +100,7 @@ class AnswersUnderEdits:
             if not answer.error and len(text) <= room:
                 room -= len(text)
                 answers.append([number, text])
-        return {"answers": answers, "count": len(changes), "finished": True}
+        return {"answers": answers, "finished": True}
 
     def _answer(self, subject: Subject, builds: bool) -> Answer:
         callee, (layer, arguments, mode) = subject.callee, subject.question

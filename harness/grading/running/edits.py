@@ -9,7 +9,7 @@ student's code, and never what belongs in its place.
 
 import ast
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from textwrap import shorten
 from typing import NamedTuple
 
@@ -297,7 +297,7 @@ class Editor:
                 others = [other for other in known if other != name][:_MOST_OTHER_NAMES]
             case ast.Attribute(ast.Name("self"), name, ast.Load()):
                 # Those that it does not use here are unknown, but are often numbered like it.
-                attributes = {*self._own_attributes(), *_numbered_like(name)} - {name}
+                attributes = {*_own_attributes(self._nodes), *_numbered_like(name)} - {name}
                 others = [f"self.{each}" for each in sorted(attributes)]
             case _:
                 return
@@ -308,17 +308,18 @@ class Editor:
         match node:
             case ast.Assign(value=ast.Tuple()) | ast.Return(value=ast.Tuple()):
                 return
-            case ast.BinOp(_, ast.Add() | ast.Sub(), value):
-                steps = ["* {}", "/ {}"]
+            case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+                values, steps = [right, left], ["* {}", "/ {}", "* (1 - {})"]
             case ast.Assign(value=value) | ast.Return(value=ast.expr() as value):
-                steps = ["+ {}", "* {}", "/ {}", "/ len({})"]
+                values, steps = [value], ["+ {}", "* {}", "/ {}", "/ len({})"]
             case _:
                 return
-        for name in self._variables_before(value)[:_MOST_OTHER_NAMES]:
-            for step in steps:
-                code = f"{self._operand(value)} {step.format(name)}"
-                slip = f"{self._quoted(value)} lacks {_KINDS_OF_TERM[step[0]]}"
-                yield from self._replacements(value, [code], slip)
+        attributes = [f"self.{name}" for name in dict.fromkeys(_own_attributes(ast.walk(node)))]
+        names = attributes + self._variables_before(values[0])
+        for value, name, step in product(values, names[:_MOST_OTHER_NAMES], steps):
+            code = f"{self._operand(value)} {step.format(name)}"
+            slip = f"{self._quoted(value)} lacks {_KINDS_OF_TERM[step[0]]}"
+            yield from self._replacements(value, [code], slip)
 
     def _variables_before(self, use: ast.expr) -> list[str]:
         """The variables that are set by this line, the latest first, and then the parameters."""
@@ -327,12 +328,6 @@ class Editor:
         earlier = [name for name in stored if name.lineno <= use.lineno]
         earlier.sort(key=lambda name: -name.lineno)
         return list(dict.fromkeys([*(name.id for name in earlier), *self._parameters]))
-
-    def _own_attributes(self) -> Iterator[str]:
-        for node in self._nodes:
-            match node:
-                case ast.Attribute(ast.Name("self"), name):
-                    yield name
 
     def _span(self, node: ast.AST) -> tuple[int, int]:
         assert isinstance(node, ast.expr | ast.stmt | ast.keyword)
@@ -363,6 +358,13 @@ class Editor:
         between = self._text[middle:later].decode()
         slip = f"{self._quoted(first)} and {self._quoted(second)} are in the wrong order"
         return Edit(start, end, self._code(second) + between + self._code(first), slip)
+
+
+def _own_attributes(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case ast.Attribute(ast.Name("self"), name):
+                yield name
 
 
 def _alike(name: str) -> list[str]:

@@ -55,7 +55,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Real | Decimal):
         return float(value)
     if is_scipy_sparse(value):
-        return to_plain(value.toarray())
+        return ["scipy sparse", to_plain(value.toarray()), type(value).__name__]
     if isinstance(value, _DataFrame):  # Going through one would give only its columns' names.
         return to_plain(value.to_numpy())
     if depth > MAX_DEPTH:
@@ -71,6 +71,16 @@ def is_scipy_sparse(value: Any) -> bool:
     """In any format. No such value can exist unless SciPy has been imported."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(value))
+
+
+def scipy_class(name: str) -> Any:
+    """A class of sparse matrices, such as ``csr_matrix``. The name is not trusted."""
+    from scipy import sparse
+
+    found = getattr(sparse, name, None)
+    if not name.endswith(("_matrix", "_array")) or not isinstance(found, type):
+        raise ValueError(f"SciPy has no sparse {name}")
+    return found
 
 
 def _is_plain(value: Any) -> bool:
@@ -138,8 +148,11 @@ def _array_parts(array: Any) -> list[Any]:
     return [array.dtype.str, array.shape, b64encode(array.tobytes()).decode()]
 
 
-def from_plain(plain: Any) -> Any:
-    """Undo ``to_plain``. It is safe on untrusted input, and raises if that is malformed."""
+def from_plain(plain: Any, keeps_scipy: bool = False) -> Any:
+    """Undo ``to_plain``. It is safe on untrusted input, and raises if that is malformed.
+
+    SciPy's sparse matrices come back as arrays, unless ``keeps_scipy``.
+    """
     if not isinstance(plain, list):
         if not _is_plain(plain):
             raise TypeError(plain)
@@ -151,7 +164,10 @@ def from_plain(plain: Any) -> Any:
             raise TypeError(dtype)
         array = np.frombuffer(b64decode(digits), dtype).reshape(shape).copy()
         return torch.from_numpy(array) if tag == "tensor" else array
-    items = [from_plain(part) for part in parts]
+    items = [from_plain(part, keeps_scipy) for part in parts]
+    if tag == "scipy sparse":
+        dense, kind = items
+        return scipy_class(kind)(dense) if keeps_scipy else dense
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](items)
     try:

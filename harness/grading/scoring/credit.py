@@ -160,7 +160,7 @@ def _earned(
 def _nearness(attempt: Attempt, output: OutputName, wrong: list[TaskCase]) -> float:
     """1 for a near miss, 0.5 for one that is further off, and 0 for anything else."""
     key = attempt.key
-    if not key.has_one_right_answer:
+    if key.task.random:
         return float(set(wrong) <= attempt.nearly_right)
     if key.task.is_partition:  # The numbers of colours mean nothing.
         return 0

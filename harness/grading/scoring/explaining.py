@@ -26,7 +26,7 @@ from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import pairs_of, portions_of, telling_cases
 from gnncheck.grading.scoring.examples import failing_example
-from gnncheck.grading.scoring.parting import where_it_parts
+from gnncheck.grading.scoring.parting import Suspect, suspect_lines, where_it_parts
 from gnncheck.grading.scoring.relations import relation
 from gnncheck.grading.scoring.repairs import find_repair
 from gnncheck.grading.scoring.steps import (
@@ -61,7 +61,9 @@ def explain(attempt: Attempt, mark: Mark) -> None:
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     key, case = attempt.key, _described_case(attempt)
     own, is_repaired = Description(), False
-    has_a_symptom = bool(mark.mistakes)
+    suspects: list[Suspect] = []
+    # An assertion in `compare` says what is wrong with the result, and a symptom says why.
+    has_a_symptom = bool(mark.mistakes) and key.solution.compare is None
     with _harmlessly():
         own = work_description(key, attempt.work, case)
         mark.equation = own.equation
@@ -69,24 +71,24 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         if key.task.show_equation:
             mark.solution_equation = solution_description(key, case).equation
     with _harmlessly():
-        is_repaired = _add_repair(attempt, mark)
+        if not key.task.random:
+            suspects = suspect_lines(attempt)
+    with _harmlessly():
+        is_repaired = _add_repair(attempt, mark, suspects)
     with _harmlessly():
         mark.mistakes += _relations(attempt)
     if is_repaired:
         return
 
-    named = len(mark.mistakes)
     with _harmlessly():
         if own.steps is not None:
             _add_other_steps(own, solution_description(key, case), key, mark)
     with _harmlessly():
         mark.mistakes += filter(None, [other_weight_sizes(attempt)])
     # Under guessed weights, a right line could have other values too.
-    is_comparable = key.has_one_right_answer and Fit.UNMATCHED not in attempt.fits
-    is_named = has_a_symptom or len(mark.mistakes) > named
-    if is_comparable and not is_named:
+    if Fit.UNMATCHED not in attempt.fits and not has_a_symptom:
         with _harmlessly():
-            mark.mistakes += filter(None, [where_it_parts(attempt)])
+            mark.mistakes += filter(None, [where_it_parts(suspects)])
 
 
 def _harmlessly() -> AbstractContextManager[None]:
@@ -95,7 +97,7 @@ def _harmlessly() -> AbstractContextManager[None]:
 
 
 def _relations(attempt: Attempt) -> list[str]:
-    if not attempt.key.has_one_right_answer or attempt.key.task.is_partition:
+    if attempt.key.task.random or attempt.key.task.is_partition:
         return []
     wrong: dict[OutputName, list[TaskCase]] = {}
     for portion in portions_of(attempt):
@@ -110,11 +112,11 @@ def _relations(attempt: Attempt) -> list[str]:
     return messages
 
 
-def _add_repair(attempt: Attempt, mark: Mark) -> bool:
+def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
     """Returns whether one edit makes the work right on every case."""
     if attempt.key.task.random:  # An edit's distribution would have to be compared too.
         return False
-    repair = find_repair(attempt)
+    repair = find_repair(attempt, first_places=[each.place for each in suspects])
     # Under `compare`, an edit may pass most cases by luck.
     if repair is None or not (repair.is_whole or attempt.key.has_one_right_answer):
         return False

@@ -29,15 +29,30 @@ class _Line(NamedTuple):
     values: Sequence[Array]
 
 
-def where_it_parts(attempt: Attempt) -> str | None:
-    """A sentence on which variables are right, and which lines follow them. None if none is."""
+class Suspect(NamedTuple):
+    """A line that the result depends on, and whose values the solution never has."""
+
+    place: str
+    code: str
+
+
+def where_it_parts(suspects: Sequence[Suspect]) -> str | None:
+    """A sentence that sends the student to these lines, if they are few."""
+    if not 0 < len(suspects) <= _MOST_LINES:
+        return None
+    lines = "; ".join(f"{place}: `{code}`" for place, code in suspects)
+    return message_text(f"its values part from the solution's in {lines}")
+
+
+def suspect_lines(attempt: Attempt) -> list[Suspect]:
+    """The lines that lead from shared values to the result. There are none if none is shared."""
     cases = sorted(telling_cases(attempt.wrong), key=lambda case: case.size)
     calls, solution_calls = [], []
     for case in cases[len(cases) // 3 :][:_CASES_WATCHED]:
         calls.append(_lines(attempt.work.examine(case, assigned_values).value))
         solution_calls.append(_lines(attempt.key.expected.examine(case, assigned_values).value))
     if len(calls) < _CASES_WATCHED or not all(calls) or not all(solution_calls):
-        return None
+        return []
 
     right, suspects = [], []
     lines = list(calls[0].values())
@@ -55,12 +70,9 @@ def where_it_parts(attempt: Attempt) -> str | None:
             suspects.append(line)
             needed.update(line.reads)
 
-    suspects = [line for line in reversed(suspects) if line.code]
-    if not right or not 0 < len(suspects) <= _MOST_LINES:
-        return None
-    variables = " and ".join(f"`{line.variable}` in {line.place}" for line in reversed(right))
-    steps = "; ".join(f"{line.place}: `{line.code}`" for line in suspects)
-    return message_text(f"the solution also computes {variables}, so look at {steps}")
+    if not right:
+        return []
+    return [Suspect(line.place, line.code) for line in reversed(suspects) if line.code]
 
 
 def _lines(found: Any) -> dict[str, _Line]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 
@@ -63,6 +63,8 @@ def relation(answers: Sequence[tuple[Answer, Answer]], shows_solution: bool = Fa
     A step that only the solution takes is named if ``shows_solution``. Otherwise its kind is.
     """
     if not answers or not all(map(_is_one_array, (each for pair in answers for each in pair))):
+        return None
+    if all(agree(*pair) for pair in answers):  # A `compare` has refused them for something else.
         return None
     pairs = [(_array(expected), _array(actual)) for expected, actual in answers]
     for side in zip(*pairs, strict=True):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.editing import AnswersUnderEdits, EditInWords
+from gnncheck.grading.running.editing import AnswersUnderEdits, EditInWords, EditsInOrder
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import telling_cases
 from gnncheck.sandbox.channel import message_text
@@ -30,20 +30,25 @@ class Repair(NamedTuple):
     is_whole: bool
 
 
-def find_repair(attempt: Attempt) -> Repair | None:
-    """The first whole repair, or else the first that cures most wrong answers."""
+def find_repair(attempt: Attempt, first_places: Sequence[str]) -> Repair | None:
+    """The first whole repair, or else the first that cures most wrong answers.
+
+    The edits of the lines at ``first_places`` are tried before the others.
+    """
     first_case = _first_case(attempt)
+    in_order = attempt.work.examine(first_case, EditsInOrder(first_places)).value or []
+    in_order = in_order[: _MOST_REQUESTS * _EDITS_IN_A_REQUEST]
     partial = None
-    for request in range(_MOST_REQUESTS):
-        numbers = range(request * _EDITS_IN_A_REQUEST, (request + 1) * _EDITS_IN_A_REQUEST)
-        candidates, has_more = _accepted(attempt, first_case, numbers)
+    for start in range(0, len(in_order), _EDITS_IN_A_REQUEST):
+        numbers = in_order[start : start + _EDITS_IN_A_REQUEST]
+        candidates, is_in_time = _accepted(attempt, first_case, numbers)
         failures = _failures(attempt, candidates[:_MOST_CANDIDATES])
         if failures:
             best = min(failures, key=failures.__getitem__)
             if failures[best] == 0:
                 return _in_words(attempt, first_case, best, failures=0)
             partial = partial or (best, failures[best])
-        if not has_more:
+        if not is_in_time:
             break
     return None if partial is None else _in_words(attempt, first_case, *partial)
 
@@ -74,7 +79,7 @@ def _failures(attempt: Attempt, candidates: Sequence[int]) -> dict[int, int]:
 
 
 def _accepted(attempt: Attempt, case: TaskCase, numbers: Sequence[int]) -> tuple[list[int], bool]:
-    """The edits that give a right answer to the case, and whether later ones are worth a try."""
+    """The edits that give a right answer to the case, and whether all were tried in time."""
     weights = attempt.work.weights.get(case.variant, {})
     found = attempt.work.examine(case, AnswersUnderEdits(numbers, weights)).value
     if found is None:

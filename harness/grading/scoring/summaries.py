@@ -44,6 +44,8 @@ def what_is_wrong(attempt: Attempt, portions: Sequence[Portion], breaks_a_law: b
         what = "fails"
     elif len(errors) + len(misshapen) == len(wrong):
         what = "gives a result of another form"
+    elif not attempt.key.has_one_right_answer:  # Its values may be right, and their type not.
+        what = "gives a wrong result"
     else:
         what = "gives wrong values"
     sentences = [f"It {what} on {len(wrong)} of {len(attempt.answers)} cases{_where(attempt)}."]

@@ -8,8 +8,6 @@ with the inputs' gradients under "inputs", and the weights that get none under "
 
 from functools import cache
 
-import numpy as np
-
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.running.answers import Answer, agree, distance
@@ -17,11 +15,11 @@ from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.sampling import dropout_sites
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.distributions import distributions_differ
+from gnncheck.grading.scoring.dropouts import Dropouts
 from gnncheck.grading.scoring.models import judge_cases, same_layer
 from gnncheck.properties.engine.findings import error_of
 from gnncheck.properties.engine.judge import JudgedFinding
 from gnncheck.properties.engine.law import Law
-from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
 from gnncheck.properties.laws.training import TRAINING
 
@@ -107,8 +105,13 @@ class TrainingCheck:
             mode = Mode.TRAINING_WITHOUT_DROPOUT
             if not _are_close(self._expected(case, mode), self._ask(case, mode)):
                 return "it computes something else in training mode, dropout aside"
-        if not draws_differ(wanted) or self._only_adds_dropout(case):
+        if not draws_differ(wanted):
             return None
+        dropouts = self._dropouts(case)
+        if dropouts and dropouts.only_adds_some:
+            return None
+        if dropouts and dropouts.fault:
+            return dropouts.fault
         if self._sampled_cases < _MAX_SAMPLED_CASES:
             self._sampled_cases += 1
             mode = Mode.TRAINING_OFTEN
@@ -116,16 +119,12 @@ class TrainingCheck:
                 return "its dropout has another rate, scale or place than the task asks for"
         return None
 
-    def _only_adds_dropout(self, case: TaskCase) -> bool:
-        """Whether torch drops the same values at the same rates, and others too, which is free."""
+    def _dropouts(self, case: TaskCase) -> Dropouts | None:
+        """None unless torch's own dropout is all that is random, in the work and the solution."""
         wanted = solution_dropouts(self._key, case)
         if wanted.error or self._is_random_without_dropout(case):
-            return False
-        found = self._attempt.work.examine(case, dropout_sites)
-        if not isinstance(found.value, list) or len(found.value) <= len(wanted.value):
-            return False
-        sites = [Answer.of(site) for site in found.value]
-        return all(any(_is_same_site(each, site) for site in sites) for each in wanted.value)
+            return None
+        return Dropouts.of(wanted, self._attempt.work.examine(case, dropout_sites))
 
     def _gradient_fault_on(self, case: TaskCase) -> str | None:
         """The feedback on how the work's gradients differ on this case, or None."""
@@ -169,10 +168,6 @@ def draws_differ(two_draws: Answer) -> bool:
         return False
     first, second = two_draws.arrays[0]
     return not agree(Answer.of(first), Answer.of(second))
-
-
-def _is_same_site(wanted: list[float], site: Answer) -> bool:
-    return site.shapes == [(len(wanted),)] and np.allclose(site.numbers, wanted, ROUGHLY.rounding)
 
 
 def _are_close(expected: Answer, actual: Answer) -> bool:

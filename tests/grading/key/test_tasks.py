@@ -183,6 +183,26 @@ def test_compare_says_what_is_right(set_task):
     assert "`compare` failed" in task("def f(graph): return len(graph)").review[0]
 
 
+SPARSE = """
+import numpy as np, scipy.sparse as sp
+def f(a): return a @ a
+CASES = [{"a": sp.random(n, n, 0.6, "csr", random_state=n)} for n in range(4, 8)]
+def for_arrays(expected, actual): return np.allclose(expected, actual)
+def stays_sparse(expected, actual):
+    assert sp.issparse(actual), "it must be sparse"
+    return np.allclose(expected.toarray(), actual.toarray())
+"""
+
+
+@pytest.mark.parametrize(("compare", "dense"), [("for_arrays", 10), ("stays_sparse", 4.66)])
+def test_compare_gets_a_sparse_result_in_the_form_that_it_can_take(set_task, compare, dense):
+    task = set_task(SPARSE, f"cases = 'CASES'\ncompare = '{compare}'")
+    assert task.practice("def f(a): return (a @ a).tocoo()").score == 10
+    result = task("def f(a): return (a @ a).toarray()", explain=True)
+    assert (result.score, result.review) == (dense, [])
+    assert result.mistakes[:1] == ([] if dense == 10 else ["it must be sparse"])
+
+
 SAMPLING = """
 def f(graph, count): return random.sample(list(nx.non_edges(graph)), count)
 def cases(rng):

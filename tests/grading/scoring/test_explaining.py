@@ -108,7 +108,7 @@ def test_a_failure_in_explaining_changes_no_mark(gcn, monkeypatch):
         raise Exhausted("it ran out of time")
 
     score = gcn(OUT_DEGREE).score
-    for name in "find_repair", "failing_example", "work_description", "where_it_parts":
+    for name in "find_repair", "failing_example", "work_description", "suspect_lines":
         monkeypatch.setattr(explaining, name, stop)
     result = gcn(OUT_DEGREE)
     assert (result.score, result.mistakes) == (score, [])
@@ -128,7 +128,7 @@ CASES = [{"a": nx.to_numpy_array(nx.wheel_graph(n))} for n in range(5, 11)]
 def test_a_plain_function_is_narrowed_down_to_its_wrong_lines(set_task):
     work = changed(NORMALISE, "degrees**-0.5", "1 / degrees", "looped @ scale", "looped")
     [why] = set_task(NORMALISE, "cases = 'CASES'")(work).mistakes
-    assert "`degrees` in line 12, so look at line 13: `scale = np.diag(1 / degrees)`" in why
+    assert "part from the solution's in line 13: `scale = np.diag(1 / degrees)`; line 14" in why
 
 
 STEPS = """

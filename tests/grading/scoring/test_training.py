@@ -4,6 +4,7 @@ import pytest
 from coursework import changed
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.scoring.distributions import distributions_differ
+from gnncheck.grading.scoring.dropouts import Dropouts
 
 ATTENTION = """
 class f(nn.Module):
@@ -34,3 +35,22 @@ def test_dropout_left_on_inside_attention_costs_what_any_other_does(set_task):
     outside = task(changed(ATTENTION, "self.project(x)", "F.dropout(self.project(x), 0.1)"))
     assert (inside.broken_laws, inside.review) == (["deterministic"], [])
     assert 7 < inside.score == outside.score
+
+
+FIRST, SECOND = [0.5, 3.0, 4.0], [0.5, 7.0, 9.0]
+
+
+@pytest.mark.parametrize(
+    ("sites", "words"),
+    [
+        ([SECOND, FIRST, FIRST], None),
+        ([FIRST, [0.5, 10.0, 13.0]], None),  # It joins two tensors, and drops them at once.
+        ([FIRST, SECOND], "mask is used several times"),
+        ([FIRST, FIRST], "not at every step"),
+        ([FIRST, FIRST, [0.45, 7.0, 9.0]], "another rate than the task asks for: 0.45"),
+    ],
+)
+def test_the_sites_of_dropout_show_what_a_distribution_may_not(sites, words):
+    dropouts = Dropouts.of(Answer.of([FIRST, FIRST, SECOND]), Answer.of(sites))
+    assert not dropouts.only_adds_some
+    assert dropouts.fault is None if words is None else words in dropouts.fault
