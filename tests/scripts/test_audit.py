@@ -162,6 +162,31 @@ def graphs(slip, relabel=lambda y: y):
         error(best, batch).item()
 
 
+def logged_late(slip):
+    """Figures of two batches of training are read at the end, as a logger may read them."""
+    x, pairs, y = graph()
+    model, figures = GCN(4, 8, 2, 3), []
+    optimiser = torch.optim.SGD(model.parameters())
+    for rows in torch.arange(50).split([10, 15, 5, 20]) * 2:
+        out = model(x, pairs)[rows]
+        figures.append((out.argmax(1) == y[rows]).sum())
+        optimiser.zero_grad()
+        F.cross_entropy(out, y[rows]).backward()
+        optimiser.step()
+    for figure in (*figures[:2], F.cross_entropy(model(x, pairs)[TEST], y[TEST])):
+        figure.item()
+
+
+def loaded_twice(slip):
+    x, y, model = torch.randn(NODES, 4), torch.randint(3, (NODES,)), nn.Linear(4, 3)
+    x_again, y_again = torch.tensor(x.tolist()), torch.tensor(y.tolist())
+    fit(
+        model,
+        lambda: F.cross_entropy(model(x[: 60 if slip else 50]), y[: 60 if slip else 50]),
+        lambda: F.cross_entropy(model(x_again[TEST]), y_again[TEST]).item(),
+    )
+
+
 def graphs_with_new_labels(slip):
     graphs(slip, relabel=lambda y: torch.tensor(y.tolist()))
 
@@ -297,7 +322,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
         *[(each, "") for each in (labels_in_numpy, indexed_in_numpy, graphs)],
         *[(each, "") for each in (graphs_with_new_labels, links, links_by_sparse_product)],
         *[(each, "") for each in (links_in_dgl, links_in_subgraphs, dense_links)],
-        *[(each, "") for each in (graphs_from_numpy, graphs_joined_by_hand)],
+        *[
+            (each, "")
+            for each in (graphs_from_numpy, graphs_joined_by_hand, logged_late, loaded_twice)
+        ],
         (graphs, "pickled"),
         (links, "val at test time"),
     ],
@@ -355,6 +383,7 @@ def test_a_slip_fails_its_rule_alone(experiment, slip, rule, words):
     [
         (nodes, "val for test", "the same 30 labels are scored twice"),
         (nodes, "labels in features", "own features, in column 1, 2, 3"),
+        (loaded_twice, "overlap", "10 of 40 labels"),
         (nodes, "new optimisers", "a new optimiser goes on"),
         (graphs, "detached", "never get a gradient"),
         (graphs, "untrained", "neither trained nor loaded"),

@@ -231,7 +231,7 @@ class Pairs:
             graph=pairing.flow.graphs[0].sizes if pairing.flow.graphs else None,
             noise=pairing.flow.noise,
             is_doubtful=self._track.is_doubtful,
-            is_differentiable=pairing.flow.is_differentiable,
+            tape=pairing.flow.tape,
             key=self.key,
             metric=pairing.metric,
             loader=pairing.loader,

@@ -12,6 +12,7 @@ from gnncheck.scripts.auditing.following.flows import (
     Meeting,
     Noise,
     Site,
+    Tape,
     Track,
     digest,
 )
@@ -44,7 +45,7 @@ class Reading:
     graph: tuple[int, int] | None
     noise: Noise | None
     is_doubtful: bool
-    is_differentiable: bool
+    tape: Tape | None
     key: tuple[int, ...]
     metric: str = ""
     loader: LoaderPass | None = None
@@ -93,7 +94,7 @@ def read_labels(track: Track, meeting: Meeting, is_scored: bool) -> LabelReading
         graph=flow.graphs[0].sizes if flow.graphs else None,
         noise=flow.noise,
         is_doubtful=track.is_doubtful,
-        is_differentiable=flow.is_differentiable,
+        tape=flow.tape,
         key=digest(NO_ITEMS if known is None else known.numbers),
         loader=meeting.loader,
         labels=labels,

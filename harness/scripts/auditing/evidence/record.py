@@ -70,6 +70,8 @@ class Record:
         tracks = [(track, track.event) for flow in flows for track in flow.tracks if track.event]
         for track, event in tracks:
             track.event = None
+            if event.flow.tape is not None:
+                event.flow.tape.was_trained_on = True
             event.is_trained_in_full |= track.rows is None and track.entries is None
         if self._is_new_model(reached):
             self._start_trial(reached)
@@ -247,7 +249,7 @@ class Record:
             reading = read_labels(track, event, is_scored=True)
             if event.labels is not None:
                 self.trial.labels_met_weights |= any(r.met_weights for r in event.labels.roots)
-            self.trial.look_at_features(reading, track, event)
+            self.trial.look_at_values(reading, track, event)
         reading.weights_version = weights_version
         self.trial.round.append(reading)
 

@@ -47,7 +47,7 @@ class ScoredSet:
 
     @property
     def is_differentiable(self) -> bool:
-        return any(each.is_differentiable for each in self.readings)
+        return any(each.tape is not None for each in self.readings)
 
     @property
     def is_evaluation(self) -> bool:
@@ -56,12 +56,8 @@ class ScoredSet:
 
     @property
     def is_from_training(self) -> bool:
-        """Whether its call ran as one of training does, with gradients and dropout."""
-        return self.is_differentiable and self.noise is not None
-
-    def was_after(self, step: int) -> bool:
-        """Whether it was scored after this step's backward pass, or from that step's own output."""
-        return self.step + self.is_differentiable > step
+        """Whether it was scored on outputs that were also trained on."""
+        return all(each.tape is not None and each.tape.was_trained_on for each in self.readings)
 
     @property
     def suspects(self) -> int:

@@ -10,6 +10,7 @@ from gnncheck.scripts.auditing.evidence.pairs import Messages, Pairs
 from gnncheck.scripts.auditing.evidence.readings import LabelReading, Reading
 from gnncheck.scripts.auditing.evidence.scored import ScoredSet, as_sets
 from gnncheck.scripts.auditing.evidence.telltales import telltale_columns
+from gnncheck.scripts.auditing.evidence.twins import Twins
 from gnncheck.scripts.auditing.following.flows import Flow, Meeting, Noise, Site, Track
 
 #: An array that still exists so many steps after its use is the data set's, and no batch's own.
@@ -105,6 +106,7 @@ class Trial:
         self.messages: dict[tuple[int, int] | None, Messages] = {}
         self.predicts_links = self.repeats_pairs = self.is_doubtful = False
         self.labels_edges_zero = False
+        self.twins = Twins()
         self.telltales: dict[tuple[int, ...], list[int]] = {}
         self.switches: dict[Site, Switches] = {}
         self.sets: dict[Any, ScoredSet] = {}
@@ -155,6 +157,7 @@ class Trial:
         if meeting.is_of_pairs and self.predicts_links:  # They are the pairs' ones and zeros.
             return
         self.label_sites[reading.site] = None
+        self.twins.look_at(meeting)
         self.is_doubtful |= reading.is_doubtful
         site = None if meeting.looks_made_up else reading.site
         if site is not None:
@@ -191,7 +194,9 @@ class Trial:
             if space is not None:
                 self.pairs.add(positives, step)
 
-    def look_at_features(self, reading: LabelReading, track: Track, meeting: Meeting) -> None:
+    def look_at_values(self, reading: LabelReading, track: Track, meeting: Meeting) -> None:
+        """Copies of scored labels that were made outside torch show only by their values."""
+        self.twins.look_at(meeting)
         if reading.key not in self.telltales and len(self.telltales) < _MOST_LOOKS:
             self.telltales[reading.key] = telltale_columns(reading, track, meeting)
 
@@ -243,7 +248,7 @@ class Trial:
         self.end_round(step, is_last=True, is_cut_short=is_cut_short)
         if self.steps:  # What was scored only before any training says nothing of a leak.
             first_step = step - self.steps
-            self.sets = {key: each for key, each in self.sets.items() if each.was_after(first_step)}
+            self.sets = {key: each for key, each in self.sets.items() if each.step > first_step}
         self.labels.finish()
         self.nodes.finish()
         self.samples.finish()

@@ -103,6 +103,13 @@ class Edges:
         return self.sizes[0] > self.sizes[1]
 
 
+@dataclass(eq=False)
+class Tape:
+    """One call of a model with gradients on."""
+
+    was_trained_on: bool = False
+
+
 class Noise(NamedTuple):
     """A step that ran as in training. ``what`` is "dropout" or "batch statistics"."""
 
@@ -239,7 +246,7 @@ class Flow(NamedTuple):
         step: how many backward passes had run when a weight last went into it.
         inputs: data that went through a layer on the way. ``beside``: data that has yet to.
         is_quiet: whether it passed dropout or a batch norm that was set to evaluate.
-        is_differentiable: whether a layer on the way ran with gradients on.
+        tape: if a layer on the way ran with gradients on, stands for that call of the model.
         last: the function that gave its values, where a loss cares, such as "softmax".
     """
 
@@ -256,7 +263,11 @@ class Flow(NamedTuple):
     tracks: tuple[Track, ...] = ()
     table: Table | None = None
     last: str = ""
-    is_differentiable: bool = False
+    tape: Tape | None = None
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.tape is not None
 
     @property
     def nodes(self) -> Gather | None:
@@ -310,7 +321,7 @@ def merged(first: Flow, second: Flow) -> Flow:
         tracks,
         table,
         "",
-        first.is_differentiable or second.is_differentiable,
+        first.tape or second.tape,
     )
 
 

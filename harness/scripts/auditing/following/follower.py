@@ -17,6 +17,7 @@ from gnncheck.scripts.auditing.following.flows import (
     Noise,
     Pairing,
     Table,
+    Tape,
     Track,
     through_layer,
     without_rows,
@@ -123,7 +124,7 @@ class Follower:
             return flow if flow != _BLANK else None
         if name in _LAYERS and any((notes.flow_of(each) or _BLANK).is_weight for each in sources):
             if result.requires_grad and not flow.is_differentiable:
-                flow = flow._replace(is_differentiable=True)
+                flow = flow._replace(tape=Tape())
             return through_layer(flow)
         if name in _SQUASHES:
             return flow._replace(last=self._squashed(call))

@@ -9,6 +9,7 @@ from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.items import are_in, union
 from gnncheck.scripts.auditing.evidence.pairs import PairReading, is_above_chance
 from gnncheck.scripts.auditing.evidence.trials import Trial
+from gnncheck.scripts.auditing.following.flows import digest
 from gnncheck.scripts.auditing.rules.standing import Role, Standing, standing_of_pairs
 from gnncheck.scripts.auditing.rules.wording import Outcome, advice, place, places
 
@@ -122,7 +123,14 @@ def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
     if standing.trained is not None and not are_reversed:
         leaked = on_edges[~are_in(on_edges, standing.trained.all())]
     is_of_training = len(on_edges) - len(leaked) > _TRAINED_SHARE * len(on_edges)
-    if standing.role is Role.PART_OF_TRAINING or (is_of_training and standing.role is Role.MIXED):
+    if standing.role is Role.PART_OF_TRAINING:
+        return
+    if is_of_training and standing.role is Role.MIXED:
+        text = (
+            f"{len(on_edges)} of {standing.size} scored in {where} are edges passed in "
+            f"{place(edges_site)}, but {len(on_edges) - len(leaked)} of those were trained on"
+        )
+        yield Outcome("edge_leak", Status.INCONCLUSIVE, text)
         return
     # A list without labels may have random pairs in it, some of which are edges by chance.
     chance = float(sum(each.by_chance for each in readings))
@@ -161,7 +169,7 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
 
     by_role = {role: [each for each in standings if each.role is role] for role in Role}
     held_out, parts = by_role[Role.HELD_OUT], by_role[Role.PART_OF_TRAINING]
-    parts = [each for each in parts if not _is_batch_of_training(each, parts)]
+    parts = [each for each in parts if not _is_piece_of_training(each, parts)]
     if by_role[Role.TRAINING] and _make_up_training(parts):  # Such as its classes.
         parts = []
     leaks = list(by_role[Role.MIXED])
@@ -170,8 +178,7 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
     else:
         unless = "That is a leak, unless it is a sample of training"
         for part in parts:
-            if not part.scored.is_from_training:
-                yield advice("label_leak", f"{_trained_on(trial, part)}. {unless}")
+            yield advice("label_leak", f"{_trained_on(trial, part)}. {unless}")
 
     for leak in leaks:
         text = _trained_on(trial, leak)
@@ -185,9 +192,6 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
             yield outcome(Status.FAILED, text)
 
     for standing in held_out:
-        if standing.may_repeat and len(standing.overlap):
-            unless = "That is a leak, unless the data repeats graphs"
-            yield advice("label_leak", f"{_trained_on(trial, standing)}. {unless}")
         fed = union([each.fed for each in standing.scored.of_labels])
         if len(fed):
             examples = standing.examples(fed) if standing.noun == "label" else ""
@@ -197,14 +201,9 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
             )
             yield outcome(Status.FAILED, text)
 
-    for standing in reversed(held_out):
-        if columns := trial.telltales.get(standing.scored.readings[0].key):
-            text = (
-                f"the {standing.size} scored in {place(standing.scored.site)} can be read off the "
-                f"nodes' own features, in column {listing([str(each) for each in columns], 3)}"
-            )
+    for suspicion in (_repeated_graphs, _labels_in_features, _labels_of_a_copy):
+        if text := next(filter(None, (suspicion(trial, each) for each in held_out)), ""):
             yield advice("label_leak", text)
-            break
 
     if held_out:
         noun = "pair" if held_out[0].noun == "pair" else "label"
@@ -213,7 +212,36 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
         yield outcome(Status.INCONCLUSIVE, _why_nothing_is_held_out(trial, by_role))
 
 
-def _is_batch_of_training(part: Standing, parts: Sequence[Standing]) -> bool:
+def _repeated_graphs(trial: Trial, standing: Standing) -> str:
+    if not standing.may_repeat or not len(standing.overlap):
+        return ""
+    return f"{_trained_on(trial, standing)}. That is a leak, unless the data repeats graphs"
+
+
+def _labels_in_features(trial: Trial, standing: Standing) -> str:
+    columns = trial.telltales.get(standing.scored.readings[0].key)
+    if not columns:
+        return ""
+    return (
+        f"the {standing.size} scored in {place(standing.scored.site)} can be read off the nodes' "
+        f"own features, in column {listing([str(each) for each in columns], 3)}"
+    )
+
+
+def _labels_of_a_copy(trial: Trial, standing: Standing) -> str:
+    if standing.noun != "label" or standing.trained is None:
+        return ""
+    originals = trial.twins.as_originals(standing.items)
+    shared = int(are_in(originals, standing.trained.before(standing.scored.step)).sum())
+    if not shared:
+        return ""
+    return (
+        f"{shared} of {standing.size} scored in {place(standing.scored.site)} were trained on in "
+        "another array with the same values. That is a leak, if one data set was loaded twice"
+    )
+
+
+def _is_piece_of_training(part: Standing, parts: Sequence[Standing]) -> bool:
     """Whether its line scores the whole training set, in pieces that were taken for sets."""
     pieces = [each for each in parts if each.scored.site == part.scored.site]
     sizes = [len(each.items) for each in pieces]
@@ -239,15 +267,22 @@ def _are_parts_meant_as_held_out(
     has_test_set = len(held_out) > len(unlabelled) or len(unlabelled) > len(parts)
     if not has_test_set and not by_role[Role.UNKNOWN] and not by_role[Role.EVERYTHING]:
         return True
-    # A set that is scored once, after another was scored all along, is the final test.
-    is_validated = has_test_set and all(each.scored.times > 1 for each in held_out)
-    last_step = max((each.scored.step for each in held_out), default=0)
-    if is_validated and any(e.scored.times == 1 and e.scored.step >= last_step for e in parts):
+    has_val_and_test = len({digest(each.items) for each in held_out}) > 1
+    if has_val_and_test and by_role[Role.TRAINING]:  # So a part is extra, such as one class.
+        return False
+    if not has_val_and_test and any(_is_final_test(each, held_out) for each in parts):
         return True
     # Whoever trains on all labels in each step has no need to score only a sample of them.
     if any(each.noun != "pair" and each.trained and each.trained.came_at_once for each in parts):
         return True
     return any(not are_in(a.items, b.items).any() for a, b in combinations(parts, 2))
+
+
+def _is_final_test(part: Standing, held_out: Sequence[Standing]) -> bool:
+    """Whether it is scored once and in full, after a held-out set was scored all along."""
+    scored = part.scored
+    is_last = all(e.scored.times > 1 and e.scored.step <= scored.step for e in held_out)
+    return bool(held_out) and is_last and scored.times == 1 and scored.shortfall() is None
 
 
 def _trained_on(trial: Trial, standing: Standing) -> str:

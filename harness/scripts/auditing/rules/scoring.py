@@ -30,7 +30,7 @@ def scoring(trial: Trial, standings: Sequence[Standing], is_cut_short: bool) -> 
         (_with_training_items(each) for each in standings),
     ]
     if not is_cut_short:  # Or else the test set may have been yet to come.
-        kinds.append(_shortfall(each) for each in held_out)
+        kinds.append(_shortfall(each, held_out) for each in held_out)
         if text := _training_for_test(training, held_out, standings):
             yield advice("scoring", text)
     for findings in kinds:
@@ -48,11 +48,15 @@ def scoring_untrained(site: Site | None) -> Iterator[Outcome]:
         yield advice("scoring", text)
 
 
-def _shortfall(standing: Standing) -> str:
+def _shortfall(standing: Standing, held_out: Sequence[Standing]) -> str:
     shortfall = standing.scored.shortfall()
     if shortfall is None or not standing.scored.step:
         return ""
     scored, offered = shortfall
+    loader = standing.scored.readings[0].loader
+    of_loader = [each for each in held_out if loader and each.scored.readings[0].loader is loader]
+    if any(each.scored.shortfall() is None for each in of_loader):  # Another metric had them all.
+        return ""
     return (
         f"{offered - scored} of {offered} held-out items are never scored in "
         f"{place(standing.scored.site)}: its batches cover only {scored}"

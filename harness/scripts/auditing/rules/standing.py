@@ -70,6 +70,12 @@ class Standing:
             return Role.HELD_OUT
         return Role.PART_OF_TRAINING if shared == len(self.items) else Role.MIXED
 
+    @property
+    def is_batch_of_training(self) -> bool:
+        """Whether it is a figure of some steps of training, which a logger may read much later."""
+        is_in_batches = self.trained is not None and not self.trained.came_at_once
+        return self.role is Role.PART_OF_TRAINING and is_in_batches and self.scored.is_from_training
+
     def _overlaps_by_chance(self, trained_count: int) -> bool:
         """Random negatives are sometimes pairs of training, the more so in a small graph."""
         if self.noun != "pair":
@@ -109,7 +115,7 @@ def standings_of(trial: Trial) -> list[Standing]:
                 found.append(standing_of_pairs(scored, trial))
         elif not (scored.of_labels[0].is_of_pairs and trial.predicts_links):
             found.append(_of_labels(scored, trial))
-    return found
+    return [each for each in found if not each.is_batch_of_training]
 
 
 def standing_of_pairs(scored: ScoredSet, trial: Trial) -> Standing:
