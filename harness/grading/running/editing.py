@@ -2,6 +2,7 @@
 
 Which answer is right is decided outside, so nothing here learns what the solution gives. Each edit
 is known by its number in the list that ``edits.py`` makes of the definition's own functions.
+With ``after``, an examination starts from the code under that edit, and numbers its edits afresh.
 """
 
 import ast
@@ -36,11 +37,27 @@ _MOST_LINES = 150
 
 
 class _Change(NamedTuple):
-    """An edit of one function. ``row`` is its line in that function's text, counted from 0."""
+    """An edit of one function. ``row`` is its line in that function's text, counted from 0.
+
+    ``earlier`` is an edit that is made first. If it is of this function, ``own`` has it already.
+    """
 
     own: OwnFunction
     edit: Edit
     row: int
+    earlier: "_Change | None" = None
+
+    @property
+    def steps(self) -> list["_Change"]:
+        return [self] if self.earlier is None else [self.earlier, self]
+
+    @property
+    def place(self) -> str:
+        return self.own.place(self.line)
+
+    @property
+    def edited_text(self) -> bytes:
+        return self.edit.applied_to(self.own.text.encode())
 
     @property
     def line(self) -> int:
@@ -57,9 +74,10 @@ class EditsInOrder:
     """An examination: the numbers of all edits, with those of the lines at these places first."""
 
     first_places: Sequence[str]
+    after: int | None = None
 
     def __call__(self, subject: Subject) -> list[int]:
-        places = [change.own.place(change.line) for change in _changes_of(subject.definition)]
+        places = [change.place for change in _changes_of(subject.definition, self.after)]
         return sorted(range(len(places)), key=lambda each: places[each] not in self.first_places)
 
 
@@ -75,10 +93,11 @@ class AnswersUnderEdits:
 
     numbers: Sequence[int]
     weights: Mapping[str, Array] = field(default_factory=dict)
+    after: int | None = None
 
     def __call__(self, subject: Subject) -> dict[str, Any]:
         deadline = time.process_time() + _MOST_SECONDS
-        changes = _changes_of(subject.definition)
+        changes = _changes_of(subject.definition, self.after)
         files = {change.own.code.co_filename for change in changes}
         with _counting_lines(files, limit=sys.maxsize) as visited:
             unedited = self._answer(subject, builds=True)
@@ -94,7 +113,7 @@ class AnswersUnderEdits:
             answer = unedited
             if _is_reached(change, reached):
                 with _edited(change) as is_valid, _counting_lines(files, limit):
-                    builds = change.own.code.co_name == "__init__"
+                    builds = any(each.own.code.co_name == "__init__" for each in change.steps)
                     answer = self._answer(subject, builds) if is_valid else Answer(error="invalid")
             text = json.dumps(answer.to_json())
             if not answer.error and len(text) <= room:
@@ -119,16 +138,16 @@ class EditInWords:
     """An examination: an edit's `place` and `slip`, and the code there `before` and `after` it."""
 
     number: int
+    after: int | None = None
 
     def __call__(self, subject: Subject) -> dict[str, str]:
-        change = _changes_of(subject.definition)[self.number]
+        change = _changes_of(subject.definition, self.after)[self.number]
         text, (start, end, new, slip) = change.own.text.encode(), change.edit
         head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
         tail = text[end:].decode().partition("\n")[0].partition("  #")[0]
         before = _on_one_line(head + text[start:end].decode() + tail)
         after = _on_one_line(head + new.replace(PREFIX, "") + tail)
-        place = change.own.place(change.line)
-        return {"place": place, "slip": slip, "before": before, "after": after}
+        return {"place": change.place, "slip": slip, "before": before, "after": after}
 
 
 def _on_one_line(code: str) -> str:
@@ -144,9 +163,25 @@ def _on_one_line(code: str) -> str:
     return joined
 
 
-def _changes_of(definition: Any) -> list[_Change]:
-    """The edits of all own functions. Those of the likelier kinds come first."""
+def _changes_of(definition: Any, after: int | None) -> list[_Change]:
+    """The edits of all own functions, as they are or ``after`` one of those edits."""
     functions = [own for own in own_functions(definition) if len(own.lines) <= _MOST_LINES]
+    return _changes_in(tuple(functions), after)
+
+
+@lru_cache(maxsize=8)
+def _changes_in(functions: tuple[OwnFunction, ...], after: int | None) -> list[_Change]:
+    if after is None:
+        return _likeliest_first(functions)
+    first = _changes_in(functions, None)[after]
+    lines = tuple(first.edited_text.decode().splitlines(keepends=True)[1:])
+    if len(lines) != len(first.own.lines):  # Later lines would be told by the wrong numbers.
+        return []
+    edited = [own._replace(lines=lines) if own == first.own else own for own in functions]
+    return [change._replace(earlier=first) for change in _likeliest_first(edited)]
+
+
+def _likeliest_first(functions: Sequence[OwnFunction]) -> list[_Change]:
     kinds = zip_longest(*map(_changes_by_kind, functions), fillvalue=())
     return [change for kind in kinds for of_one_function in kind for change in of_one_function]
 
@@ -168,27 +203,29 @@ def _is_reached(change: _Change, reached: set[tuple[str, int]]) -> bool:
 
 @contextmanager
 def _edited(change: _Change) -> Iterator[bool]:
-    """Inside, the function has the edited code, unless that does not compile."""
-    function, original = change.own.function, change.own.code
+    """Inside, the functions have the edited code, unless that does not compile."""
+    originals = {each.own.function: each.own.code for each in change.steps}
     try:
-        function.__code__ = _compiled(change)
+        edited = {each.own.function: _compiled(each) for each in change.steps}
     except (SyntaxError, ValueError, StopIteration):
         yield False
         return
-    function.__globals__[VARIABLE] = STEPS
+    for function, code in edited.items():
+        function.__code__ = code
+        function.__globals__[VARIABLE] = STEPS
     try:
         with warnings.catch_warnings(action="ignore"):
             yield True
     finally:
-        function.__code__ = original
-        del function.__globals__[VARIABLE]
+        for function, code in originals.items():
+            function.__code__ = code
+            function.__globals__.pop(VARIABLE, None)
 
 
 def _compiled(change: _Change) -> CodeType:
     original = change.own.code
-    text = change.edit.applied_to(change.own.text.encode())
     with warnings.catch_warnings(action="ignore"):
-        module = compile(text, original.co_filename, "exec", dont_inherit=True)
+        module = compile(change.edited_text, original.co_filename, "exec", dont_inherit=True)
     return next(code for code in _codes_in(module) if code.co_name == original.co_name)
 
 

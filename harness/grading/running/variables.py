@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -108,7 +108,7 @@ def _assignments_by_line(own: OwnFunction) -> Iterator[tuple[int, _Assignment]]:
         variable = function.name if isinstance(node, ast.Return) else _variable_set_by(node)
         if variable is None or not isinstance(node, ast.stmt):
             continue
-        names = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+        names = [each.id for each in ast.walk(node) if _is_read(each, node)]
         names += [each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)]
         hands_on = isinstance(node, ast.Assign | ast.Return) and isinstance(node.value, ast.Name)
         assignment = _Assignment(
@@ -120,6 +120,13 @@ def _assignments_by_line(own: OwnFunction) -> Iterator[tuple[int, _Assignment]]:
         )
         for line in range(node.lineno, (node.end_lineno or node.lineno) + 1):
             yield line + offset, assignment
+
+
+def _is_read(node: ast.AST, statement: ast.stmt) -> TypeGuard[ast.Name]:
+    """Whether it is a variable whose earlier value counts, as ``a`` does in ``a += b``."""
+    if not isinstance(node, ast.Name):
+        return False
+    return isinstance(node.ctx, ast.Load) or isinstance(statement, ast.AugAssign)
 
 
 def _variable_set_by(node: ast.AST) -> str | None:

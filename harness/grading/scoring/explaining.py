@@ -3,7 +3,7 @@
 It runs once the mark is decided, and never changes a score. It may drop the doubt that the work is
 right under another layout of its weights. Five things are looked for:
 
-- A *repair*: one small edit of the code that makes it right.
+- A *repair*: one or two small edits of the code that make it right.
 - A *relation* between its answers and the solution's, such as a constant factor.
 - The *steps* of its equation that the solution's lacks, and those that it lacks itself.
 - Whether its weights are more or fewer than the solution's.
@@ -14,6 +14,7 @@ does in its place.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
 from gnncheck.grading.key.cases import TaskCase
@@ -39,8 +40,11 @@ from gnncheck.grading.scoring.steps import (
 from gnncheck.grading.scoring.weight_sizes import other_weight_sizes
 
 
-def explain(attempt: Attempt, mark: Mark) -> None:
-    """Add the likely mistakes, the equations and a failing input to the feedback."""
+def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()) -> None:
+    """Add the likely mistakes, the equations and a failing input to the feedback.
+
+    ``other_attempts`` are those under the task's other solutions, which a repair may reach too.
+    """
     key = attempt.key
     # A draw from another distribution is no failing input, since the key accepts each alone.
     wrong = [case for case in attempt.wrong if not key.accepts(case, attempt.answers[case])]
@@ -49,13 +53,25 @@ def explain(attempt: Attempt, mark: Mark) -> None:
         return
 
     with _harmlessly():
-        for variant, weights in attempt.work.weights.items():  # A further solution set others.
-            attempt.work.callee.assign(variant, weights)
+        _restore_weights(attempt)
     with _harmlessly():
         if attempt.repeats:
             mark.example = failing_example(attempt, wrong) or mark.example
-    if not attempt.makes_known_mistake:
-        _name_the_mistake(attempt, mark)
+    if attempt.makes_known_mistake:
+        return
+    named = len(mark.mistakes)
+    _name_the_mistake(attempt, mark)
+    for other in other_attempts:
+        if len(mark.mistakes) == named:
+            with _harmlessly():
+                _restore_weights(other)
+                _add_repair(other, mark, suspects=[])
+
+
+def _restore_weights(attempt: Attempt) -> None:
+    """Marking by another solution has given the work other weights."""
+    for variant, weights in attempt.work.weights.items():
+        attempt.work.callee.assign(variant, weights)
 
 
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
@@ -113,7 +129,7 @@ def _relations(attempt: Attempt) -> list[str]:
 
 
 def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
-    """Returns whether one edit makes the work right on every case."""
+    """Returns whether a repair makes the work right on every case."""
     if attempt.key.task.random:  # An edit's distribution would have to be compared too.
         return False
     repair = find_repair(attempt, first_places=[each.place for each in suspects])

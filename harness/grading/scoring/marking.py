@@ -6,6 +6,7 @@ That definition is also called the *work*. A mark's ``review`` lists doubts for 
 into.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -30,16 +31,20 @@ _FEW_ANSWERS = 5
 
 
 class Decision(NamedTuple):
-    """A mark whose score is final. ``attempt`` is None if the work was never called."""
+    """A mark whose score is final. ``attempt`` is None if the work was never called.
+
+    ``other_attempts`` are those under the task's other solutions.
+    """
 
     mark: Mark
     attempt: Attempt | None = None
+    other_attempts: Sequence[Attempt] = ()
 
     def explained(self) -> Mark:
         """The mark with all of its feedback. This runs the work again, if it lost marks."""
         if self.attempt is not None:
             if self.mark.score < self.mark.max_score:
-                explain(self.attempt, self.mark)
+                explain(self.attempt, self.mark, self.other_attempts)
             self.mark.behaviour = behaviour(self.attempt, self.mark)
         return self.mark
 
@@ -62,8 +67,9 @@ def decide(key: Key, callee: Callee) -> Decision:
 
     best = _mark_by(key, callee)
     if best.mark.score < task.points:
-        others = [_mark_by(other, callee) for other in key.others()]
-        best = max([best, *others], key=lambda each: each.mark.score)
+        decisions = [best, *(_mark_by(other, callee) for other in key.others())]
+        best, *others = sorted(decisions, key=lambda each: -each.mark.score)
+        best = best._replace(other_attempts=[each.attempt for each in others if each.attempt])
     if best.mark.score < task.points:
         with suppress(Stopped):
             best.mark.review += callee.doubts()

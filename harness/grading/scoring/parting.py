@@ -62,8 +62,8 @@ def suspect_lines(attempt: Attempt) -> list[Suspect]:
             continue
         needed.remove(line.variable)
         values = [call[line.place].values if line.place in call else [] for call in calls]
-        if _is_constant(values):
-            needed.update(set(line.reads) - {line.variable})
+        if _is_constant(values) and line.variable not in line.reads:
+            needed.update(line.reads)
         elif line is not lines[-1] and _is_shared(values, solution_calls):
             right.append(line)
         else:

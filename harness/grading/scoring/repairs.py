@@ -1,7 +1,7 @@
-"""Finds a *repair*: one small edit of a student's code that puts its wrong answers right.
+"""Finds a *repair*: one or two small edits of a student's code that put its wrong answers right.
 
 The edits are made and run beside the student's code, by ``running/editing.py``. Only their answers
-come back, and are judged here as the work's own were.
+come back, and are judged here as the work's own were. An edit is known by its number.
 """
 
 import json
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gnncheck.grading.key.cases import TaskCase
+from gnncheck.grading.key.outputs import closeness
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.editing import AnswersUnderEdits, EditInWords, EditsInOrder
 from gnncheck.grading.scoring.attempt import Attempt
@@ -16,7 +17,10 @@ from gnncheck.grading.scoring.credit import telling_cases
 from gnncheck.sandbox.channel import message_text
 
 _EDITS_IN_A_REQUEST = 120
-_MOST_REQUESTS = 8
+_MOST_EDITS = 960
+#: So many of the edits that bring the work closest are each tried with a second edit.
+_MOST_FIRST_EDITS = 3
+_MOST_SECOND_EDITS = 360
 #: At most so many of the edits that cure the first case are tried on the others.
 _MOST_CANDIDATES = 30
 #: A repair must spoil no right answer, and cure this share of the wrong ones.
@@ -30,27 +34,109 @@ class Repair(NamedTuple):
     is_whole: bool
 
 
+class _Cure(NamedTuple):
+    """An edit, with the number of wrong answers that it leaves."""
+
+    number: int
+    failures: int
+
+
 def find_repair(attempt: Attempt, first_places: Sequence[str]) -> Repair | None:
-    """The first whole repair, or else the first that cures most wrong answers.
+    """One edit that cures all or most wrong answers, or else two that cure all.
 
     The edits of the lines at ``first_places`` are tried before the others.
     """
-    first_case = _first_case(attempt)
-    in_order = attempt.work.examine(first_case, EditsInOrder(first_places)).value or []
-    in_order = in_order[: _MOST_REQUESTS * _EDITS_IN_A_REQUEST]
-    partial = None
-    for start in range(0, len(in_order), _EDITS_IN_A_REQUEST):
-        numbers = in_order[start : start + _EDITS_IN_A_REQUEST]
-        candidates, is_in_time = _accepted(attempt, first_case, numbers)
-        failures = _failures(attempt, candidates[:_MOST_CANDIDATES])
-        if failures:
-            best = min(failures, key=failures.__getitem__)
-            if failures[best] == 0:
-                return _in_words(attempt, first_case, best, failures=0)
-            partial = partial or (best, failures[best])
-        if not is_in_time:
-            break
-    return None if partial is None else _in_words(attempt, first_case, *partial)
+    search = _EditSearch(attempt, first_places)
+    if cure := search.best_of(_MOST_EDITS):
+        return _repair(attempt, [search.slip(cure.number)], cure.failures)
+    for first in search.closest()[:_MOST_FIRST_EDITS]:
+        further = _EditSearch(attempt, first_places, after=first)
+        cure = further.best_of(_MOST_SECOND_EDITS)
+        if cure and not cure.failures:
+            return _repair(attempt, [search.slip(first), further.slip(cure.number)], failures=0)
+    return None
+
+
+class _Slip(NamedTuple):
+    """What an edit undoes, and the line ``before`` and ``after`` it."""
+
+    place: str
+    before: str
+    slip: str
+    after: str
+
+
+class _EditSearch:
+    """Tries the edits of the work as it is, or as it is ``after`` another edit."""
+
+    def __init__(
+        self, attempt: Attempt, first_places: Sequence[str], after: int | None = None
+    ) -> None:
+        self._attempt = attempt
+        self._first_places = first_places
+        self._after = after
+        self._case = _first_case(attempt)
+        self._answers: dict[int, Answer] = {}  # To the first case, under each edit so far.
+        self._is_in_time = True
+
+    def best_of(self, count: int) -> _Cure | None:
+        """The first edit that cures all wrong answers, or else the first that cures most."""
+        examination = EditsInOrder(self._first_places, self._after)
+        in_order = (self._attempt.work.examine(self._case, examination).value or [])[:count]
+        partial = None
+        for start in range(0, len(in_order), _EDITS_IN_A_REQUEST):
+            answers = self._answers_under(in_order[start : start + _EDITS_IN_A_REQUEST], self._case)
+            self._answers |= answers
+            cures = self._cures(self._accepted(answers, self._case)[:_MOST_CANDIDATES])
+            best = min(cures, key=lambda cure: cure.failures, default=None)
+            if best and not best.failures:
+                return best
+            partial = partial or best
+            if not self._is_in_time:
+                break
+        return partial
+
+    def closest(self) -> list[int]:
+        """The edits that gave a closer answer than the work's own, with the closest first."""
+        if not self._is_in_time:  # The work is too slow for a second search.
+            return []
+        expected = self._attempt.key.expected(self._case)
+        own = closeness(expected, self._attempt.answers[self._case])
+        first_of_alike = {each.fingerprint: n for n, each in reversed(self._answers.items())}
+        scores = {n: closeness(expected, self._answers[n]) for n in first_of_alike.values()}
+        return sorted((n for n in scores if scores[n] > own), key=lambda n: -scores[n])
+
+    def slip(self, number: int) -> _Slip:
+        found = self._attempt.work.examine(self._case, EditInWords(number, self._after)).value
+        return _Slip(*(message_text(found[part]) for part in _Slip._fields))
+
+    def _cures(self, candidates: Sequence[int]) -> list[_Cure]:
+        """Those of these edits that spoil no right answer, and cure most wrong ones."""
+        failures = dict.fromkeys(candidates, 0)
+        wrong = set(self._attempt.wrong)
+        allowed = (1 - _MOSTLY) * len(wrong)
+        for case in sorted(self._attempt.answers, key=lambda case: case.size):
+            if not failures:
+                break
+            accepted = self._accepted(self._answers_under(list(failures), case), case)
+            for number in failures.keys() - accepted:
+                failures[number] += 1
+                if case not in wrong or failures[number] > allowed:
+                    del failures[number]
+        return [_Cure(*each) for each in failures.items()]
+
+    def _accepted(self, answers: dict[int, Answer], case: TaskCase) -> list[int]:
+        return [each for each in answers if self._attempt.key.accepts(case, answers[each])]
+
+    def _answers_under(self, numbers: Sequence[int], case: TaskCase) -> dict[int, Answer]:
+        """The answer under each of these edits that runs."""
+        work = self._attempt.work
+        weights = work.weights.get(case.variant, {})
+        found = work.examine(case, AnswersUnderEdits(numbers, weights, self._after)).value
+        if found is None or not found["finished"]:
+            self._is_in_time = False
+        texts = [] if found is None else found["answers"]
+        return {number: Answer.from_json(json.loads(text)) for number, text in texts}
 
 
 def _first_case(attempt: Attempt) -> TaskCase:
@@ -62,42 +148,26 @@ def _first_case(attempt: Attempt) -> TaskCase:
     return sorted(cases, key=lambda case: case.size)[len(cases) // 3]
 
 
-def _failures(attempt: Attempt, candidates: Sequence[int]) -> dict[int, int]:
-    """For each of these edits that is a repair, how many wrong answers it leaves."""
-    failures = dict.fromkeys(candidates, 0)
-    wrong = set(attempt.wrong)
-    allowed = (1 - _MOSTLY) * len(wrong)
-    for case in sorted(attempt.answers, key=lambda case: case.size):
-        if not failures:
-            break
-        accepted, _ = _accepted(attempt, case, list(failures))
-        for number in failures.keys() - accepted:
-            failures[number] += 1
-            if case not in wrong or failures[number] > allowed:
-                del failures[number]
-    return failures
-
-
-def _accepted(attempt: Attempt, case: TaskCase, numbers: Sequence[int]) -> tuple[list[int], bool]:
-    """The edits that give a right answer to the case, and whether all were tried in time."""
-    weights = attempt.work.weights.get(case.variant, {})
-    found = attempt.work.examine(case, AnswersUnderEdits(numbers, weights)).value
-    if found is None:
-        return [], False
-    answers = {number: Answer.from_json(json.loads(text)) for number, text in found["answers"]}
-    accepted = [each for each in answers if attempt.key.accepts(case, answers[each])]
-    return accepted, bool(found["finished"])
-
-
-def _in_words(attempt: Attempt, case: TaskCase, number: int, failures: int) -> Repair:
-    found = attempt.work.examine(case, EditInWords(number)).value
-    words = {part: message_text(found[part]) for part in ("place", "before", "slip", "after")}
+def _repair(attempt: Attempt, slips: Sequence[_Slip], failures: int) -> Repair:
+    first, *further = slips
+    message = f"{first.place} has `{first.before}`, where {first.slip}"
     change = "With that mended"
+    if further:
+        message += _second_slip(first, further[0])
+        change = "With both mended"
     # The mended line completes a solution, so it is shown only if the teacher shows their own.
-    is_new_code = words["after"] not in ("pass", words["before"])
-    if attempt.key.task.show_equation and is_new_code:
-        change = f"With `{words['after']}` in its place"
+    elif attempt.key.task.show_equation and first.after not in ("pass", first.before):
+        change = f"With `{first.after}` in its place"
     count = len(attempt.answers)
     cases = f"{count - failures} of {count} cases" if failures else "every case"
-    slip = f"{words['place']} has `{words['before']}`, where {words['slip']}"
-    return Repair(f"{slip}. {change}, it is right on {cases}", is_whole=not failures)
+    return Repair(f"{message}. {change}, it is right on {cases}", is_whole=not failures)
+
+
+def _second_slip(first: _Slip, second: _Slip) -> str:
+    """The rest of the sentence. It quotes nothing that the first edit wrote."""
+    if second.place != first.place:
+        return f", and {second.place} has `{second.before}`, where {second.slip}"
+    quoted = second.slip.split("`")[1::2]
+    if all(code in first.before for code in quoted):
+        return f", and {second.slip}"
+    return ", and the line has a second slip"

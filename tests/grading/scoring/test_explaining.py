@@ -131,6 +131,20 @@ def test_a_plain_function_is_narrowed_down_to_its_wrong_lines(set_task):
     assert "part from the solution's in line 13: `scale = np.diag(1 / degrees)`; line 14" in why
 
 
+def test_two_slips_are_named_if_they_are_all(set_task):
+    work = changed(NORMALISE, "degrees**-0.5", "degrees**0.5", "a + np.eye", "a - np.eye")
+    [why] = set_task(NORMALISE, "cases = 'CASES'")(work).mistakes
+    assert "`a - np.eye(len(a))` has the wrong operator" in why
+    assert "`0.5` is the wrong value" in why
+    assert why.endswith("With both mended, it is right on every case")
+
+
+def test_a_repair_may_reach_a_further_solution(set_task):
+    solution = "def f(n): return [n, 1]\ndef g(n): return [2, n, n]\nCASES = [{'n': 5}, {'n': 7}]"
+    result = set_task(solution, "cases = 'CASES'\nalso = ['g']")("def f(n): return [3, n, n]")
+    assert "`3` is the wrong value" in result.mistakes[0]
+
+
 STEPS = """
 def f(graphs):
     count, left = 0, len(graphs[0])
