@@ -36,6 +36,8 @@ _MAX_GRAPHS, _ENOUGH_NODES = 256, 100_000
 #: A longer data set is not searched for its smallest and largest graphs.
 _MAX_SCANNED = 5000
 _SPECS_PER_KIND_OF_DATA = 4
+#: Of the made-up graph that shows which attributes a transform adds.
+_NODES_TO_TRANSFORM = 24
 #: Assumed for a model whose signature shows no parameters.
 _USUAL_ARGUMENTS = ("x", "edge_index")
 #: The argument that ``call`` is given.
@@ -68,7 +70,7 @@ def specs_for(source: Spec, trials: Trials, by_name: ByName) -> Iterator[Spec]:
 
 def sample_of(data: Any) -> list[Any]:
     """A few hundred of the user's graphs, however many there are."""
-    data = data.dataset if isinstance(data, torch.utils.data.DataLoader) else data
+    data = _out_of_loader(data)
     if isinstance(data, Batch):
         data = data.to_data_list()
     elif isinstance(data, BaseData):
@@ -79,6 +81,10 @@ def sample_of(data: Any) -> list[Any]:
         raise InputError(
             f"data= must be a sequence of PyG Data with the same attributes: {error}"
         ) from error
+
+
+def _out_of_loader(data: Any) -> Any:
+    return data.dataset if isinstance(data, torch.utils.data.DataLoader) else data
 
 
 def _in_sampling_order(data: Any) -> Any:
@@ -112,9 +118,8 @@ def _first_graphs(items: Iterable[Any]) -> list[Any]:
 def _extremes(data: Any) -> list[int]:
     """Where the smallest and largest graphs are, in a long sequence that is cheap to go through."""
     is_in_memory = isinstance(data, list | tuple | InMemoryDataset)
-    if not is_in_memory or not _MAX_GRAPHS < len(data) <= _MAX_SCANNED:
-        return []
-    if getattr(data, "transform", None) is not None or not isinstance(data[0], BaseData):
+    is_cheap = is_in_memory and getattr(data, "transform", None) is None
+    if not (is_cheap and _MAX_GRAPHS < len(data) <= _MAX_SCANNED and isinstance(data[0], BaseData)):
         return []
     sizes = np.array([(graph.num_nodes or 0, graph.num_edges) for graph in data])
     return [*sizes.argmax(axis=0).tolist(), *sizes.argmin(axis=0).tolist()]
@@ -122,7 +127,7 @@ def _extremes(data: Any) -> list[int]:
 
 def unread_graphs(data: Any, read: int) -> list[str]:
     """A line for the report, if the data holds more graphs than were read."""
-    data = data.dataset if isinstance(data, torch.utils.data.DataLoader) else data
+    data = _out_of_loader(data)
     if isinstance(data, BaseData) or not isinstance(data, Sized) or len(data) <= read:
         return []
     return [f"{len(data) - read:,} of the {len(data):,} graphs in data=, which were not read"]
@@ -175,9 +180,10 @@ def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[S
                 f"the data has nothing for the argument {name!r}: it has {', '.join(available)}. "
                 "Add it with transform=, or call the model yourself with call=."
             )
+
+    positional = positional_count(found) if found else len(_USUAL_ARGUMENTS)
     for chosen in best_first(choices):
         reads_data = any(isinstance(part, Attribute) for part in chosen.values())
-        positional = positional_count(found) if found else len(_USUAL_ARGUMENTS)
         spec = replace(
             source, inputs=chosen, positional=positional, data=data if reads_data else None
         )
@@ -227,7 +233,10 @@ def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
 def _transformed_graph(source: Spec, trials: Trials) -> Any:
     """One ``Data`` after the user's transform. None if it was made up, and outside the domain."""
     rng, schema = np.random.default_rng(0), source.schema
-    graph = schema.samples[0] if schema.samples else schema.make_input(random_graph(24, rng), rng)
+    if schema.samples:
+        graph = schema.samples[0]
+    else:
+        graph = schema.make_input(random_graph(_NODES_TO_TRANSFORM, rng), rng)
     encoder = Encoder(Spec(inputs={}), torch.get_default_dtype(), transform=trials.transform)
     try:
         [transformed] = replace(encoder, spec=source).arguments([graph])[_GRAPHS]

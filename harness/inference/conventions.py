@@ -1,4 +1,8 @@
-"""Keeps an order of the edges or nodes that every example shows, if the model relies on it."""
+"""Keeps an order of the edges or nodes that every example shows, if the model relies on it.
+
+A model may take edges sorted by target, say. That is its convention, and no fault, so long as any
+other list that is sorted by target gives the same answer.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

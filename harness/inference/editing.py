@@ -46,33 +46,34 @@ def _in_role(path: str, part: Any, declared: Any, fields: RoleFields) -> Any:
     if isinstance(declared, Field):
         return declared
     role, _, detail = declared.partition(":")
+    if role == "ref" and isinstance(part, Field):
+        into = detail or "node"
+        points_there = isinstance(part.kind, Ref) and part.kind.into == into
+        return replace(part, kind=part.kind if points_there else Ref(into), guess=None)
     if role == "constant" and isinstance(part, Constant | Given):
         return replace(part, guess=None)
-    if isinstance(part, Field):
-        if role == "ref":
-            into = detail or "node"
-            kept = isinstance(part.kind, Ref) and part.kind.into == into
-            return replace(part, kind=part.kind if kept else Ref(into), guess=None)
-        if isinstance(part.kind, Drawn) and not detail and role.startswith(part.rows):
-            return replace(part, guess=None)
+
     choices = fields.for_role(path, declared, all_roles=[role])
+    if isinstance(part, Field) and not detail:
+        has_those_rows = isinstance(part.kind, Drawn) and role.startswith(part.rows)
+        has_that_kind = bool(choices) and type(part.kind) is type(choices[0].kind)
+        if has_those_rows or has_that_kind:
+            return replace(part, guess=None)
     if not choices:
         raise InputError(f"the spec has no value for {path}: give it one with gnncheck.Constant")
-    likeliest = choices[0]
-    is_alike = isinstance(part, Field) and type(part.kind) is type(likeliest.kind)
-    return replace(part, guess=None) if is_alike and not detail else likeliest
+    return choices[0]
+
+
+def _could_be_positions(part: Any) -> bool:
+    if not isinstance(part, Field) or part.rows != Level.NODE:
+        return False
+    holds_numbers = isinstance(part.kind, Scalar | Point | Vector | OneOf)
+    return holds_numbers and part.row_shape[-1:] in ((2,), (3,))
 
 
 def with_positions(spec: Spec, name: str) -> Spec:
     """The spec in which this field, and no other, holds the positions."""
-    spatial = {
-        path: part
-        for path, part in spec.walk()
-        if isinstance(part, Field)
-        and isinstance(part.kind, Scalar | Point | Vector | OneOf)
-        and part.rows == Level.NODE
-        and part.row_shape[-1:] in ((2,), (3,))
-    }
+    spatial = {path: part for path, part in spec.walk() if _could_be_positions(part)}
     chosen = [field for path, field in spatial.items() if name in (path, field.name)]
     if not chosen:
         raise InputError(

@@ -1,4 +1,8 @@
-"""Finds the arguments of an example that are no part of the graph: weights, state and PRNG keys."""
+"""Finds the arguments of an example that are no part of the graph: weights, state and PRNG keys.
+
+A JAX or NumPy function has no attributes, and takes these in each call: ``apply(params, x, adj)``.
+They are *held*: gnncheck supplies them itself, and draws only the other arguments.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -19,6 +23,8 @@ class HeldArguments(NamedTuple):
 
 
 class _Argument(NamedTuple):
+    """One argument of the call, with the arrays inside it by their paths."""
+
     name: str
     value: Any
     arrays: Mapping[str, Array]
@@ -40,14 +46,13 @@ def held_arguments(
     every = [_Argument(name, value, _arrays(value, backend)) for name, value in arguments.items()]
     held, fixed = [], []
     for each in every:
-        others = [other for other in every if other is not each]
         if each.name in declared:
             if declared[each.name] == "weights":
                 held.append(each.name)
-        elif _is_fixed(each, backend) or _is_structure_only(each.value, backend):
+        elif _is_fixed(each, backend):
             held.append(each.name)
             fixed.append(each.name)
-        elif _is_weights(each, others, is_first=each is every[0]):
+        elif _is_weights(each, every):
             held.append(each.name)
     return HeldArguments(held, fixed)
 
@@ -59,16 +64,21 @@ def _arrays(value: Any, backend: Backend) -> dict[str, Array]:
 
 
 def _is_fixed(argument: _Argument, backend: Backend) -> bool:
-    """Whether it is the model's untrained state, or PRNG keys."""
+    """Whether it is held but not trained: the model's state, PRNG keys, or a module's structure."""
     is_state = names.is_state(argument.name) and not argument.is_bare and not argument.is_graph
-    return is_state or _holds_only_keys(argument, backend)
+    return (
+        is_state
+        or _holds_only_keys(argument, backend)
+        or _is_structure_only(argument.value, backend)
+    )
 
 
 def _holds_only_keys(argument: _Argument, backend: Backend) -> bool:
     arrays = argument.arrays.values()
     if not arrays:
         return False
-    if len(backend.key_places(argument.value)) == len(arrays):
+    are_typed_as_keys = len(backend.key_places(argument.value)) == len(arrays)
+    if are_typed_as_keys:
         return all(each.ndim == 1 for each in arrays)  # More axes may be a key for each node.
     look_like_keys = all(each.ndim == 1 and backend.may_be_key(each) for each in arrays)
     return look_like_keys and names.role_of(argument.name) is None
@@ -79,35 +89,50 @@ def _is_structure_only(value: Any, backend: Backend) -> bool:
     return not isinstance(value, dict | list | tuple | None) and not backend.flatten(value)[0]
 
 
-def _is_weights(argument: _Argument, others: list[_Argument], is_first: bool) -> bool:
+def _is_weights(argument: _Argument, every: list[_Argument]) -> bool:
     """Whether it holds trained weights: by its name, the names inside it, or else its sizes."""
-    floats = [each for each in argument.arrays.values() if each.dtype.kind == "f"]
-    rest = [array for other in others for array in other.arrays.values()]
-    if not floats or argument.is_graph or not rest:
+    own = list(argument.arrays.values())
+    others = [array for each in every if each is not argument for array in each.arrays.values()]
+    could_be_weights = any(map(_holds_floats, own)) and not argument.is_graph
+    if not could_be_weights or not others:  # Some other argument must hold the graph.
         return False
+
     if argument.is_bare:
-        return names.is_weight(argument.name) and not _may_weigh_edges(floats[0], others)
+        return names.is_weight(argument.name) and not _may_weigh_edges(own[0], others)
     if names.is_weight(argument.name) or callable(argument.value):
         return True
-    words = [names.last_word(path) for path in argument.arrays]
-    if len(floats) < len(argument.arrays) or names.role_of(argument.name.removesuffix("_dict")):
+    is_named_as_data = names.role_of(argument.name.removesuffix("_dict")) is not None
+    if is_named_as_data or not all(map(_holds_floats, own)):
         return False
-    if any(map(names.is_weight, words)):
-        return not any(names.role_of(word) == "node" for word in words)
-    # Features have a row for each node or edge, as some other argument has.
-    lengths = {array.shape[:1] for array in rest}
-    has_own_sizes = any(each.shape[:1] not in lengths for each in floats)
-    has_features = any(array.dtype.kind == "f" for array in rest)
-    return is_first and has_own_sizes and has_features and not any(map(names.role_of, words))
+
+    inner_names = [names.last_word(path) for path in argument.arrays]
+    inner_roles = [names.role_of(name) for name in inner_names]
+    if any(map(names.is_weight, inner_names)):  # {"w": ..., "b": ...}
+        return "node" not in inner_roles
+    return argument is every[0] and not any(inner_roles) and _has_sizes_of_its_own(own, others)
 
 
-def _may_weigh_edges(values: Array, others: list[_Argument]) -> bool:
-    """``w`` may also be a weight for each edge, and ``W`` a matrix of them."""
-    rest = [array for other in others for array in other.arrays.values()]
-    edge_lists = [array for array in rest if array.dtype.kind in "iu"]
-    if values.ndim and values.size == len(values):
+def _has_sizes_of_its_own(own: list[Array], others: list[Array]) -> bool:
+    """Whether the features are elsewhere, and some array lacks their row for each node or edge."""
+    lengths = {array.shape[:1] for array in others}
+    has_other_length = any(array.shape[:1] not in lengths for array in own)
+    return has_other_length and any(map(_holds_floats, others))
+
+
+def _holds_floats(array: Array) -> bool:
+    return array.dtype.kind == "f"
+
+
+def _may_weigh_edges(values: Array, others: list[Array]) -> bool:
+    """``w`` may also be a weight for each edge, and ``W`` the graph's only matrix of them."""
+    edge_lists = [array for array in others if array.dtype.kind in "iu"]
+    is_one_column = values.ndim > 0 and values.size == len(values)
+    if is_one_column:
         return any(len(values) in array.shape for array in edge_lists)
-    is_square = values.ndim == 2 and values.shape[0] == values.shape[1]
-    squares = [array for array in rest if array.ndim > 1 and array.shape[-1] == array.shape[-2]]
-    has_its_rows = any(array.shape[:1] == values.shape[:1] for array in rest)
-    return is_square and has_its_rows and not edge_lists and not squares
+    has_other_graph = bool(edge_lists) or any(map(_is_square, others))
+    has_node_rows = any(array.shape[:1] == values.shape[:1] for array in others)
+    return values.ndim == 2 and _is_square(values) and has_node_rows and not has_other_graph
+
+
+def _is_square(array: Array) -> bool:
+    return array.ndim > 1 and array.shape[-1] == array.shape[-2]

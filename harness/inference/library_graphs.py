@@ -30,7 +30,7 @@ _COUNTED = {"n_node": "node", "n_edge": "edge"}
 
 
 def _parts_of_graphs(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
-    """The role and the path of everything inside such graphs."""
+    """The role, the path and the value of everything inside the graphs among these inputs."""
     for name, argument in inputs.items():
         for path, part in nesting.walk(argument, name):
             kind = part.find_class() if isinstance(part, Record) else None
@@ -41,13 +41,13 @@ def _parts_of_graphs(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]
 
 
 def with_known_roles(arguments: Mapping[str, Any], options: Options) -> Options:
-    """The options, with those parts declared. The user's own word comes first."""
+    """The options, with the arrays of any such graph declared, unless the user has done so."""
     declared = dict(options.get("inputs") or {})
     example = Example(arguments, {}, find_graph_lists(arguments))
-    parts = [(role, leaf) for role, _, leaf in _parts_of_graphs(example.inputs)]
-    leaves = [(role, leaf) for role, leaf in parts if isinstance(leaf, Leaf)]
-    totals = [int(leaf.array.sum()) for role, leaf in leaves if role in _COUNTED]
-    is_ambiguous = len(set(totals)) < 2
+    parts = _parts_of_graphs(example.inputs)
+    leaves = [(role, part) for role, _, part in parts if isinstance(part, Leaf)]
+    totals = {int(leaf.array.sum()) for role, leaf in leaves if role in _COUNTED}
+    is_ambiguous = len(totals) < 2  # As many nodes as edges, or no counts at all.
     for role, leaf in leaves:
         known = _declaration(role, leaf, is_ambiguous)
         if known is not None and leaf.name not in declared:
@@ -87,7 +87,8 @@ def with_spares_marked(spec: Spec) -> Spec:
 
     def is_spare(path: str) -> bool:
         words = names.words_of(path)
-        if any(map(names.is_label, words[1:])) or words[-1] == "_ID":
+        is_dgl_id = words[-1] == "_ID"
+        if is_dgl_id or any(map(names.is_label, words[1:])):
             return True
         return any(np.array_equal(values[path], other) for other in values_outside)
 

@@ -21,6 +21,9 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.size_limits import passes_a_table_end
 from gnncheck.torch_models.unserved import graph_backends
 
+#: To refuse a graph of fewer nodes is a fault at a corner. To refuse this many is a limit.
+_FEWEST_ORDINARY_NODES = 3
+
 
 def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
     """The spec with the limits that trial calls show, and those calls that are within them.
@@ -51,7 +54,7 @@ def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Sp
     highest = MOST_CORPUS_NODES - 1
     if len(set(sizes)) < 2 or not spec.has_free_edges or not raises_on_star(highest):
         return spec
-    too_high = bisect_left(range(highest), True, lo=2, key=raises_on_star)
+    too_high = bisect_left(range(highest), True, lo=2, key=raises_on_star)  # The first to raise.
     if not passes_a_table_end(made(star(too_high + 1)), caller, trials.template.copy, probes):
         return spec
     takes_so_many_nodes = trials.successes(spec, [[made(path(too_high + 1))]])
@@ -73,10 +76,12 @@ def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> S
         return _of_one_size(spec, sizes.pop())
     if spec.extent is None or spec.node_types:
         return spec
-    # A model that refuses three nodes, as one that takes k neighbours may, has a limit.
-    for size in range(3, min(graph.num_nodes for graph in spec.schema.samples) + 1):
+    # A model that takes each node's k nearest, for one, refuses the smallest graphs.
+    smallest_example = min(graph.num_nodes for graph in spec.schema.samples)
+    for size in range(_FEWEST_ORDINARY_NODES, smallest_example + 1):
         if trials.successes(spec, [[trials.graph(spec, size)]]):
-            if size > max(3, spec.extent.min_nodes):
+            is_new_limit = size > max(_FEWEST_ORDINARY_NODES, spec.extent.min_nodes)
+            if is_new_limit:
                 return replace(spec, extent=replace(spec.extent, min_nodes=size))
             break
     return spec
@@ -125,8 +130,6 @@ def _with_needed_neighbours(trials: Trials, spec: Spec) -> Spec:
     except (ModelError, OutsideDomain) as error:
         cause = error.__cause__
         if cause is not None and any(each.needs_neighbours(cause) for each in backends):
-            return replace(
-                spec,
-                domain=replace(spec.domain, min_nodes=max(spec.domain.min_nodes, 2), min_degree=1),
-            )
+            domain = replace(spec.domain, min_nodes=max(spec.domain.min_nodes, 2), min_degree=1)
+            return replace(spec, domain=domain)
     return spec

@@ -119,7 +119,7 @@ class _Binder:
         attempts = Attempts(trials, self.options)
         with reporting_bugs(lambda: attempts.latest.inputs):
             if self.is_compared:
-                found: FixedSpec | Working = working_spec(attempts, self.like, self.name)
+                found: FixedSpec | Working = working_spec(attempts, self.name, like=self.like)
             else:
                 found = _fixed_or_working(attempts, self.name)
             if isinstance(found, Working):
@@ -184,7 +184,7 @@ def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | Working:
     if (fixed := fixed_by_example(trials)) is not None:
         return fixed
     try:
-        working = working_spec(attempts, None, name)
+        working = working_spec(attempts, name)
     except InputError:
         if not attempts.failures:
             raise

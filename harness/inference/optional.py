@@ -15,9 +15,9 @@ from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.names import role_of
 from gnncheck.inference.outputs.learning import with_outputs
+from gnncheck.inference.symmetry.search import outputs_agree
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
-from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.signature import parameters
 
@@ -52,7 +52,7 @@ def is_passed(spec: Spec, argument: str) -> bool:
 def other_forms(
     trials: Trials, spec: Spec, probe: Probe, keep_ignored: bool, not_tried: list[str]
 ) -> Iterator[Form]:
-    """Those that the model accepts. One that changes no output on the probe is of no interest.
+    """Those that the model accepts and that change an output, or all of them with ``keep_ignored``.
 
     Each that raises adds a line to ``not_tried``. The value was made up, so that is no failure.
     """
@@ -107,15 +107,16 @@ def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Sp
         return []
     fields = RoleFields(trials.template, trials.options, spec.domain)
     guess = Guess("By its name")
+    likeliest = fields.for_role(argument, role, all_roles=["node", "edge_index"])[:_WIDTHS_TRIED]
     return [
         replace(blank, inputs={**spec.inputs, argument: replace(field, guess=guess)})
-        for field in fields.for_role(argument, role, ["node", "edge_index"])[:_WIDTHS_TRIED]
+        for field in likeliest
     ]
 
 
 def _changes_outputs(role: str, first: Probe, second: Probe) -> bool:
-    # With no batch vector, the same formula often takes another path and rounds differently.
-    agree = ROUGHLY.agree if role == "batch" else np.array_equal
-    return first.arrays.keys() != second.arrays.keys() or not all(
-        agree(values, second.arrays[path]) for path, values in first.arrays.items()
-    )
+    if role == "batch":  # Without it, the same formula often takes another path, and so rounds.
+        return not outputs_agree(dict(first.arrays), dict(second.arrays))
+    if first.arrays.keys() != second.arrays.keys():
+        return True
+    return not all(np.array_equal(first.arrays[path], second.arrays[path]) for path in first.arrays)

@@ -35,7 +35,7 @@ from gnncheck.torch_models.signature import parameters
 _SPECS_RETRIED, _SIZES_RETRIED = 6, range(2, 33)
 
 
-def working_spec(attempts: Attempts, like: Spec | None, name: str) -> Working:
+def working_spec(attempts: Attempts, name: str, like: Spec | None = None) -> Working:
     """Raises InputError if there is none. ``like``, another model's spec, is tried first."""
     has_example = "example" in attempts.trials.options
     borrowed = attempts.first_working([like] if like else [])

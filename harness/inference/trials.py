@@ -33,6 +33,10 @@ from gnncheck.torch_models.cpu_trial import KeptOnCpu
 SIZES = (7, 11, 6)
 #: How often a graph's inputs are drawn. The last draw is used even if the schema rejects it.
 _MOST_DRAWS = 20
+#: The chance that a probe graph links two nodes, beyond what keeps it connected.
+_LINK_CHANCE = 0.2
+#: If most probes fail, so many more of the user's own graphs are tried.
+_FURTHER_OWN_GRAPHS = 3
 
 
 class Probe(NamedTuple):
@@ -62,6 +66,11 @@ def rolled(spec: Spec, graph: Graph) -> Graph:
     return spec.schema.repair(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
 
 
+def nodes_of_each_type(spec: Spec, graph: Graph) -> int:
+    """The ``size`` for which ``Trials.graph`` draws one about as large as this."""
+    return graph.num_nodes // max(len(spec.node_types), 1)
+
+
 def _size_within(domain: Domain, size: int) -> int:
     """This number of nodes if the domain allows it, or else one wrapped into the allowed range."""
     low = max(domain.min_nodes, domain.min_degree + 1)
@@ -72,7 +81,7 @@ def _size_within(domain: Domain, size: int) -> int:
 def _connected_graph(n: int, rng: np.random.Generator) -> Graph:
     """The undirected union of a random tree, some random edges and a path, without self-loops."""
     path = np.eye(n, k=1, dtype=bool)
-    linked = tree(n, rng) | (rng.random((n, n)) < 0.2) | path
+    linked = tree(n, rng) | (rng.random((n, n)) < _LINK_CHANCE) | path
     return Graph.from_adjacency((linked | linked.T) & ~np.eye(n, dtype=bool))
 
 
@@ -151,7 +160,10 @@ class Trials:
             return invoke(model, arguments, positional, self.options.get("call"))
 
     def graph(self, spec: Spec, size: int, variant: int = 0) -> Graph:
-        """A connected, irregular graph that few models should have trouble with."""
+        """A connected, irregular graph that few models should have trouble with.
+
+        It has ``size`` nodes for each node type. Another ``variant`` is another draw of that size.
+        """
         domain, rng = spec.domain, np.random.default_rng([size, variant])
         size *= max(len(spec.node_types), 1)
         graph = domain.repair(_connected_graph(_size_within(domain, size), rng), rng)
@@ -183,10 +195,12 @@ class Trials:
         if first is None:
             return found
         if len(found) < 2:  # Most sizes failed, so try others, and the user's own graphs.
-            n = first.graphs[0].num_nodes // max(len(spec.node_types), 1)
-            sizes = (n, max(n - 1, 1), n + 1, 2 * n + 9)
-            nearby = [self.graph(spec, size, variant=1) for size in sizes]
-            found += self.successes(spec, [[g] for g in [*nearby, *self.samples(spec)[1:4]]])
+            n = nodes_of_each_type(spec, first.graphs[0])
+            far_larger = 2 * n + 9
+            sizes = (n, max(n - 1, 1), n + 1, far_larger)
+            made_up = [self.graph(spec, size, variant=1) for size in sizes]
+            own = self.samples(spec)[1 : 1 + _FURTHER_OWN_GRAPHS]
+            found += self.successes(spec, [[graph] for graph in made_up + own])
         if _has_a_set_of_one_size(spec, [*found, first]):
             doubled = spec.schema.repair(Graph.join([first.graphs[0]] * 2))
             found += self.successes(spec, [[doubled]])

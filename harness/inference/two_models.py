@@ -133,7 +133,7 @@ def _with_the_same_arguments(leader: Binding, second: _Unbound, options: Options
     spec = leader.caller.spec
     is_exported = isinstance(second.model, ExportedModel | torch.jit.ScriptModule)
     exported_names = [each.name for each in parameters(second.model)] if is_exported else []
-    count = len(exported_names)
+    count = len(exported_names)  # It is 0 for a model that was not exported.
     was_renamed = 0 < count < len(spec.inputs) and spec.inputs.keys().isdisjoint(exported_names)
     if was_renamed:
         return _called_by_position(leader, second, count)

@@ -10,6 +10,8 @@ from gnncheck.generators.spec.nesting import Constant, Given
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.errors import InputError
 
+_SHOWN_CHARACTERS = 200
+
 
 def with_doubt(spec: Spec, doubt: str) -> Spec:
     """The spec with this doubt on its first inferred field, so that a failure is inconclusive.
@@ -39,7 +41,7 @@ def reporting_bugs(read_so_far: Callable[[], Mapping[str, Any]]) -> Iterator[Non
         raise
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
-        cause = f"{type(error).__name__}: {first_line[:200]}"
+        cause = f"{type(error).__name__}: {first_line[:_SHOWN_CHARACTERS]}"
         lines = [f"gnncheck could not finish reading the call, for an unexpected error ({cause})."]
         raise InputError("\n".join([*lines, *_how_to_go_on(read_so_far())])) from error
 

@@ -1,4 +1,8 @@
-"""Proposes specs from the names of a model's arguments, the likeliest first."""
+"""Proposes specs from the names of a model's arguments, the likeliest first.
+
+A name suggests a *role*, such as "edge_index", and each role has a list of *choices*: the fields
+that it may stand for. A spec takes one choice for each argument.
+"""
 
 import heapq
 import inspect
@@ -45,6 +49,9 @@ _DGL_GRAPH = Record(
     },
     of="dgl.heterograph:DGLGraph",
 )
+#: An optional argument in one of these roles is passed at the first try, or only at a later one.
+_USUALLY_GIVEN = ("node", "edge_index", "batch", "adjacency")
+_SOMETIMES_GIVEN = ("edge", "edge_category", "node_category", "positions", "edge_weight")
 _Item = TypeVar("_Item")
 #: A choice is a part of a spec, or None to leave the argument to its default.
 Choices = Mapping[str, Sequence[Any]]
@@ -103,7 +110,11 @@ class ByName:
     def specs(self) -> Iterator[Spec]:
         found = parameters(self._model)
         if not found:
-            yield from _in_turn([self._specs(each, each, len(each)) for each in _USUAL_SIGNATURES])
+            searches = [
+                self._specs(names, required=names, positional=len(names))
+                for names in _USUAL_SIGNATURES
+            ]
+            yield from _in_turn(searches)
             return
         required = [p.name for p in found if p.default is p.empty]
         if typed := [name for name in required if name.endswith("_dict")]:
@@ -159,21 +170,28 @@ class ByName:
     ) -> Iterator[list[Spec]]:
         """For each choice of arrays, its variants with and without an axis for the graphs."""
         is_padded = "padded_adjacency" in roles.values()
-        is_dense = is_padded or "adjacency" in roles.values()
-        masks = [n for n in names if roles[n] == "mask" and (is_dense or n in required)]
-        needs_graph_axis = is_padded or (masks and "edge_index" not in roles.values())
-        are_masks_optional = masks and not set(masks) & set(required)
+        has_matrix = is_padded or "adjacency" in roles.values()
+        # A mask is given if it is required, or stands beside a matrix, whose padding it may mark.
+        masks = [name for name in names if roles[name] == "mask"]
+        if not has_matrix:
+            masks = [name for name in masks if name in required]
+        marks_padding = bool(masks) and "edge_index" not in roles.values()
+        are_masks_optional = bool(masks) and set(masks).isdisjoint(required)
 
-        choices = {name: self.choices(name, roles, name in (*required, *masks)) for name in names}
+        given = (*required, *masks)
+        choices = {name: self.choices(name, roles, required=name in given) for name in names}
         for inputs in best_first(choices):
             spec = Spec(inputs=inputs, positional=positional)
-            if not needs_graph_axis:
-                yield [spec, stacked(spec)] if might_be_stacked(spec) else [spec]
-            elif are_masks_optional:  # They may mask something other than padding.
-                unmasked = {name: part for name, part in inputs.items() if name not in masks}
-                yield [stacked(spec), replace(spec, inputs=unmasked)]
+            if is_padded or marks_padding:
+                variants = [stacked(spec)]
+                if are_masks_optional:  # They may mask something other than padding.
+                    unmasked = {name: part for name, part in inputs.items() if name not in masks}
+                    variants.append(replace(spec, inputs=unmasked))
+                yield variants
+            elif might_be_stacked(spec):
+                yield [spec, stacked(spec)]
             else:
-                yield [stacked(spec)]
+                yield [spec]
 
     def datas(self) -> Iterator[PygData]:
         """``Data`` objects to try, with first the attributes that the model's code mentions."""
@@ -182,7 +200,10 @@ class ByName:
         roles = {name: role_of(name) for name in ("x", "edge_index", *_DATA_ATTRIBUTES)}
         choices = {name: self.choices(name, roles, required=True) for name in roles}
         for name in _DATA_ATTRIBUTES:
-            choices[name].insert(len(choices[name]) if name in mentioned else 0, None)
+            if name in mentioned:
+                choices[name].append(None)
+            else:
+                choices[name].insert(0, None)
         return (PygData(chosen, batched=True) for chosen in best_first(choices))
 
     def choices(self, name: str, roles: Roles, required: bool) -> list[Any]:
@@ -191,13 +212,16 @@ class ByName:
         if isinstance(role, Field):
             return [role]
         # A one-letter name is too weak a sign that the call already has its adjacency.
-        sure = [each for other, each in roles.items() if len(other) > 1 or each != "adjacency"]
-        found = self._fields.for_role(name, role or "", sure)
+        all_roles = [each for other, each in roles.items() if len(other) > 1 or each != "adjacency"]
+        found = self._fields.for_role(name, role or "", all_roles)
         if name in self._declared:
             return found or [None]
-        is_sure = role == "node" and (name == "x" or "features" in self._options)
-        if len(name) == 1 and required and not is_sure:  # One letter says little.
-            found += [each for each in self._fields.for_role(name, "", []) if each not in found]
+
+        # A required argument of one letter may be anything, unless it is plainly the features.
+        is_plainly_features = role == "node" and (name == "x" or "features" in self._options)
+        if required and len(name) == 1 and not is_plainly_features:
+            anything = self._fields.for_role(name, declared="", all_roles=[])
+            found += [each for each in anything if each not in found]
         guess = Guess("By its name" if role else "The first thing that the model ran on")
         found = [replace(each, guess=guess) if isinstance(each, Field) else each for each in found]
         if required:
@@ -208,17 +232,16 @@ class ByName:
         """The choices for an optional argument: None comes first, last, or alone."""
         role = roles[name]
         left_out_first, given_first = [None, *found], [*found, None]
+        if name.lower() in ("a", "s", "h"):  # With a default, these are more often settings.
+            return [None]
         if role == "batch" and "adjacency" in roles.values():
             return left_out_first
-        is_vague_name = name.lower() in ("a", "s", "h")
-        if role in ("node", "edge_index", "batch", "adjacency") and not is_vague_name:
+        if role in _USUALLY_GIVEN:
             return given_first
         has_width = self._options.get("edge_features") or widths.declares_edge_features(self._root)
         if role == "edge" and "edge_index" in roles.values() and has_width:
             return given_first
-        if role in ("edge", "edge_category", "node_category", "positions", "edge_weight"):
-            return left_out_first
-        return [None]
+        return left_out_first if role in _SOMETIMES_GIVEN else [None]
 
 
 def positional_count(found: Sequence[inspect.Parameter]) -> int:

@@ -1,10 +1,16 @@
 """The fields that each role may stand for, when there is no example to go by.
 
-A role is a word for what an argument holds, such as ``"edge_index"``, or ``"node"`` for node
-features. It comes from the name of the argument, or from ``inputs=``.
+A *role* is a word for what an argument holds, such as ``"edge_index"``, or ``"node"`` for node
+features. It comes from the name of the argument, or from ``inputs=``. There it may go on after a
+colon:
+
+    node:8, edge:3, graph:4, positions:2    the width of each row
+    node_category:5, edge_category:5        the number of categories
+    ref:node, ref:cluster                   the set whose rows an index names, as in ``x[knn]``
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,7 +33,7 @@ _DENSE = Field("pair", Adjacency())
 _SPARSE = Field("pair", Adjacency(), layout=Sparse())
 _OWNER = Field("node", Owner())
 _WEIGHTS = Field("edge", Scalar(0.1, 2.0))
-#: Roles whose fields do not depend on the model.
+#: Roles whose fields do not depend on the model. The last two are no arrays, and have none.
 _FIXED = {
     "edge_weight": [_WEIGHTS],
     "edge_index": [_EDGES, Field("edge", Ends())],
@@ -46,96 +52,141 @@ _FIXED = {
     "constant": [],
     "data": [],
 }
+#: Of each list of widths, so many are tried before any categories are.
+_LIKELY_WIDTHS = 8
+#: A made-up table of neighbours has so many for each node.
+_NEIGHBOURS = 3
 
 
 class RoleFields:
-    """Widths and counts of categories are read off the model, the likeliest first."""
+    """Lists the fields that one model's arguments may be, the likeliest first.
+
+    Widths and numbers of categories that the user has not stated are read off the model's layers.
+    """
 
     def __init__(self, template: ModelCopy, options: CallOptions, domain: Domain) -> None:
         self._root, self._options = template.root, options
         self._range = domain.feature_range or (None, None)
-        sized = (t for t in template.tensors if not torch.nn.parameter.is_lazy(t))
-        self._node_widths = widths.node_widths(self._root, [s for t in sized for s in t.shape])
+        sized = (tensor for tensor in template.tensors if not torch.nn.parameter.is_lazy(tensor))
+        axis_lengths = [length for tensor in sized for length in tensor.shape]
+        self._node_widths = widths.node_widths(self._root, axis_lengths)
 
-    def for_role(self, name: str, declared: str, all_roles: Sequence[Any]) -> list[Any]:
-        """The fields to try for an argument, the likeliest first.
+    def for_role(self, name: str, declared: str, all_roles: Collection[Any]) -> list[Any]:
+        """The fields to try for the argument ``name``.
 
         ``declared`` is its role, such as ``node:8``, or empty if that is unknown. ``all_roles`` are
         those of all the arguments.
         """
         role, _, detail = declared.partition(":")
-        if role == "ref":
-            into = Ref(detail or "node", covers=detail not in ("", "node", "edge"))
-            return [Field("node", into, shape=shape) for shape in ((3,), ())]
         if role == "edge_index" and names.is_transposed(name):
             return [_EDGES, Field("pair", Adjacency(), layout=Sparse(), axes=(1, 0))]
         if role in _FIXED:
             return list(_FIXED[role])
-        width = int(detail) if detail else None
-        may_be_the_features = role == "node" or "node" not in all_roles
-        node_width = (width or self._options.get("features")) if may_be_the_features else width
-        nodes = self._node_floats(name, node_width)
+        if role == "ref":
+            return _references(into=detail or "node")
+
+        stated = int(detail) if detail else None
         if role == "node":
-            layered = Field("node", Scalar(), shape=(2, self._node_widths[0]))
-            rare = [] if node_width else [layered, *self._categories("node", count=None)[:1]]
-            return self._or_categories(nodes, "node", width) + rare
+            return self._node_features(name, width=stated)
         if role == "edge":
-            return [*self._or_categories(self._edge_floats(width), "edge", width), _WEIGHTS]
+            return self._edge_features(width=stated)
         if role == "graph":
-            sizes = [width] if width else self._node_widths
+            sizes = [stated] if stated else self._node_widths
             return [Field("graph", Scalar(), shape=(size,)) for size in sizes]
-        if role.endswith("_category"):
-            found = self._categories(role.removesuffix("_category"), width)
-            found.sort(key=lambda field: len(field.row_shape))
-            return [*found, *nodes] if name == "z" else found
         if role == "positions":
-            sizes = [width] if width else [3, 2]
-            return [Field("node", Point(size), differentiable=True) for size in sizes]
-        return self._for_unknown_role(name, nodes, all_roles)
+            dimensions = [stated] if stated else [3, 2]
+            return [Field("node", Point(each), differentiable=True) for each in dimensions]
+
+        # If no argument is named as the node features, this one may be them, of the user's width.
+        features = None if "node" in all_roles else self._options.get("features")
+        as_floats = self._node_floats(name, stated or features)
+        if not role.endswith("_category"):
+            return self._for_unknown_role(name, as_floats, all_roles)
+        categories = self._categories(role.removesuffix("_category"), count=stated)
+        categories.sort(key=lambda field: len(field.row_shape))  # Types are mostly a plain [N].
+        may_be_latent = name == "z"  # It holds atomic numbers, or else what a decoder is given.
+        return categories + as_floats if may_be_latent else categories
+
+    def _node_features(self, name: str, width: int | None) -> list[Field]:
+        known_width = width or self._options.get("features")
+        fields = self._node_floats(name, known_width)
+        if not width:
+            fields = self._with_categories_second(fields, "node")
+        if known_width:
+            return fields
+        # [N, layers, F]: the outputs of the layers so far, as PyG's DNAConv takes them.
+        of_two_layers = Field("node", Scalar(), shape=(2, self._node_widths[0]))
+        return [*fields, of_two_layers, self._categories("node")[0]]
+
+    def _edge_features(self, width: int | None) -> list[Field]:
+        fields = self._edge_floats(width)
+        if not width:
+            fields = self._with_categories_second(fields, "edge")
+        return [*fields, _WEIGHTS]
 
     def _for_unknown_role(
-        self, name: str, nodes: list[Field], all_roles: Sequence[Any]
+        self, name: str, on_nodes: list[Field], all_roles: Collection[Any]
     ) -> list[Any]:
+        """One guess of each sort comes first, and other widths later.
+
+        ``on_nodes`` is the argument as node features, in each width.
+        """
         if name == "ptr":
             return [Field("batch", Starts())]
-        if name == "cluster":  # Drawn numbers would join nodes of different graphs.
+        if name == "cluster":  # Each graph is one cluster. Random ones would span several graphs.
             return [_OWNER]
-        if name == "xs":
-            return [[field, field] for field in nodes]
-        edges = self._edge_floats(width=None)
-        has_structure = "edge_index" in all_roles or "adjacency" in all_roles
-        structure = [] if has_structure else [_EDGES, _DENSE]
-        likely = [nodes[0], edges[0], *structure, _WEIGHTS, *nodes[1:8], *edges[1:8]]
-        return [*likely, *self._categories("node", count=None)[:2], *nodes[8:]]
+        if name == "xs":  # A list of the layers' outputs, as PyG's JumpingKnowledge takes it.
+            return [[field, field] for field in on_nodes]
+
+        on_edges = self._edge_floats()
+        has_edges = "edge_index" in all_roles or "adjacency" in all_roles
+        as_edges = [] if has_edges else [_EDGES, _DENSE]
+        one_of_each_sort = [on_nodes[0], on_edges[0], *as_edges, _WEIGHTS]
+        likely_widths = on_nodes[1:_LIKELY_WIDTHS] + on_edges[1:_LIKELY_WIDTHS]
+        categories = self._categories("node")[:2]  # As [N] and as [N, 1].
+        return [*one_of_each_sort, *likely_widths, *categories, *on_nodes[_LIKELY_WIDTHS:]]
 
     def _node_floats(self, name: str, width: int | None) -> list[Field]:
-        sizes = [width] if width else self._node_widths
-        fields = [_floats("node", Scalar(*self._range), size) for size in sizes]
-        if not names.says(name, names.DIRECTION_WORDS):
-            return fields
-        return [
-            Field("node", Vector(f.row_shape[0]), differentiable=True) if f.could_be_spatial else f
-            for f in fields
-        ]
+        is_named_as_vectors = names.says(name, names.DIRECTION_WORDS)
+        fields = []
+        for size in [width] if width else self._node_widths:
+            field = _features("node", Scalar(*self._range), size)
+            if is_named_as_vectors and field.could_be_spatial:
+                field = Field("node", Vector(size), differentiable=True)
+            fields.append(field)
+        return fields
 
-    def _edge_floats(self, width: int | None) -> list[Field]:
-        stated = width or self._options.get("edge_features")
-        sizes = [stated] if stated else widths.edge_widths(self._root)
-        return [_floats("edge", Scalar(), size) for size in sizes]
+    def _edge_floats(self, width: int | None = None) -> list[Field]:
+        known_width = width or self._options.get("edge_features")
+        sizes = [known_width] if known_width else widths.edge_widths(self._root)
+        return [_features("edge", Scalar(), size) for size in sizes]
 
-    def _categories(self, rows: str, count: int | None) -> list[Field]:
-        counts = [count] if count else widths.category_counts(self._root, rows)
-        columns = [] if count else widths.table_columns(self._root)
-        fields = [Field(rows, Category(sizes), shape=(len(sizes),)) for sizes in columns]
-        return fields + [Field(rows, Category(c), shape=s) for c in counts for s in (None, (1,))]
+    def _categories(self, rows: str, count: int | None = None) -> list[Field]:
+        """A column for each of several embeddings, and then one category, as [N] and as [N, 1]."""
+        fields = []
+        if not count:
+            for counts in widths.table_columns(self._root):
+                fields.append(Field(rows, Category(counts), shape=(len(counts),)))
+        for each in [count] if count else widths.category_counts(self._root, rows):
+            fields += [Field(rows, Category(each)), Field(rows, Category(each), shape=(1,))]
+        return fields
 
-    def _or_categories(self, floats: list[Field], rows: str, width: int | None) -> list[Field]:
-        """``floats``, with categories in second place if the model embeds and no width is given."""
-        embeds = any(isinstance(module, torch.nn.Embedding) for module in self._root.modules())
-        if width or not embeds:
+    def _with_categories_second(self, floats: list[Field], rows: str) -> list[Field]:
+        """A model with an embedding more likely takes categories than floats of another width."""
+        if not any(isinstance(module, torch.nn.Embedding) for module in self._root.modules()):
             return floats
-        return [*floats[:1], *self._categories(rows, count=None), *floats[1:]]
+        likeliest, *others = floats
+        return [likeliest, *self._categories(rows), *others]
 
 
-def _floats(rows: str, kind: Scalar, width: int) -> Field:
-    return Field(rows, kind, shape=(width,), differentiable=True if width < 4 else None)
+def _references(into: str) -> list[Field]:
+    """Several for each node, as in a table of neighbours, and then one, as in a cluster vector."""
+    # A set such as the clusters exists only through this index, so none of its rows goes unnamed.
+    kind = Ref(into, covers=into not in ("node", "edge"))
+    return [Field("node", kind, shape=(_NEIGHBOURS,)), Field("node", kind, shape=())]
+
+
+def _features(rows: str, kind: Scalar, width: int) -> Field:
+    """Features whose gradient is checked, even if they are narrow enough to pass for positions."""
+    field = Field(rows, kind, shape=(width,))
+    return field if field.is_differentiable else replace(field, differentiable=True)

@@ -27,9 +27,11 @@ def reconsidered(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     revised = spec
     for name, part in spec.inputs.items():
         is_blind_guess = isinstance(part, Field) and part.guess and role_of(name) is None
-        if is_blind_guess and isinstance(part.kind, Scalar):
+        if not is_blind_guess:
+            continue
+        if isinstance(part.kind, Scalar):
             revised = _with_graph_features(trials, revised, name)
-        elif is_blind_guess and isinstance(part.kind, Category):
+        elif isinstance(part.kind, Category):
             revised = _with_doubted_categories(trials, revised, name)
     if revised is spec:
         return spec, singles
@@ -64,8 +66,10 @@ def _with(spec: Spec, name: str, part: Any) -> Spec:
 
 
 def _is_looked_up_or_unused(spec: Spec, name: str, trials: Trials) -> bool:
-    example = Example(Encoder(spec, trials.floats).arguments([trials.graph(spec, SIZES[0])]), {})
-    uses = Watcher(example, partial(trials.run_raw, positional=spec.positional))().uses
+    arguments = Encoder(spec, trials.floats).arguments([trials.graph(spec, SIZES[0])])
+    example = Example(arguments, declared={})
+    watch = Watcher(example, partial(trials.run_raw, positional=spec.positional))
+    uses = watch().uses
     [leaf] = [leaf for leaf in example.leaves if leaf.path == name]
     leaf.uses = uses[leaf]
     return is_category(leaf) or not leaf.uses

@@ -1,6 +1,7 @@
 """Reads likely feature widths and category counts off a module, the likeliest first."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Any
 
 from torch import nn
@@ -12,6 +13,14 @@ _CATEGORIES = {
     "node": ("num_node_types", "num_types"),
     "edge": ("num_relations", "num_edge_types"),
 }
+#: The guesses for a model that shows no width, or takes any.
+_USUAL_NODE_WIDTH, _USUAL_EDGE_WIDTH = 4, 3
+#: As a last resort, every small width is tried.
+_SMALL_NODE_WIDTHS, _SMALL_EDGE_WIDTHS = range(1, 17), range(1, 9)
+#: Each guess costs a call of the model.
+_MOST_NODE_WIDTHS, _MOST_EDGE_WIDTHS = 32, 24
+#: Only the first layers take the inputs, so only so many of the layers' widths are looked into.
+_FIRST_FOR_NODES, _FIRST_FOR_EDGES = 2, 8
 
 
 def _declared(root: nn.Module, names: Iterable[str]) -> Iterator[int]:
@@ -35,37 +44,53 @@ def node_widths(root: nn.Module, others: Iterable[int] = ()) -> list[int]:
     declared, fan_ins = list(_declared(root, _NODE_WIDTHS + _OTHER_WIDTHS)), _fan_ins(root)
     if not fan_ins:  # A width of one then only broadcasts, and would test little.
         declared = [width for width in declared if width > 1]
-    first = (declared + fan_ins)[:2]
-    # A first layer often takes two nodes' features, or features and a few more columns.
-    joined = [width for size in first for width in (size // 2, size // 3, size - 1, size - 3)]
-    widths = [*first[:1], *declared, *fan_ins, 4, *others, *joined, *range(1, 17)]
-    if any(map(nn.parameter.is_lazy, root.parameters())):  # It takes any width.
-        widths.insert(0, 4)
-    return [width for width in dict.fromkeys(widths) if width > 0][:32]
+    of_layers = declared + fan_ins
+
+    # A first layer may take the features joined with something else.
+    parts = []
+    for size in of_layers[:_FIRST_FOR_NODES]:
+        parts += [size // 2, size // 3]  # [x_i, x_j] and [x_i, x_j, x_j - x_i]
+        parts += [size - 1, size - 3]  # [x, degree] and [x, pos]
+
+    widths = [*of_layers, _USUAL_NODE_WIDTH, *others, *parts, *_SMALL_NODE_WIDTHS]
+    takes_any_width = any(map(nn.parameter.is_lazy, root.parameters()))
+    if takes_any_width:
+        widths.insert(0, _USUAL_NODE_WIDTH)
+    return _distinct(widths)[:_MOST_NODE_WIDTHS]
 
 
 def edge_widths(root: nn.Module) -> list[int]:
-    sizes = list(dict.fromkeys([*_declared(root, _NODE_WIDTHS), *_fan_ins(root)]))[:8]
-    joined = [size - times * other for size in sizes for other in sizes for times in (1, 2)]
-    widths = [*_declared(root, _EDGE_WIDTHS), 3, *sizes, *joined, *range(1, 9)]
-    return [width for width in dict.fromkeys(widths) if width > 0][:24]
+    of_layers = _distinct([*_declared(root, _NODE_WIDTHS), *_fan_ins(root)])[:_FIRST_FOR_EDGES]
+    # A layer may take the edge's features joined with those of one of its ends, or of both.
+    parts = []
+    for size, of_nodes in product(of_layers, repeat=2):
+        parts += [size - of_nodes, size - 2 * of_nodes]
+    declared = _declared(root, _EDGE_WIDTHS)
+    widths = [*declared, _USUAL_EDGE_WIDTH, *of_layers, *parts, *_SMALL_EDGE_WIDTHS]
+    return _distinct(widths)[:_MOST_EDGE_WIDTHS]
+
+
+def _distinct(sizes: Iterable[int]) -> list[int]:
+    """The positive ones in their order, each once."""
+    return [size for size in dict.fromkeys(sizes) if size > 0]
 
 
 def declares_edge_features(root: nn.Module) -> bool:
     return any(_declared(root, _EDGE_WIDTHS))
 
 
-def category_counts(root: nn.Module, group: str) -> list[int]:
-    tables = sorted({m.num_embeddings for m in root.modules() if isinstance(m, nn.Embedding)})
-    return list(dict.fromkeys([*_declared(root, _CATEGORIES[group]), *tables[::-1], 2, 1]))
+def category_counts(root: nn.Module, rows: str) -> list[int]:
+    """Those that the model states, the lengths of its embeddings, and then two that fit any."""
+    lengths = [each.num_embeddings for each in root.modules() if isinstance(each, nn.Embedding)]
+    return _distinct([*_declared(root, _CATEGORIES[rows]), *sorted(lengths, reverse=True), 2, 1])
 
 
 def table_columns(root: nn.Module) -> list[tuple[int, ...]]:
-    """The sizes of each group of embedding tables, for integer features with several columns."""
-    groups = [
-        [getattr(child, "num_embeddings", 0) for child in m.children()] for m in root.modules()
-    ]
-    found = [tuple(filter(None, sizes)) for sizes in groups]
-    return sorted(
-        {sizes for sizes in found if len(sizes) > 1}, key=lambda sizes: (-len(sizes), sizes)
-    )
+    """For each module that holds several embeddings, as for the columns of ``x``, their lengths."""
+    groups = set()
+    for module in root.modules():
+        lengths = [getattr(child, "num_embeddings", 0) for child in module.children()]
+        group = tuple(length for length in lengths if length)
+        if len(group) > 1:
+            groups.add(group)
+    return sorted(groups, key=lambda group: (-len(group), group))

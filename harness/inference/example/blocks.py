@@ -1,4 +1,7 @@
-"""Reads a sampled block of edges for each layer, as PyG's ``NeighborSampler`` gives them."""
+"""Reads a sampled block of edges for each layer, as PyG's ``NeighborSampler`` gives them.
+
+A block is ``(edge_index, e_id, (sources, targets))``. Its targets are the first of its sources.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -32,7 +35,8 @@ def read_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watc
     the seed nodes. The first block is read as the graph, and later ones as derived from it.
     """
     blocks = [block for each in lists if (block := _block_of(each, leaves))]
-    if len(blocks) < 2 or any(a.targets.value != b.sources.value for a, b in pairwise(blocks)):
+    form_a_chain = all(a.targets.value == b.sources.value for a, b in pairwise(blocks))
+    if len(blocks) < 2 or not form_a_chain:
         return
     first, last = blocks[0], blocks[-1]
     if (last.sources.value, last.targets.value) not in watched.prefixes:
@@ -54,8 +58,8 @@ def _block_of(edges: PairList, leaves: Sequence[Leaf]) -> _Block | None:
     parts = [leaf for leaf in leaves if leaf.path.startswith(item)]
     sizes = [leaf for leaf in parts if leaf.is_number]
     ids = [leaf for leaf in parts if leaf not in sizes and leaf not in edges.leaves]
-    if len(sizes) != 2 or len(edges.leaves) != 1 or edges.transposed:
-        return None
-    if any(not leaf.is_index or leaf.uses for leaf in ids):
-        return None
-    return _Block(edges, ids, *sizes)
+    is_edge_index = len(edges.leaves) == 1 and not edges.transposed  # One array of [2, E].
+    are_unused_ids = all(leaf.is_index and not leaf.uses for leaf in ids)
+    if is_edge_index and len(sizes) == 2 and are_unused_ids:
+        return _Block(edges, ids, *sizes)
+    return None

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from gnncheck.generators.spec.layouts import Joined, Single
+from gnncheck.generators.spec.layouts import Joined, Layout, Single
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.leaf import Leaf, unread
 
 _ROW_SHAPES = {"cell": (3, 3), "periodic": (3,)}
 
@@ -15,22 +15,32 @@ def read_cells(leaves: Sequence[Leaf]) -> None:
 
     What they mean is read later, together with the positions.
     """
+    if not _describe_a_crystal(leaves):
+        return
+    batch_vectors = [leaf for leaf in leaves if leaf.hint == "batch"]
+    is_batched = bool(batch_vectors) or any(leaf.in_data for leaf in leaves)
+    has_several_graphs = any(leaf.is_index and leaf.array.any() for leaf in batch_vectors)
+    for leaf in unread(leaves):
+        if leaf.hint not in _ROW_SHAPES or not leaf.shape:
+            continue
+        row = _ROW_SHAPES[leaf.hint]
+        is_bare = leaf.shape == row  # [3, 3]
+        if is_bare and has_several_graphs:  # One for all the graphs is a constant.
+            continue
+        layout: Layout
+        if is_bare and not is_batched:
+            layout = Single()
+        elif leaf.shape[1:] == row[1:] and leaf.shape[0] % 3 == 0:  # [3 * graphs, 3]
+            layout = Joined(flat=True)
+        elif leaf.shape[1:] == row:  # [graphs, 3, 3]
+            layout = Joined()
+        else:
+            continue
+        leaf.read_as("graph", Scalar(), "By its name and shape", shape=row, layout=layout)
+
+
+def _describe_a_crystal(leaves: Sequence[Leaf]) -> bool:
+    """Whether their names suggest a cell, and positions or fractions of that cell."""
     roles = {leaf.hint for leaf in leaves}
     has_fractions = any(names.says(leaf.name, names.FRACTIONAL_WORDS) for leaf in leaves)
-    if "cell" not in roles or not ("positions" in roles or has_fractions):
-        return
-    is_batched = "batch" in roles or any(leaf.in_data for leaf in leaves)
-    owners = (leaf for leaf in leaves if leaf.hint == "batch" and leaf.is_index)
-    has_several = any(leaf.array.any() for leaf in owners)
-    for leaf in leaves:
-        row = _ROW_SHAPES.get(leaf.hint or "")
-        if row is None or leaf.part is not None or not leaf.shape:
-            continue
-        is_bare = leaf.shape == row  # [3, 3]
-        is_flat = leaf.shape[1:] == row[1:] and leaf.shape[0] % 3 == 0  # [3 * graphs, 3]
-        is_stacked = leaf.shape[1:] == row  # [graphs, 3, 3]
-        is_shared_by_all = is_bare and has_several
-        if is_shared_by_all or not (is_flat or is_stacked):
-            continue
-        layout = Single() if is_bare and not is_batched else Joined(flat=is_flat)
-        leaf.read_as("graph", Scalar(), "By its name and shape", shape=row, layout=layout)
+    return "cell" in roles and ("positions" in roles or has_fractions)

@@ -67,8 +67,7 @@ def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
         n = offsets.shape[0] - 1
         if n in node_counts and _marks_off(offsets, neighbours) and _names_nodes(neighbours, n):
             # Neighbours that the model only scatters to are targets. Any others are sources.
-            only_scatters = all(use.how is How.SCATTERS for use in neighbours.uses)
-            sorted_end = _SOURCE if neighbours.uses and only_scatters else _TARGET
+            sorted_end = _SOURCE if neighbours.was_only_used(How.SCATTERS) else _TARGET
             offsets.read_as("batch", EdgeOffsets(sorted_end), "It marks off each node's neighbours")
             neighbours.read_as("edge", Ends(1 - sorted_end), f"{offsets.path} marks it off by node")
             return ("source", "target")[sorted_end]

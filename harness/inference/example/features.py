@@ -28,7 +28,14 @@ from gnncheck.inference.example.pointers import is_category, was_not_followed
 from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
-from gnncheck.reference.graphs.graph import Graph, is_symmetric
+from gnncheck.reference.graphs.graph import NO_ROW, Graph, is_symmetric
+
+#: A derived value may have been worked out in float32, or with a small number under a root.
+_DERIVED_ROUNDING = 1e-4
+#: The degrees that code passes in: of either end, with or without a self-loop, as d, 1/d or 1/√d.
+_DEGREES = [
+    Degree(end, loops, power) for end, loops, power in product((1, 0), (0, 1), (1.0, -1.0, -0.5))
+]
 
 
 def read_derived(leaf: Leaf, frame: Frame) -> None:
@@ -45,12 +52,13 @@ def read_derived(leaf: Leaf, frame: Frame) -> None:
         return
     rows = possible_sets[0]
     for kind, expected in _derived_values(leaf, rows, frame):
-        if np.allclose(leaf.array.ravel(), expected, rtol=1e-4, atol=0):
+        if np.allclose(leaf.array.ravel(), expected, rtol=_DERIVED_ROUNDING, atol=0):
             leaf.read_as(rows.name, kind, "It follows from the edges", shape=leaf.shape[1:])
             return
 
 
 def _derived_values(leaf: Leaf, rows: Rows, frame: Frame) -> Iterator[tuple[Kind, Any]]:
+    """Each kind that the leaf may be, with the values that it would then have."""
     edges, n = frame.edges, frame.num_nodes
     if rows == EDGES and leaf.is_index and leaf.shape[0] > 2 and is_symmetric(edges, n):
         yield ReverseEdge(), Graph(n, edges).reverse_edges()
@@ -58,12 +66,13 @@ def _derived_values(leaf: Leaf, rows: Rows, frame: Frame) -> Iterator[tuple[Kind
     if len(np.unique(leaf.array)) < 2 and not names.says(leaf.name, names.DEGREE_WORDS):
         return
     if rows == NODES:
-        for end, loops, power in product((1, 0), (0, 1), (1.0, -1.0, -0.5)):
-            yield Degree(end, loops, power), Degree(end, loops, power).of(edges, n)
+        for degree in _DEGREES:
+            yield degree, degree.of(edges, n)
     if rows == EDGES:
         for known in KNOWN_ADJACENCIES:
             if known.scaling:
-                yield known, known.entries(edges, n)[0]
+                on_edges, _ = known.entries(edges, n)
+                yield known, on_edges
 
 
 def read_values(leaf: Leaf, frame: Frame) -> None:
@@ -105,7 +114,7 @@ def _set_of_rows(leaf: Leaf, frame: Frame) -> Rows | None:
         return Rows("query")
     if found:
         return found[0]
-    if 0 in leaf.varies:
+    if 0 in leaf.varies:  # Its length differs between the user's graphs.
         return frame.new_set(f"{leaf.name} row", length)
     if (leaf.in_data or leaf.in_list) and is_shared_evenly:
         return GRAPHS
@@ -126,12 +135,8 @@ def _may_have_rows(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
 def _edges_on_a_later_axis(leaf: Leaf, frame: Frame) -> Rows | None:
     """``[steps, E]`` or ``[samples, E, F]``. The leaf is then read with the edges first."""
     count = frame.sizes.get(EDGES, 0)
-    if (
-        count <= LARGEST_BY_CHANCE
-        or leaf.shape.count(count) != 1
-        or not leaf.is_dense
-        or leaf.moved
-    ):
+    has_one_such_axis = count > LARGEST_BY_CHANCE and leaf.shape.count(count) == 1
+    if not has_one_such_axis or not leaf.is_dense or leaf.moved:
         return None
     leaf.move_axis(leaf.shape.index(count), 0)
     return EDGES
@@ -175,13 +180,17 @@ def _is_a_time_line(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
 
 
 def _doubt_as_categories(leaf: Leaf, rows: Rows, frame: Frame) -> str:
-    """Numbers of clusters keep every renumbering of the nodes, just as categories do."""
+    """A doubt about integers that were read as categories, if they may be indices. Else nothing.
+
+    The symmetries cannot settle that: cluster numbers follow a renumbering just as categories do.
+    """
     if not leaf.is_index or not leaf.array.size:
         return ""
     if leaf.hints_at_categories or names.is_label(leaf.name):
         return ""
     is_one_hot_of_rows = any(use.how is How.ENCODES and use.size == frame.side for use in leaf.uses)
-    could_point = leaf.array.min() >= -1 and 0 < leaf.array.max() < max(frame.sizes.values())
+    is_in_range = leaf.array.min() >= NO_ROW and leaf.array.max() < max(frame.sizes.values())
+    could_point = is_in_range and leaf.array.max() > 0
     if not could_point or not (was_not_followed(leaf) or is_one_hot_of_rows):
         return ""
     return (

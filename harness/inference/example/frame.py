@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnncheck.generators.spec.batch import Entries, Level, Rows
+from gnncheck.generators.spec.batch import EDGES, NODES, Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import ByTarget, Padded, Single
 from gnncheck.generators.spec.matrix_kinds import SparseEdges
@@ -74,9 +74,9 @@ class Frame:
 
     def sets_of_size(self, size: int, prefers_edges: bool = False) -> list[Rows]:
         """The sets and types with so many rows, the likeliest first."""
-        first = ("edge", "node") if prefers_edges else ("node", "edge")
+        ranks = {"edge": 0, "node": 1} if prefers_edges else {"node": 0, "edge": 1}
         found = [rows for rows, count in self.sizes.items() if count == size]
-        return sorted(found, key=lambda rows: first.index(rows.name) if rows.name in first else 2)
+        return sorted(found, key=lambda rows: ranks.get(rows.name, len(ranks)))
 
     def sets_for(self, leaf: Leaf, size: int) -> list[Rows]:
         """Those of them that a leaf's rows may be, by its name and by the symmetries."""
@@ -84,6 +84,10 @@ class Frame:
         if leaf.node_axes is None:
             return found
         return [rows for rows in found if (rows.name == Level.NODE) == bool(leaf.node_axes)]
+
+    def graphs_of_rows(self) -> dict[Rows, Array]:
+        """The graph of each node, and of each edge."""
+        return {NODES: self.owner, EDGES: self.owner[self.edges[0]]}
 
     def new_set(self, name: str, size: int) -> Rows:
         while Rows(name) in self.sizes:
@@ -98,7 +102,12 @@ class Frame:
         return sum(self.sizes[Rows(rows.name, each)] for each in before)
 
 
-def rows_of(leaf: Leaf, mask: Array | None) -> Array:
+def group_of_each(counts: Sequence[int] | Array) -> Array:
+    """For groups of rows that lie end to end, each row's group: [3, 2] gives [0, 0, 0, 1, 1]."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def rows_of(leaf: Leaf, mask: Array | None = None) -> Array:
     """The values of a leaf that is read, with one row for each real row of the union."""
     if isinstance(leaf.part.kind, SparseEdges):
         return to_array(stored_entries(leaf.given).values)
@@ -234,18 +243,17 @@ def _ends(read: Sequence[Leaf], relation: Any) -> Array:
             return indices[::-1] if part.kind.transposed else indices
         if isinstance(part.kind, Ends) and (part.rows, part.type) == (Level.EDGE, relation):
             if part.kind.end is None:
-                return rows_of(leaf, None).T.astype(np.int64)
-            ends[part.kind.end] = rows_of(leaf, None).astype(np.int64)
+                return rows_of(leaf).T.astype(np.int64)
+            ends[part.kind.end] = rows_of(leaf).astype(np.int64)
         elif isinstance(part.kind, EdgeOffsets):
-            degrees = np.diff(leaf.array)
-            ends[part.kind.end] = np.repeat(np.arange(len(degrees)), degrees)
+            ends[part.kind.end] = group_of_each(np.diff(leaf.array))
     return np.stack(ends)
 
 
 def listed_edges(leaf: Leaf) -> Array:
     """``[2, E]``, from lists with the neighbours of each node. The neighbours are the sources."""
     degrees = list(map(len, leaf.value))
-    return np.stack([leaf.array, np.repeat(np.arange(len(degrees)), degrees)])
+    return np.stack([leaf.array, group_of_each(degrees)])
 
 
 def _owner(read: Sequence[Leaf], node_sets: Sequence[Rows], sizes: dict[Rows, int]) -> Array:
@@ -266,11 +274,9 @@ def owner_of_rows(read: Sequence[Leaf], rows: Rows) -> Array | None:
         if isinstance(kind, Owner) and leaf.part.sides == (rows,):
             return to_array(leaf.given).astype(np.int64)
         if isinstance(kind, Members) and leaf.part.sides == (rows,):
-            counts = np.array(list(map(len, leaf.value)))
-        elif isinstance(kind, Starts | Size) and Rows(kind.of) == rows:
-            values = to_array(leaf.given).ravel()
-            counts = np.diff(values) if isinstance(kind, Starts) else values
-        else:
-            continue
-        return np.repeat(np.arange(len(counts)), counts)
+            return group_of_each(list(map(len, leaf.value)))
+        if isinstance(kind, Starts) and Rows(kind.of) == rows:
+            return group_of_each(np.diff(to_array(leaf.given).ravel()))
+        if isinstance(kind, Size) and Rows(kind.of) == rows:
+            return group_of_each(to_array(leaf.given).ravel())
     return None

@@ -1,4 +1,8 @@
-"""Finds the lists in an example that have one item for each graph."""
+"""Finds the lists in an example that have one item for each graph.
+
+In ``model([x1, x2], [adj1, adj2])`` both lists do. But a list may also hold the layers of one
+graph, or its steps in time, and is then left alone.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,21 +16,31 @@ from gnncheck.unimported import BaseData, Batch
 
 
 def find_graph_lists(arguments: Mapping[str, Any]) -> list[Sequence[Any]]:
-    """Lists of one length whose items are alike, if nothing outside them describes nodes."""
+    """All the lists of alike items if they hold graphs, and otherwise none."""
     parts = [part for name, value in arguments.items() for part in _outermost(value, name)]
     lists = [part for part in parts if not is_array(part)]
-    if not lists or len({len(each) for each in lists}) > 1:
-        return []
+    arrays = [part for part in parts if is_array(part)]
+    return lists if _hold_graphs(lists, arrays) else []
+
+
+def _hold_graphs(lists: Sequence[Sequence[Any]], arrays: Sequence[Any]) -> bool:
+    """``arrays`` are those outside the lists. One that describes nodes shows a single graph."""
+    lengths = {len(each) for each in lists}
+    if len(lengths) != 1:
+        return False
     if any(map(is_list_of_data, lists)):
-        return lists
-    count = len(lists[0])
-    if not all(_has_a_row_for_each_item(part, count) for part in parts if is_array(part)):
-        return []
-    first_items = [tensor for each in lists for _, tensor in tensors(each[0], "")]
-    # Sparse matrices of one size are more likely several views of one graph.
-    has_edges = any(_may_be_edges(each) and each.layout == torch.strided for each in first_items)
-    has_edges_and_features = has_edges and len(first_items) > 1
-    return lists if sizes_differ(lists) or (has_edges_and_features and count > 1) else []
+        return True
+    [count] = lengths
+    if not all(_has_a_row_for_each_item(array, count) for array in arrays):
+        return False
+    if sizes_differ(lists):
+        return True
+
+    # Items of one size are graphs if each has edges and features. Sparse matrices do not count,
+    # since they are more likely several views of one graph.
+    first_item = [tensor for each in lists for _, tensor in tensors(each[0], "")]
+    has_edges = any(_may_be_edges(each) and each.layout == torch.strided for each in first_item)
+    return count > 1 and has_edges and len(first_item) > 1
 
 
 def _has_a_row_for_each_item(array: Any, count: int) -> bool:
@@ -44,12 +58,14 @@ def _may_be_edges(tensor: torch.Tensor) -> bool:
 def sizes_differ(lists: Sequence[Sequence[Any]]) -> bool:
     """Whether some tensor of floats differs in length between the items of a list."""
     for each in lists:
-        shapes = [
-            [t.shape[:1] for _, t in tensors(item, "") if t.is_floating_point()] for item in each
-        ]
-        if any(len(set(sizes)) > 1 for sizes in zip(*shapes, strict=True)):
+        by_item = map(_lengths_of_floats, each)  # [items, tensors]
+        if any(len(set(lengths)) > 1 for lengths in zip(*by_item, strict=True)):
             return True
     return False
+
+
+def _lengths_of_floats(item: Any) -> list[torch.Size]:
+    return [tensor.shape[:1] for _, tensor in tensors(item, "") if tensor.is_floating_point()]
 
 
 def is_list_of_data(value: Sequence[Any]) -> bool:
@@ -67,6 +83,13 @@ def _outermost(value: Any, path: str, depth: int = 0) -> Iterator[Any]:
 
 
 def _are_alike(items: Sequence[Any]) -> bool:
-    layouts = [{path: (t.dim(), t.dtype) for path, t in tensors(item, "")} for item in items]
-    has_rows = bool(layouts) and any(rank for rank, _ in layouts[0].values())
-    return has_rows and all(layout == layouts[0] for layout in layouts)
+    """Whether all hold tensors of the same ranks and dtypes, and not only single numbers."""
+    if not items:
+        return False
+    first, *others = map(_ranks_and_dtypes, items)
+    has_rows = any(rank > 0 for rank, _ in first.values())
+    return has_rows and all(other == first for other in others)
+
+
+def _ranks_and_dtypes(item: Any) -> dict[str, tuple[int, torch.dtype]]:
+    return {path: (tensor.dim(), tensor.dtype) for path, tensor in tensors(item, "")}

@@ -11,7 +11,7 @@ import numpy as np
 
 from gnncheck.generators import references
 from gnncheck.generators.node_types import TYPE
-from gnncheck.generators.spec.batch import EDGES, NODES, Entries, Level, Rows
+from gnncheck.generators.spec.batch import Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded
 from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges, SparseEdges
@@ -22,6 +22,7 @@ from gnncheck.inference.example.frame import (
     Frame,
     entries_of,
     frame_of,
+    group_of_each,
     owner_of_rows,
     places_among,
     rows_of,
@@ -69,7 +70,7 @@ def _structure(frame: Frame) -> Graph:
     for rows, types in (("node", frame.node_types), ("edge", frame.relations)):
         if types:
             counts = [frame.sizes[Rows(rows, each)] for each in types]
-            graph = graph.with_arrays(rows, {TYPE: np.repeat(np.arange(len(types)), counts)})
+            graph = graph.with_arrays(rows, {TYPE: group_of_each(counts)})
     for (name, _), size in frame.sizes.items():
         if name not in references.OWN_SETS:
             graph = graph.with_set(name, size)
@@ -111,7 +112,7 @@ def _in_union(values: Array, field: Field, kind: Ref, frame: Frame) -> Array:
     """An index renumbered to count through the whole union, with ``NO_ROW`` for none."""
     size = frame.side if kind.into == Level.NODE else frame.sizes.get(Rows(kind.into))
     absent = (values < 0) | ((values == size) & (kind.missing == "size"))
-    graph_of = {NODES: frame.owner, EDGES: frame.owner[frame.edges[0]]}
+    graph_of = frame.graphs_of_rows()
     if kind.local and Rows(kind.into) in graph_of and field.sides[0] in graph_of:
         # A local index counts from the first row of its own graph.
         starts = np.searchsorted(graph_of[Rows(kind.into)], graph_of[field.sides[0]])
@@ -154,20 +155,21 @@ def _one_graph(union: Graph, frame: Frame, read: Sequence[Leaf], place: int) -> 
         graph = _without_unnamed_rows(graph.subgraph(nodes))
     for leaf in read:
         field = leaf.part
-        if isinstance(field.kind, Drawn) and field.rows == Level.GRAPH:
-            graph = graph.with_whole(**{field.name: rows_of(leaf, None)[place]})
-        elif isinstance(field.kind, Drawn) and field.rows == Level.PAIR:
+        if not isinstance(field.kind, Drawn):
+            continue
+        if field.rows == Level.GRAPH:
+            graph = graph.with_whole(**{field.name: rows_of(leaf)[place]})
+        elif field.rows == Level.PAIR:
             matrix: Any = field.rows_first(to_array(leaf.given.to_dense()))
             if isinstance(field.layout, Padded):
                 block = matrix[place, : len(nodes), : len(nodes)]
             else:
                 block = matrix[nodes][:, nodes]
             graph = graph.with_pair(**{field.name: block})
-        elif isinstance(field.kind, Drawn) and field.rows == Level.QUERY:
-            values = rows_of(leaf, None)
-            graph = graph.with_set(
-                "query", len(values), {**graph.arrays("query"), field.name: values}
-            )
+        elif field.rows == Level.QUERY:
+            values = rows_of(leaf)
+            arrays = {**graph.arrays("query"), field.name: values}
+            graph = graph.with_set("query", len(values), arrays)
     return graph
 
 

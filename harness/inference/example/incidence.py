@@ -17,6 +17,7 @@ from gnncheck.inference.example.watching import Watcher
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.torch_models.caller import as_arrays
 
+#: A larger matrix is not made dense to look at its zeros.
 _MOST_ENTRIES = 10**7
 #: With more of its entries set than this, a dense matrix is taken for features.
 _MOST_FILLED = 0.8
@@ -53,11 +54,8 @@ def _size_of_an_unlinked_set(
         if not with_features:
             continue
         axis = with_features[0]
-        if (
-            len(with_features) == 2
-            or _is_named(leaf)
-            or _takes_a_column_more(leaf, 1 - axis, watch)
-        ):
+        is_plain = len(with_features) == 2 or _is_named(leaf)
+        if is_plain or _takes_a_column_more(leaf, 1 - axis, watch):
             return leaf.shape[axis]
     return None
 
@@ -78,17 +76,23 @@ def _read_incidence(
     row_axis = next((axis for axis in (0, 1) if leaf.shape[axis] in known), None)
     if row_axis is None:
         return False
-    axis, doubt = 1 - row_axis, ""
-    size = leaf.shape[axis]
-    rows = known[leaf.shape[row_axis]]
-    if not _is_named(leaf) and not _joins_two_sets(leaf, axis, known, leaves):
-        if not _is_a_pattern(leaf, axis) or not _takes_a_column_more(leaf, axis, watch):
+    column_axis = 1 - row_axis
+    rows, size = known[leaf.shape[row_axis]], leaf.shape[column_axis]
+
+    doubt = ""
+    is_plain = _is_named(leaf) or _joins_two_sets(leaf, column_axis, known, leaves)
+    if not is_plain:  # Only a trial tells it from features with many zeros.
+        if not (
+            _is_a_pattern(leaf, column_axis) and _takes_a_column_more(leaf, column_axis, watch)
+        ):
             return False
-        if rows == NODES or row_axis == 0:  # It has the shape of features.
+        has_the_shape_of_features = rows == NODES or row_axis == 0
+        if has_the_shape_of_features:
             doubt = (
                 f"{leaf.path} was read as a matrix of {rows.name}s by hyperedges. Say "
                 f"inputs={{{leaf.path!r}: 'incidence'}} if so, and 'node' if it holds features."
             )
+
     columns = known.get(size)
     if columns is None or columns == rows == NODES:
         columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)

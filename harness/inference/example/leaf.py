@@ -6,6 +6,7 @@ To *read* a leaf is to decide what it holds, such as node features, and to store
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +15,7 @@ import torch
 
 from gnncheck.encode.tensors import name_of_dtype
 from gnncheck.generators.spec.field import Field, Guess, Kind
-from gnncheck.generators.spec.nesting import (
-    Constant,
-    Given,
-)
+from gnncheck.generators.spec.nesting import Constant, Given
 from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference import names
 from gnncheck.reference.graphs.graph import Array
@@ -139,6 +137,13 @@ class Leaf:
     def array(self) -> Array:
         return to_array(self.tensor.to_dense())
 
+    def was_used(self, *ways: Enum) -> bool:
+        """Whether the model was seen to use it in any of these ways, such as ``How.GATHERS``."""
+        return any(use.how in ways for use in self.uses)
+
+    def was_only_used(self, way: Enum) -> bool:
+        return {use.how for use in self.uses} == {way}
+
     def is_square(self, rank: int) -> bool:
         """Whether it is one matrix, or a stack, that more likely holds edges than features."""
         if len(self.shape) != rank or self.shape[-1] != self.shape[-2]:
@@ -166,13 +171,13 @@ class Leaf:
 
     def batch_vector(self) -> Field | None:
         """Its field, if it is the ``batch`` of a PyG ``Batch``, which no spec lists."""
-        return (
-            Field("node", Owner(), type=self.key) if self.in_data and self.name == "batch" else None
-        )
+        if self.in_data and self.name == "batch":
+            return Field("node", Owner(), type=self.key)
+        return None
 
     def comes_with(self, second: "Leaf") -> bool:
         """Whether the two are the first and second items of one list."""
-        return self.path.endswith("[0]") and second.path == self.path[:-3] + "[1]"
+        return self.path.endswith("[0]") and second.path == self.path.removesuffix("[0]") + "[1]"
 
     def guess(self, reason: str, doubt: str = "") -> Guess | None:
         """The record of why it was read so, or None if the user declared its role."""
@@ -181,7 +186,8 @@ class Leaf:
     def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
         """Set ``part`` to a field. What is plain to see, such as its dtype, is filled in."""
         if self.moved is not None:
-            settings.setdefault("axes", (*range(self.moved[1]), self.moved[0]))
+            source, destination = self.moved
+            settings.setdefault("axes", (*range(destination), source))
         if settings.get("shape") == kind.shape:
             del settings["shape"]
         self.part = Field(
@@ -197,13 +203,10 @@ class Leaf:
 
     def read_as_constant(self, doubt: str = "") -> None:
         guess = self.guess("It matches no count of rows", doubt)
+        is_small = self.is_dense and 0 < self.given.numel() <= _MAX_WRITTEN_NUMBERS
         if self.form == "python" and isinstance(self.value, int | list):
             self.part = Constant(self.value, guess=guess)
-        elif (
-            self.form == "torch"
-            and self.is_dense
-            and 0 < self.given.numel() <= _MAX_WRITTEN_NUMBERS
-        ):
+        elif self.form == "torch" and is_small:
             self.part = Constant(self.given.tolist(), name_of_dtype(self.dtype), guess)
         else:
             self.part = Given(self.value, guess)
@@ -218,7 +221,10 @@ def _holds_integers(item: Any) -> bool:
 
 
 def are_integer_lists(value: Any) -> bool:
-    """Of integers, which make one leaf together: a table, members or neighbours."""
+    """Whether it holds lists of integers that make one leaf: a table, members or neighbours.
+
+    Two lists stay two leaves, since they may be the sources and the targets of edges.
+    """
     is_long = isinstance(value, list | tuple) and len(value) > 2
     return (is_long and all(map(_holds_integers, value))) or is_member_lists(value)
 

@@ -30,6 +30,9 @@ from gnncheck.reference.graphs.graph import Array
 _MAX_CHANNELS = 256
 #: A value this low is taken for an attention mask's stand-in for minus infinity.
 _BLOCKING_BIAS = -100
+#: Entries agree if they are as near as half precision allows.
+_RELATIVE_GAP, _ABSOLUTE_GAP = 2e-3, 1e-6
+_TWO_NODE_AXES = "It has two axes for nodes"
 KNOWN_ADJACENCIES = [
     Adjacency(loops, scaling, laplacian)
     for laplacian, scaling, loops in product((False, True), SCALINGS, (0, 1, 2))
@@ -71,10 +74,7 @@ def read_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> 
         frame.edges = _edges_shown_by(every_channel, frame)
     for leaf in unread(leaves):
         if _has_a_table_for_each_pair(leaf, frame):
-            shape = leaf.shape[3:]
-            leaf.read_as(
-                "pair", Scalar(), "It has two axes for nodes", shape=shape, layout=Padded()
-            )
+            leaf.read_as("pair", Scalar(), _TWO_NODE_AXES, shape=leaf.shape[3:], layout=Padded())
     for leaf in matrices:
         _read_matrix(leaf, [_kind_of(channel, frame.edges) for channel in channels[leaf]], frame)
 
@@ -92,29 +92,28 @@ def _edges_shown_by(channels: Sequence[_Channel], frame: Frame) -> Array:
 
 def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
     """``[B, N, N, steps, F]``, such as the features of each edge on a shortest path."""
-    if frame.mask is None or leaf.declared or len(leaf.shape) < 5:
+    if frame.mask is None or leaf.declared:
         return False
-    return leaf.shape[:3] == (frame.num_graphs, frame.side, frame.side)
+    is_stack_of_pairs = leaf.shape[:3] == (frame.num_graphs, frame.side, frame.side)
+    return is_stack_of_pairs and len(leaf.shape[3:]) > 1
 
 
 def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:
-    """The axis of the channels, or None without one. Raises LookupError if it is no matrix."""
+    """The axis of ``C`` in ``[N, N, C]`` or ``[C, N, N]``, which may be stacked. Else None."""
     graph_axes = 0 if frame.mask is None else 1
-    one_graph = tuple(shape[graph_axes:])
     square = (frame.side, frame.side)
-    if one_graph == square:
-        return None
-    if len(one_graph) == 3 and one_graph[:2] == square:  # [N, N, C]
+    one_graph = tuple(shape[graph_axes:])
+    if one_graph[:-1] == square:
         return len(shape) - 1
-    if len(one_graph) == 3 and one_graph[1:] == square:  # [C, N, N]
+    if one_graph[1:] == square:
         return graph_axes
-    raise LookupError
+    return None
 
 
 def _is_matrix(leaf: Leaf, frame: Frame, has_other_inputs: bool) -> bool:
-    try:
-        has_channels = _channel_axis(leaf.shape, frame) is not None
-    except LookupError:
+    one_graph = leaf.shape if frame.mask is None else leaf.shape[1:]
+    has_channels = _channel_axis(leaf.shape, frame) is not None
+    if one_graph != (frame.side, frame.side) and not has_channels:
         return False
     if leaf.declared:
         return leaf.role.endswith("adjacency")
@@ -180,18 +179,17 @@ def _kind_of(channel: _Channel, edges: Array) -> Kind:
         loops = np.isin(diagonal_keys, channel.keys).all()
         return Adjacency(loops=int(loops), present=0.0, absent=channel.absent)
     on_edges, on_diagonal = channel.at(edge_keys), channel.at(diagonal_keys)
-    if not len(edge_keys) and not on_diagonal.any():
+    if len(edge_keys):
+        for known in KNOWN_ADJACENCIES:
+            if all(map(_is_close, known.entries(edges, n), (on_edges, on_diagonal))):
+                return known
+    elif not on_diagonal.any():  # It is all zeros.
         return Adjacency()
-    for known in KNOWN_ADJACENCIES:
-        expected = known.entries(edges, n)
-        if len(edge_keys) and all(map(_is_close, expected, (on_edges, on_diagonal))):
-            return known
     return OnEdges(Scalar(), diagonal=Scalar() if on_diagonal.any() else None)
 
 
 def _is_close(expected: Array, found: Array) -> bool:
-    """Entry by entry, as near as half precision allows."""
-    return bool(np.allclose(expected, found, rtol=2e-3, atol=1e-6))
+    return bool(np.allclose(expected, found, rtol=_RELATIVE_GAP, atol=_ABSOLUTE_GAP))
 
 
 def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
@@ -202,7 +200,7 @@ def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
         if names.is_transposed(leaf.name):
             axes = (1, 0) if frame.mask is None else (0, 2, 1)
         layout = _layout(leaf, leaf.tensor, kinds[0], frame)
-        leaf.read_as("pair", kinds[0], "It has two axes for nodes", layout=layout, axes=axes)
+        leaf.read_as("pair", kinds[0], _TWO_NODE_AXES, layout=layout, axes=axes)
         return
     runs = _runs_of_channels(kinds)
     if len(runs) > 1:
@@ -214,7 +212,7 @@ def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
     leaf.read_as(
         "pair",
         kind,
-        "It has two axes for nodes",
+        _TWO_NODE_AXES,
         shape=(leaf.shape[axis],),
         layout=_layout(leaf, leaf.tensor.movedim(axis, -1), kind, frame),
         axes=None if axis == len(node_axes) else node_axes,

@@ -22,6 +22,9 @@ from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, is_symmetric
 
+#: Fewer pairs come in both directions by chance.
+_FEWEST_TELLING_PAIRS = 3
+
 
 class PairList(NamedTuple):
     """Node pairs: in one array, in two with one end each, or as a sparse matrix's entries.
@@ -73,8 +76,11 @@ class PairList(NamedTuple):
 
     @property
     def carries_messages(self) -> bool:
-        is_matrix = not self.leaves[0].is_dense
-        return is_matrix or any(u.how is How.SCATTERS for leaf in self.leaves for u in leaf.uses)
+        return self.is_matrix or any(leaf.was_used(How.SCATTERS) for leaf in self.leaves)
+
+    @property
+    def is_matrix(self) -> bool:
+        return not self.leaves[0].is_dense
 
     def fits(self, sources: int, targets: int) -> bool:
         """Whether it could run between sets of these sizes, by its values and by what was seen."""
@@ -88,12 +94,12 @@ class PairList(NamedTuple):
         first = self.leaves[0]
         reason = "It indexes rows of nodes" if any(self.sizes) else "By its shape and name"
         doubt = ""
-        if rows == "edge" and any(use.how is How.LOOKS_UP for use in first.uses):
+        if rows == "edge" and first.was_used(How.LOOKS_UP):
             doubt = (
                 f"{first.path} picks rows of a weight, so each node may have an identity of its "
                 f"own. If not, say inputs={{{first.path!r}: 'edge_index'}}."
             )
-        if not first.is_dense:
+        if self.is_matrix:
             are_ones = len(first.shape) == 2 and (stored_entries(first.given).values == 1).all()
             kind = SparseEdges(None if are_ones else Scalar(), self.transposed)
             settings: dict[str, Any] = {"shape": first.shape[2:], "layout": sparse_layout(first)}
@@ -131,14 +137,18 @@ def lists_its_entries(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
     n, columns, *features = matrix.shape
     if n != columns:
         return False
-    count = len(stored_entries(matrix.given).values)
-    for other in unread(leaves):
-        has_a_row_for_each_entry = other.is_dense and other.shape[:1] == (count,)
-        has_no_node_rows = count != n or other.hints_at_edges or other.node_axes == ()
-        picks_rows = any(use.how is How.GATHERS for use in other.uses)
-        if has_a_row_for_each_entry and has_no_node_rows and not picks_rows:  # [entries, F]
-            return sum(not leaf.is_dense and leaf.shape[:2] == (n, n) for leaf in leaves) == 1
+    num_entries = len(stored_entries(matrix.given).values)
+    if any(_holds_edge_features(other, num_entries, n) for other in unread(leaves)):
+        matrices = [leaf for leaf in leaves if not leaf.is_dense and leaf.shape[:2] == (n, n)]
+        return len(matrices) == 1  # Among several, nothing says whose features they are.
     return bool(features)  # [N, N, F]
+
+
+def _holds_edge_features(leaf: Leaf, num_edges: int, num_nodes: int) -> bool:
+    """``[E, F]``, which is no index, and whose rows cannot as well be nodes."""
+    has_a_row_for_each = leaf.is_dense and leaf.shape[:1] == (num_edges,)
+    has_no_node_rows = num_edges != num_nodes or leaf.hints_at_edges or leaf.node_axes == ()
+    return has_a_row_for_each and has_no_node_rows and not leaf.was_used(How.GATHERS)
 
 
 def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequence[Leaf]) -> bool:
@@ -171,15 +181,20 @@ def _has_a_pair_in_each_column(candidate: PairList, leaves: Sequence[Leaf]) -> b
     [leaf] = candidate.leaves
     if names.says(leaf.name, names.INDEX_WORDS):
         return True
-    for other in leaves:
-        is_stacked = len(other.shape) > 2 or (len(other.shape) == 2 and other.hint == "mask")
-        if not is_stacked or other.shape[0] != 2:
-            continue
-        has_a_value_for_each_node = candidate.length in other.shape[1:]
+    if stacks := list(filter(_is_stack_of_two, leaves)):
+        has_a_value_for_each_node = any(candidate.length in each.shape[1:] for each in stacks)
         is_like_edges = candidate.carries_messages or _is_undirected(candidate.pairs)
         if has_a_value_for_each_node or not is_like_edges:
             return False
-    return any(candidate.sizes) or not (leaf.in_data or is_category(leaf))
+    was_seen_to_index = any(candidate.sizes)
+    may_be_values = leaf.in_data or is_category(leaf)
+    return was_seen_to_index or not may_be_values
+
+
+def _is_stack_of_two(leaf: Leaf) -> bool:
+    """``[2, N, F]``, or a mask of ``[2, N]``."""
+    is_stacked = len(leaf.shape) > 2 or (len(leaf.shape) == 2 and leaf.hint == "mask")
+    return is_stacked and leaf.shape[0] == 2
 
 
 def _has_a_pair_in_each_row(candidate: PairList, leaves: Sequence[Leaf]) -> bool:
@@ -248,20 +263,19 @@ def choose_edges(lists: Sequence[PairList], leaves: Sequence[Leaf]) -> PairList 
     if not lists or lists[0].leaves[0].role == "queries":
         return None
     first = lists[0]
-    if first.hint == "edge_index" or not first.leaves[0].is_dense:
+    if first.hint == "edge_index" or first.is_matrix:
         return first
-    for leaf in leaves:
-        is_square = len(leaf.shape) == 2 and leaf.shape[0] == leaf.shape[1]
-        if is_square and first.hint == "queries":
-            return None
-        if leaf.is_square(rank=2) and leaf.shape[0] in first.sizes:
-            return None
-    return first
+    squares = [leaf for leaf in leaves if len(leaf.shape) == 2 and leaf.shape[0] == leaf.shape[1]]
+    is_named_as_queries = first.hint == "queries" and bool(squares)
+    picks_nodes_of_a_matrix = any(
+        leaf.is_square(rank=2) and leaf.shape[0] in first.sizes for leaf in squares
+    )
+    return None if is_named_as_queries or picks_nodes_of_a_matrix else first
 
 
 def _is_undirected(pairs: Array) -> bool:
-    """Whether each of three or more pairs comes in both directions, as categories would not."""
+    """Whether each pair comes in both directions, as categories would not."""
     are_all_loops = (pairs[0] == pairs[1]).all()
-    if pairs.shape[1] < 3 or pairs.min() < 0 or are_all_loops:
+    if pairs.shape[1] < _FEWEST_TELLING_PAIRS or pairs.min() < 0 or are_all_loops:
         return False
     return is_symmetric(pairs.astype(np.int64), int(pairs.max()) + 1)

@@ -12,6 +12,9 @@ from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.watching import MAX_LINES, How, Use, Watcher
 from gnncheck.reference.graphs.graph import Array
 
+#: The index that picks all of a leaf, and not one of its lines.
+_WHOLE = ...
+
 
 class PointedSet(NamedTuple):
     """The set of rows that a leaf points into.
@@ -37,28 +40,24 @@ class Pointers:
         #: The leaves whose own values define a set, as cluster numbers do.
         self._groups: set[Leaf] = set()
         for leaf in leaves:
-            if self._makes_its_own_set(leaf, watch):
-                self._groups.add(leaf)
+            if leaf.uses and leaf.array.size and not is_category(leaf):
+                self._note_new_set(leaf, watch)
         self._sizes |= {int(leaf.array.max()) + 1 for leaf in self._groups}
 
-    def _makes_its_own_set(self, leaf: Leaf, watch: Watcher) -> bool:
-        """Whether the leaf's values define a new set of rows, as cluster numbers do.
-
-        A new size is added to ``_sizes``, even if only one end of a list of pairs shows it. The
-        answer is then False.
-        """
-        if not leaf.uses or not leaf.array.size or is_category(leaf):
-            return False
-        if any(use.how is How.GROUPS for use in leaf.uses):
-            return self.target(leaf) is None
+    def _note_new_set(self, leaf: Leaf, watch: Watcher) -> None:
+        """Record a set that no shape shows, if the leaf's values define one, as clusters do."""
+        if leaf.was_used(How.GROUPS):
+            if self.target(leaf) is None:
+                self._groups.add(leaf)
+            return
         for place, values in _lines_of(leaf):
             size = int(values.max()) + 1
-            if size in self._sizes or size not in _scattered_sizes(leaf.uses):
-                continue
-            if not _is_fixed_size(size, leaf, place, watch):
+            is_new = size not in self._sizes and size in _scattered_sizes(leaf.uses)
+            if is_new and not _is_fixed_size(size, leaf, place, watch):
                 self._sizes.add(size)
-                return place is ...  # The whole leaf, and not just one end.
-        return False
+                if place is _WHOLE:  # One end of a list of pairs gives only a size.
+                    self._groups.add(leaf)
+                return
 
     def target(self, leaf: Leaf, axis: int | None = None, line: int = 0) -> PointedSet | None:
         """The set that the leaf points into, or one ``line`` of it along ``axis``."""
@@ -101,8 +100,7 @@ def _may_count_graphs(leaf: Leaf) -> bool:
 
     A leaf that only gathers rows counts only if its name or declared role says that it is one.
     """
-    only_picks = bool(leaf.uses) and all(use.how is How.GATHERS for use in leaf.uses)
-    if only_picks and leaf.hint != "batch":
+    if leaf.was_only_used(How.GATHERS) and leaf.hint != "batch":
         return False
     return leaf.is_index and leaf.counts_up and not is_category(leaf)
 
@@ -119,7 +117,7 @@ def is_category(leaf: Leaf) -> bool:
 
 def was_not_followed(leaf: Leaf) -> bool:
     """Whether it went where its uses cannot be seen, and is not known to be a category."""
-    return not is_category(leaf) and any(use.how is How.ESCAPES for use in leaf.uses)
+    return not is_category(leaf) and leaf.was_used(How.ESCAPES)
 
 
 def _shorter_axis(table: Leaf) -> int:
@@ -145,7 +143,7 @@ def _lines_of(leaf: Leaf) -> list[tuple[Any, Array]]:
     """The whole leaf, or for a list of pairs each end, with the index that picks it."""
     if not hasattr(leaf.value, "clone"):
         return []
-    places: list[Any] = [...]
+    places: list[Any] = [_WHOLE]
     if leaf.given.dim() == 2 and 2 in leaf.shape:
         places = [0, 1] if leaf.shape[0] == 2 else [(..., 0), (..., 1)]
     return [(place, leaf.array[place]) for place in places]

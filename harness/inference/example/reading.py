@@ -23,14 +23,19 @@ from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_
 from gnncheck.inference.example.graphs import read_graphs
 from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.leaves import WAY_OUT, Example, RunModel, class_name
-from gnncheck.inference.example.rules import Nodes, read_leaves
+from gnncheck.inference.example.rules import NodePlaces, Nodes, read_leaves
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.inference.unfinished import reporting_bugs, with_doubt
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 
+#: Of a list with an item for each graph, so many are read.
 _MAX_ITEMS = 256
+#: An empty axis shows nothing, and counts against a graph as much as so many coinciding sizes.
+_COST_OF_AN_EMPTY_AXIS = 9
+#: An axis of about this length is seldom a width too, and is still quick to run.
+_IDEAL_LENGTH = 50
 _MAY_BE_SNAPSHOTS = (
     "The items of the example's lists were read as graphs, but may be snapshots of one. "
     "Give an example whose graphs differ in size, or edit the spec."
@@ -43,19 +48,6 @@ class Proposal(NamedTuple):
     spec: Spec
     example: Example
     frame: Frame
-
-
-class NodePlaces(NamedTuple):
-    """What the symmetries show of the nodes. An array that is not listed is left to the rules.
-
-    Attributes:
-        axes: for the path of an array, its axes that count the nodes, which may be none.
-        indices: for the path of an index, whether its values are numbers of nodes.
-    """
-
-    size: int
-    axes: Mapping[str, tuple[int, ...]]
-    indices: Mapping[str, bool]
 
 
 class Reader:
@@ -90,21 +82,19 @@ class Reader:
         return self._read(self._declared, self._lists, places)
 
     def fallbacks(self, likeliest: Spec) -> Iterator[Proposal]:
-        """For a model that has no symmetry to go by, and runs at one size at most."""
+        """Other readings, for when the likeliest runs at one size at most and no symmetry helps."""
         with suppress(InputError):
-            if self._lists and not any(map(is_list_of_data, self._lists)):
-                yield self._read(self._declared, [], "first")
+            if _are_plain_lists(self._lists):  # Their items may belong to one graph after all.
+                yield self._read(self._declared, lists=[], nodes="first")
             elif not self._lists and not likeliest.has_edges:
-                yield self._read(self._declared, [], "last")
+                yield self._read(self._declared, lists=[], nodes="last")
             elif any(isinstance(field.layout, Padded) for field in likeliest.fields):
                 yield self._read(self._declared, self._lists, "of one graph")
         for name in _may_be_constant(likeliest):
             with suppress(InputError):
                 yield self._read({name: "constant", **self._declared}, self._lists, "first")
 
-    def _read(
-        self, declared: Mapping[str, Any], lists: Sequence[Any], nodes: Nodes | NodePlaces
-    ) -> Proposal:
+    def _read(self, declared: Mapping[str, Any], lists: Sequence[Any], nodes: Nodes) -> Proposal:
         """Read the call afresh, under one set of assumptions.
 
         ``declared`` has roles by path or name, ``lists`` are the lists taken to have an item for
@@ -115,11 +105,6 @@ class Reader:
         if not any(leaf.shape for leaf in example.leaves):
             raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
         _mark_varying_axes(example, examples)
-        if isinstance(nodes, NodePlaces):
-            for leaf in example.leaves:
-                leaf.node_axes = nodes.axes.get(leaf.path)
-                leaf.names_nodes = nodes.indices.get(leaf.path)
-            nodes = nodes.size
         for call in self._further:
             others = _one_for_each_graph(call, declared, find_graph_lists(call) if lists else [])
             examples += [other for other in others if _paths(other) == _paths(example)]
@@ -129,9 +114,14 @@ class Reader:
             spec = _spec_of(example, frame)
             own_fields = [each for each in declared.values() if isinstance(each, Field)]
             spec = fitted(spec, _graphs(spec, examples), own_fields)
-        if lists and not any(map(is_list_of_data, lists)) and not sizes_differ(lists):
+        if _are_plain_lists(lists) and not sizes_differ(lists):
             spec = with_doubt(spec, _MAY_BE_SNAPSHOTS)
         return Proposal(spec, example, frame)
+
+
+def _are_plain_lists(lists: Sequence[Any]) -> bool:
+    """Whether there are lists of graphs, and none holds ``Data``, which would leave no doubt."""
+    return bool(lists) and not any(map(is_list_of_data, lists))
 
 
 def _spec_of(example: Example, frame: Frame) -> Spec:
@@ -186,24 +176,22 @@ def _paths(example: Example) -> list[str]:
 
 
 def _clarity(example: Example) -> tuple[int, int]:
-    """A sort key: the graph in which the fewest counts coincide is the easiest to read.
-
-    An empty axis counts heavily against a graph. Ties go to the longest axis nearest to 50.
-    """
-    shapes = [leaf.shape for leaf in example.leaves]
-    sizes = {size for shape in shapes for size in shape}
-    return len(sizes) - 9 * (0 in sizes), -abs(max(sizes, default=0) - 50)
+    """A sort key: the graph in which the fewest sizes coincide is the easiest to read."""
+    sizes = {size for leaf in example.leaves for size in leaf.shape}
+    distinct = len(sizes)
+    if 0 in sizes:
+        distinct -= _COST_OF_AN_EMPTY_AXIS
+    return distinct, -abs(max(sizes, default=0) - _IDEAL_LENGTH)
 
 
 def _mark_varying_axes(example: Example, examples: Sequence[Example]) -> None:
     """Record on each leaf of ``example`` which of its axes differ in size among ``examples``."""
     shapes = [{leaf.path: leaf.shape for leaf in each.leaves} for each in examples]
     for leaf in example.leaves:
-        found = [
-            each[leaf.path] for each in shapes if len(each.get(leaf.path, ())) == len(leaf.shape)
-        ]
+        rank = len(leaf.shape)
+        alike = [each[leaf.path] for each in shapes if len(each.get(leaf.path, ())) == rank]
         leaf.has_peers = len(examples) > 1
-        leaf.varies = [axis for axis in range(len(leaf.shape)) if len({s[axis] for s in found}) > 1]
+        leaf.varies = [axis for axis in range(rank) if len({shape[axis] for shape in alike}) > 1]
 
 
 def _with_parts(part: Any, path: str) -> Any:

@@ -5,11 +5,11 @@ frame holds the sizes of the sets and the graph of each node, its ``owner``. It 
 if the graphs are padded, and is ``marked`` if the example says where each graph ends.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, Rows
+from gnncheck.generators.spec.batch import GRAPHS, NODES, Rows
 from gnncheck.generators.spec.layouts import Padded, Single
 from gnncheck.generators.spec.structure_kinds import Ends, Owner
 from gnncheck.generators.spec.value_kinds import Ref
@@ -18,7 +18,21 @@ from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.leaves import WAY_OUT
 from gnncheck.inference.example.pointers import PointedSet, Pointers, was_not_followed
 from gnncheck.inference.example.watching import How
-from gnncheck.reference.graphs.graph import Array
+from gnncheck.reference.graphs.graph import NO_ROW, Array
+
+
+class _Numbering(NamedTuple):
+    """How an index counts in a call of several graphs.
+
+    With two graphs of two nodes, each node's partner is [1, 0, 1, 0] if it ``is_local``, and
+    [1, 0, 3, 2] if it runs through the whole call. ``unsure`` says why it may be otherwise.
+    """
+
+    is_local: bool
+    unsure: str = ""
+
+
+_LOCAL, _THROUGH_THE_CALL = _Numbering(is_local=True), _Numbering(is_local=False)
 
 
 def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None:
@@ -34,17 +48,20 @@ def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None
         return None
     if seen is not None:
         return seen
-    known_not_to_name_nodes = leaf.names_nodes is False  # None means that it is unknown.
-    if known_not_to_name_nodes or not was_not_followed(leaf) or leaf.array.min() < -1:
-        return None
-    return PointedSet(frame.num_nodes) if _looks_like_node_numbers(leaf, frame) else None
+    is_open = leaf.names_nodes is None and was_not_followed(leaf)  # Neither trial could tell.
+    if is_open and _looks_like_node_numbers(leaf, frame):
+        return PointedSet(frame.num_nodes)
+    return None
 
 
 def _looks_like_node_numbers(leaf: Leaf, frame: Frame) -> bool:
     """``[N, k]`` that names nearly every node, or ``[faces, 3]`` with rows of its own."""
-    highest = int(leaf.array.max())
-    names_nearly_all = len(np.unique(leaf.array)) >= frame.side - 1 > 2
-    if names_nearly_all and highest == frame.side - 1:
+    if leaf.array.min() < NO_ROW:
+        return False
+    highest, last_node = int(leaf.array.max()), frame.side - 1
+    names_nearly_all = len(np.unique(leaf.array)) >= frame.side - 1
+    has_enough_nodes = last_node > 2  # Categories would fill a smaller range too.
+    if names_nearly_all and has_enough_nodes and highest == last_node:
         return True
     if not leaf.shape or leaf.shape[0] == frame.num_graphs:
         return False
@@ -58,15 +75,17 @@ def read_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
         return
     if into == GRAPHS:
         # With one graph, the choice among a model's one head looks the same.
-        if leaf.counts_up and (rows := _rows_of(leaf, frame)[0]) != GRAPHS:
-            leaf.read_as(rows.name, Owner(), "It indexes the graphs")
+        if leaf.counts_up:
+            rows, _ = _rows_of(leaf, frame)
+            if rows != GRAPHS:
+                leaf.read_as(rows.name, Owner(), "It indexes the graphs")
         return
     if into.type is not None:
         _read_in_typed_graph(leaf, into, frame)
         return
     rows, settings = _rows_of(leaf, frame)
     local, unsure = _numbering(leaf, rows, into, target, frame)
-    was_seen = any(use.how in (How.GATHERS, How.SCATTERS, How.GROUPS) for use in leaf.uses)
+    was_seen = leaf.was_used(How.GATHERS, How.SCATTERS, How.GROUPS)
     reason = f"It indexes rows of {into.name}s" if was_seen else "By its values"
     confirm = f"say inputs={{{leaf.path!r}: 'ref:{into.name}'}}"
     doubt = ""
@@ -102,7 +121,7 @@ def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> Rows | No
     known_not_to_name_nodes = leaf.names_nodes is False
     if known_not_to_name_nodes and NODES in found:
         found.remove(NODES)
-        if not found and not any(use.how is How.SCATTERS for use in leaf.uses):
+        if not found and not leaf.was_used(How.SCATTERS):
             return None
     if found:
         return found[0]
@@ -155,37 +174,31 @@ def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:
     return bool(in_own_graph.all() or np.all(counts_from_own_start))
 
 
-def _numbering(
-    leaf: Leaf, rows: Rows, into: Rows, target: PointedSet, frame: Frame
-) -> tuple[bool, str]:
-    """Whether the numbers count from the start of each graph, and why that is unsure, if it is.
-
-    With two graphs of two nodes, each node's partner is [1, 0, 1, 0] if the numbers do, and
-    [1, 0, 3, 2] if they run through the whole call.
-    """
+def _numbering(leaf: Leaf, rows: Rows, into: Rows, target: PointedSet, frame: Frame) -> _Numbering:
+    """For a leaf that has a row for each of ``rows``, and points into the set ``into``."""
     if frame.mask is not None:
-        return True, ""
+        return _LOCAL
     if frame.num_graphs == 1:
         if target.shifted and frame.marked and not leaf.in_data:
-            return False, "the model adds to them, so each graph's may count from 0"
-        return False, ""
-    owners = {NODES: frame.owner, EDGES: frame.owner[frame.edges[0]]}
-    owners[GRAPHS] = np.arange(frame.num_graphs)
+            reason = "the model adds to them, so each graph's may count from 0"
+            return _Numbering(is_local=False, unsure=reason)
+        return _THROUGH_THE_CALL
+
+    owners = {**frame.graphs_of_rows(), GRAPHS: np.arange(frame.num_graphs)}
     if rows not in owners:
-        return False, ""
+        return _THROUGH_THE_CALL
     graph, named = _pointers_by_graph(leaf.array, owners[rows], target.size)
-    if into not in owners:
-        # A further set is numbered through the call if no two graphs name the same row.
-        distinct_pairs = np.unique([named, graph], axis=1).shape[1]
-        if distinct_pairs == len(np.unique(named)):
-            return False, ""
-    else:
+    if into in owners:
         if (owners[into][named] == graph).all():
-            return False, ""
+            return _THROUGH_THE_CALL
         size_in_each_graph = np.bincount(owners[into], minlength=frame.num_graphs)
         if (named < size_in_each_graph[graph]).all():
-            return True, ""
-    return False, "some of them lie in other graphs"
+            return _LOCAL
+    else:  # A further set is numbered through the call if no two graphs name the same row.
+        distinct_pairs = np.unique([named, graph], axis=1).shape[1]
+        if distinct_pairs == len(np.unique(named)):
+            return _THROUGH_THE_CALL
+    return _Numbering(is_local=False, unsure="some of them lie in other graphs")
 
 
 def _pointers_by_graph(values: Array, graph_of_row: Array, size: int) -> tuple[Array, Array]:

@@ -5,8 +5,8 @@ A leaf is one tensor or integer of the example. Each ``read_...`` rule stores a 
 their order matters. The frame is the nodes, edges and graphs that the leaves describe.
 """
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -36,14 +36,35 @@ from gnncheck.reference.errors import InputError
 
 #: An example with more integers than this is watched only if one of them has an unknown name.
 _MANY_INTEGERS = 100_000
-#: Where to look for the nodes, or how many there are if the leaves know their node axes.
-Nodes = Literal["first", "last", "of one graph"] | int
+
+
+class NodePlaces(NamedTuple):
+    """What the symmetries show of the nodes. An array that is not listed is left to the rules.
+
+    Attributes:
+        axes: for the path of an array, its axes that count the nodes, which may be none.
+        indices: for the path of an index, whether its values are numbers of nodes.
+    """
+
+    size: int
+    axes: Mapping[str, tuple[int, ...]]
+    indices: Mapping[str, bool]
+
+
+#: Where to look for the nodes: on early axes, on the last ones, on early ones with no axis for
+#: graphs, or where the symmetries have shown them.
+Nodes = Literal["first", "last", "of one graph"] | NodePlaces
 
 
 def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
     """Set each leaf's ``part``, and return the frame. ``watch`` runs the model on the call."""
-    # What does the model index with each integer?
     leaves = list(example.leaves)
+    if isinstance(nodes, NodePlaces):
+        for leaf in leaves:
+            leaf.node_axes = nodes.axes.get(leaf.path)
+            leaf.names_nodes = nodes.indices.get(leaf.path)
+
+    # What does the model index with each integer?
     watched = watch() if _is_worth_watching(leaves) else Watched(None, {}, set(), set())
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
@@ -120,9 +141,11 @@ def _plain_frame(leaves: Sequence[Leaf], lists: Sequence[PairList], nodes: Nodes
     parts = [leaf.part for leaf in leaves if isinstance(leaf.part, Field)]
     has_edge_list = any(part.kind.shows_edges for part in parts)
 
+    # Put the node axes in order. That may show a stack, or ``n`` nodes that are not stacked.
     stack, n = None, None
-    if isinstance(nodes, int):
-        stack, n = node_axes.bring_known_axes_forward(leaves, nodes, has_edge_list), nodes
+    if isinstance(nodes, NodePlaces):
+        n = nodes.size
+        stack = node_axes.bring_known_axes_forward(leaves, n, has_edge_list)
     elif nodes == "last":
         node_axes.bring_last_axes_forward(leaves)
     else:
@@ -156,12 +179,14 @@ def _read_repeated_ends(leaves: Sequence[Leaf], frame: Frame) -> None:
 
 
 def _read_queries(pairs: PairList, frame: Frame) -> None:
-    """A second list of node pairs is what a link predictor is asked about, or else more edges."""
+    """Read a second list of node pairs as what a link predictor is asked about, if it may be."""
     first = pairs.leaves[0]
-    if first.part is not None or Rows("query") in frame.sizes or frame.mask is not None:
+    is_unread = first.part is None and first.is_dense
+    has_queries, is_padded = Rows("query") in frame.sizes, frame.mask is not None
+    if not is_unread or has_queries or is_padded:
         return
     are_more_edges = pairs.hint != "queries" and pairs.carries_messages and not frame.relations
-    if are_more_edges or not first.is_dense:
+    if are_more_edges:
         return
     relations = list(frame.relations) or [None]
     if pairs.relation and {pairs.relation[0], pairs.relation[-1]} <= set(frame.node_types):

@@ -23,18 +23,24 @@ _SIDES = ("source", "target")
 
 def typed_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame:
     """From dictionaries keyed by node type and by relation, or a ``HeteroData``."""
-    ends = [end for each in lists for end in (each.relation[0], each.relation[-1])]
+    linked = [kind for each in lists for kind in (each.relation[0], each.relation[-1])]
     # A type that no relation names is known by sharing a dictionary with one that is named.
-    holders = {_holder(leaf) for leaf in leaves if leaf.key in ends}
+    holders = {_holder(leaf) for leaf in leaves if leaf.key in linked}
     filed = [leaf.key for leaf in leaves if isinstance(leaf.key, str) and _holder(leaf) in holders]
-    sizes = {kind: _count_of_type(kind, leaves, lists) for kind in dict.fromkeys([*filed, *ends])}
+    node_types = dict.fromkeys([*filed, *linked])
+    sizes = {kind: _count_of_type(kind, leaves, lists) for kind in node_types}
     return _frame(leaves, {each.relation: each for each in lists}, sizes)
 
 
 def _count_of_type(kind: str, leaves: Sequence[Leaf], lists: Sequence[PairList]) -> int:
     """How many nodes of this type there are, by the edges and by the leaves filed under it."""
-    ends = [each.pairs[end] for each in lists for end in (0, -1) if each.relation[end] == kind]
-    least = max((int(nodes.max(initial=0)) + 1 for nodes in ends), default=1)
+    least = 1
+    for each in lists:
+        types_at_ends = each.relation[0], each.relation[-1]
+        for end_type, nodes in zip(types_at_ends, each.pairs, strict=True):
+            if end_type == kind:
+                least = max(least, int(nodes.max(initial=0)) + 1)
+
     filed = [leaf for leaf in leaves if leaf.key == kind and leaf.name != "ptr"]
     count = count_nodes(filed, least)
     arrays = [leaf for leaf in filed if leaf.shape]
@@ -56,7 +62,7 @@ def two_sided_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame 
             continue
         _file_under_sides(leaves, sizes)
         relations: dict[Any, PairList] = {_SIDES: edges[0]}
-        for each in edges[1:]:
+        for each in edges[1:]:  # Each further list is a relation, which is named by its path.
             relations[_SIDES[0], each.leaves[0].path, _SIDES[1]] = each
         return _frame(leaves, relations, dict(zip(_SIDES, sizes, strict=True)))
     return None
@@ -68,10 +74,12 @@ def _pairs_of_sizes(leaves: Sequence[Leaf]) -> Iterator[tuple[int, int]]:
         are_one_pair = first.comes_with(second)  # As x[0] and x[1] are.
         if are_one_pair and _length(first) != _length(second):
             yield _length(first), _length(second)
-    sources = {_length(leaf) for leaf in leaves if leaf.path.endswith("[0]") and leaf.shape}
-    for leaf in leaves:
-        if leaf.is_sparse_matrix and leaf.shape[1] in sources and leaf.shape[0] != leaf.shape[1]:
-            yield leaf.shape[1], leaf.shape[0]
+    first_items = [leaf for leaf in leaves if leaf.path.endswith("[0]") and leaf.shape]
+    for matrix in leaves:
+        if matrix.is_sparse_matrix:
+            targets, sources = matrix.shape[:2]
+            if sources != targets and sources in map(_length, first_items):
+                yield sources, targets
 
 
 def _length(leaf: Leaf) -> int:

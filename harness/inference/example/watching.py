@@ -136,9 +136,11 @@ class _IndexUses:
         elif operation.function is one_hot:
             self._note(origins(args[0]), How.ENCODES, operation.result.shape[-1])
         elif name in _READS:
-            self._note_read(operation, origins(args[2]), axis=args[1])
+            _, axis, index = args[:3]
+            self._note_read(operation, origins(index), axis)
         elif name in _WRITES:
-            self._note(origins(args[2]), How.SCATTERS, args[0].shape[args[1]])
+            target, axis, index = args[:3]
+            self._note(origins(index), How.SCATTERS, target.shape[axis])
         elif name in ("embedding", "embedding_bag", "embedding_bag_forward_only"):
             self._note_read(operation, origins(args[1]), axis=0)
         elif name == "index":
@@ -159,8 +161,10 @@ class _IndexUses:
             self.read_as_numbers += self._leaves_in(entry)
         elif name == "select":
             self._note_pick(operation, axis=args[1], number=args[2])
-        elif name == "slice" and len(args) > 3 and not args[2]:
-            self.prefixes.add((args[0].shape[args[1]], args[3]))
+        elif name == "slice" and len(args) >= 4:  # With fewer, it has no end.
+            tensor, axis, start, stop = args[:4]
+            if not start:
+                self.prefixes.add((tensor.shape[axis], stop))
 
     def _note_read(self, operation: Operation, index: Origins | None, axis: int) -> None:
         table, value = operation.inputs[0]

@@ -64,7 +64,7 @@ def fixed_by_example(trials: Trials) -> FixedSpec | None:
     if _has_plain_example(options):
         fixed = _fixed_spec(trials, *as_arguments(options["example"], named))
     elif not named and "call" not in options:
-        fixed = _fixed_spec(trials, {}, 0)
+        fixed = _fixed_spec(trials, arguments={}, positional=0)
     if fixed is None and spec is not None:
         raise InputError(
             "the spec is of a model of one fixed graph: give that model, with the example= "
@@ -78,9 +78,10 @@ def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Fixe
     if _has_plain_example(trials.options) or "spec" in trials.options:
         return None
     sizes_of_examples = {graph.num_nodes for graph in spec.examples}
+    sizes_that_ran = {probe.graphs[0].num_nodes for probe in singles}
     if len(spec.examples) == 1 or (len(sizes_of_examples) == 1 and not singles):
         graph = spec.schema.adapt(spec.examples[0], np.random.default_rng(0))
-    elif len({probe.graphs[0].num_nodes for probe in singles}) == 1:
+    elif len(sizes_that_ran) == 1:
         graph = singles[0].graphs[0]
     else:
         return None
@@ -118,8 +119,9 @@ def _tried_out(trials: Trials, reading: FixedReading, edges: Edges) -> FixedSpec
     own = trials.samples(spec)[0]
     moved = spec.schema.repair(renumbered(own))
     thinner = with_choices(spec.schema.make_input(spec.examples[0], rng), rng)
-    probes = trials.successes(spec, [[own], [moved], [thinner]])
-    if len(probes) < 3:
+    calls = [[own], [moved], [thinner]]
+    probes = trials.successes(spec, calls)
+    if len(probes) < len(calls):
         trials.fixed_graph = None
         return None
 

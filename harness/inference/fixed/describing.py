@@ -28,7 +28,7 @@ from gnncheck.inference.fixed.example import HeldExample
 from gnncheck.inference.fixed.nodes import is_dense_floats
 from gnncheck.inference.fixed.reading import FixedReading
 from gnncheck.inference.symmetry.places import Axis
-from gnncheck.properties.engine.tolerance import ROUGHLY
+from gnncheck.inference.symmetry.search import outputs_agree
 from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 from gnncheck.reference.graphs.libraries import to_array
 
@@ -113,10 +113,7 @@ def _keeps_state(example: HeldExample) -> bool:
     others = {path: array / 2 for path, array in example.given.items() if _is_signal(array)}
     used = example.template.copy()
     example.outputs(others, used)
-    first, second = example.outputs({}), example.outputs({}, used)
-    if first is None or second is None or first.keys() != second.keys():
-        return True
-    return not all(ROUGHLY.agree(first[path], second[path]) for path in first)
+    return not outputs_agree(example.outputs({}), example.outputs({}, used))
 
 
 def _is_signal(array: Tensor) -> bool:

@@ -54,7 +54,8 @@ def _has_layers_as_wide_as_the_graph(reading: FixedReading) -> bool:
     in_place = example.weights.intersection(example.arrays).difference(numbering.paths)
     shapes = {path: example.arrays[path].shape for path in in_place}
     layers = [path for path in in_place & example.uses.layers if sizes & set(shapes[path])]
-    if len(layers) > 2:  # The weight and bias of one layer may be a score for each node.
+    has_several_layers = len(layers) > 2  # One weight and its bias may give a score for each node.
+    if has_several_layers:
         return True
 
     # A weight of [N, N] links nodes, or hidden units. Those would show in other weights too, as

@@ -59,6 +59,11 @@ def is_sparse_matrix(array: Tensor) -> bool:
     return array.layout != torch.strided and array.dim() >= 2 and min(array.shape[-2:]) > 1
 
 
+def stacked_lines(lines: Iterable[Values], arrays: Mapping[str, Tensor]) -> Tensor:
+    """``[lines, E]``: their values, one line above the other."""
+    return torch.stack([line.of(arrays[line.path]) for line in lines])
+
+
 def is_dense_graph(array: Tensor) -> bool:
     """``[N, N]`` or a stack of them, which is neither a causal mask nor a random projection."""
     is_square = array.dim() >= 2 and array.shape[-1] == array.shape[-2] >= FEWEST_NODES
@@ -86,15 +91,13 @@ def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
         if has_more_edges_than_nodes:
             found.append((Values(first), Values(second)))
 
-    def lines_in(lines: tuple[Values, ...]) -> list[Tensor]:
-        return [line.of(arrays[line.path]) for line in lines]
-
     def names_nodes(lines: tuple[Values, ...]) -> bool:
-        values = torch.stack(lines_in(lines))
+        values = stacked_lines(lines, arrays)
         return bool(values.min() >= 0 and values.max() + 1 >= FEWEST_NODES)
 
     def unlikeliness(lines: tuple[Values, ...]) -> tuple[bool, int]:
-        return _may_be_categories(lines), -len(lines_in(lines)[0])
+        num_edges = stacked_lines(lines, arrays).shape[1]
+        return _may_be_categories(lines), -num_edges
 
     return sorted(filter(names_nodes, found), key=unlikeliness)
 
@@ -207,9 +210,10 @@ def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> N
     lengths = _table_lengths(example)
     if total in lengths:  # Some table has a row for each of all the nodes.
         return None
-    ends = torch.stack([line.of(example.arrays[line.path]) for line in lines])  # [2, E]
+    ends = stacked_lines(lines, example.arrays)  # [2, E]
     for count in sorted(lengths):
-        if not FEWEST_NODES <= count < total or total % count:
+        could_be_one_copy = FEWEST_NODES <= count < total and total % count == 0
+        if not could_be_one_copy:
             continue
         copies = total // count
         in_first = ends[:, (ends < count).all(0)]
@@ -221,7 +225,7 @@ def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> N
 
 def _of_edge_list(lines: tuple[Values, ...], example: HeldExample) -> Nodes | None:
     """The nodes that these lines would be the edges of, or None if they seem to be no edges."""
-    highest = [int(line.of(example.arrays[line.path]).max()) for line in lines]
+    highest = stacked_lines(lines, example.arrays).amax(dim=1).tolist()  # Of each line.
     fewest_nodes = max(highest) + 1
     features = [array for array in example.given.values() if not is_index(array)]
     given_lengths = {length for array in features for length in array.shape}

@@ -1,4 +1,7 @@
-"""Tells whether a model is built for one number of nodes, or only has some width of that size."""
+"""Tells whether a model is built for one number of nodes, or only has some width of that size.
+
+*Given* arrays are the call's arguments, and *held* ones are the model's own.
+"""
 
 import torch
 from torch import Tensor
@@ -31,18 +34,10 @@ def _holds_rows(example: HeldExample, nodes: Nodes) -> bool:
 def _takes_a_node_more(example: HeldExample, nodes: Nodes) -> bool:
     """Whether it runs once each argument with a row for each node has one row more."""
     count = nodes.count * nodes.copies
-    edge_list = {line.path for line in nodes.ends}
-    by_node = {}
-    for path, array in example.given.items():
-        # Ids that choose the rows of a learnt graph could be repeated, and would add no node.
-        are_node_ids = nodes.graph == "learnt" and is_index(array)
-        if count in array.shape and path not in edge_list and not are_node_ids:
-            by_node[path] = array
-
+    by_node = _arguments_by_node(example, nodes, count)
     arrays = by_node.values()
     has_features = any(array.is_floating_point() or len(array) == count for array in arrays)
-    sparse = [array for array in arrays if array.layout != torch.strided]
-    if not has_features or any(array.numel() > _MOST_TO_DENSIFY for array in sparse):
+    if not has_features or any(map(_is_too_large, arrays)):
         return False
 
     def runs(grow_matrices: bool) -> bool:
@@ -54,6 +49,22 @@ def _takes_a_node_more(example: HeldExample, nodes: Nodes) -> bool:
     return runs(grow_matrices=True) or (has_square and runs(grow_matrices=False))
 
 
+def _arguments_by_node(example: HeldExample, nodes: Nodes, count: int) -> dict[str, Tensor]:
+    """Those with an axis of ``count`` rows, which would gain a row with a further node."""
+    edge_list = {line.path for line in nodes.ends}
+    by_node = {}
+    for path, array in example.given.items():
+        # Ids that choose the rows of a learnt graph could be repeated, and would add no node.
+        are_node_ids = nodes.graph == "learnt" and is_index(array)
+        if count in array.shape and path not in edge_list and not are_node_ids:
+            by_node[path] = array
+    return by_node
+
+
+def _is_too_large(array: Tensor) -> bool:
+    return array.layout != torch.strided and array.numel() > _MOST_TO_DENSIFY
+
+
 def _grown(array: Tensor, count: int, grow_matrices: bool) -> Tensor:
     """The array with its last row repeated along its first axis of length ``count``.
 
@@ -61,7 +72,9 @@ def _grown(array: Tensor, count: int, grow_matrices: bool) -> Tensor:
     """
     axes = [axis for axis, length in enumerate(array.shape) if length == count]
     is_matrix = array.layout != torch.strided or bool((array == 0).any())
+    if not (grow_matrices and is_matrix):
+        axes = axes[:1]
     dense = array.to_dense()
-    for axis in axes if grow_matrices and is_matrix else axes[:1]:
+    for axis in axes:
         dense = torch.cat([dense, dense.narrow(axis, count - 1, 1)], axis)
     return dense if array.layout == torch.strided else dense.to_sparse(layout=array.layout)

@@ -7,12 +7,17 @@ among themselves, such as a recommender's users.
 
 from collections.abc import Collection, Sequence
 
-import torch
 from torch import Tensor
 
 from gnncheck.inference.example.sparse import stored_entries
 from gnncheck.inference.fixed.example import HeldExample
-from gnncheck.inference.fixed.nodes import Nodes, is_dense_graph, is_sparse_matrix, shortest_above
+from gnncheck.inference.fixed.nodes import (
+    Nodes,
+    is_dense_graph,
+    is_sparse_matrix,
+    shortest_above,
+    stacked_lines,
+)
 from gnncheck.inference.symmetry.places import Axis, Place, Values, places_of_size
 
 
@@ -43,9 +48,8 @@ def places_of_block(
     size, tables = sizes[number], joined_tables(example, nodes.count)
 
     def is_of_this_block(place: Place) -> bool:
-        if (
-            len(nodes.sizes) == 2 and place in nodes.ends
-        ):  # Sources are one side, targets the other.
+        has_two_sides = len(nodes.sizes) == 2
+        if has_two_sides and place in nodes.ends:  # Sources are one side, and targets the other.
             return place == nodes.ends[number]
         if isinstance(place, Values):
             return size == shortest_above(_highest(example, place), sizes)
@@ -108,8 +112,8 @@ def _links(example: HeldExample, nodes: Nodes) -> Tensor | None:
     """``[2, E]`` without self-loops, from the edge list or else the first matrix."""
     squares = [each for each in example.arrays.values() if each.shape == (nodes.count,) * 2]
     if nodes.ends:
-        lines = nodes.ends[0], nodes.ends[-1]
-        ends = torch.stack([line.of(example.arrays[line.path]) for line in lines])
+        sources, *_, targets = nodes.ends  # A triple has its relation in between.
+        ends = stacked_lines([sources, targets], example.arrays)
     elif squares:
         ends = stored_entries(squares[0].to_sparse()).indices
     else:

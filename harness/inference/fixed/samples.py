@@ -19,12 +19,18 @@ _SAMPLES = 3
 def with_fewer_samples(example: HeldExample, num_nodes: int) -> dict[str, Any]:
     """The arguments, with a shorter first axis if the model runs on that."""
     signals = [array for array in example.features.values() if array.dim() > 2]
-    if not signals or len(signals[0]) == num_nodes or len(signals[0]) <= _SAMPLES + 1:
+    if not signals:
         return example.arguments
-    samples = _SAMPLES + (_SAMPLES in signals[0].shape)  # Unlike the other axes, if it can be.
-    cut = _cut(example, len(signals[0]), samples)
-    runs = samples != num_nodes and example.outputs(cut) is not None
-    return example.arguments | cut if runs else example.arguments
+    shape = signals[0].shape
+    count = shape[0]
+    fewer = _SAMPLES + 1 if _SAMPLES in shape else _SAMPLES  # Unlike the other axes, if it can be.
+    is_worth_cutting = count > _SAMPLES + 1
+    could_pass_for_nodes = num_nodes in (count, fewer)
+    if is_worth_cutting and not could_pass_for_nodes:
+        cut = _cut(example, before=count, after=fewer)
+        if example.outputs(cut) is not None:
+            return example.arguments | cut
+    return example.arguments
 
 
 def has_samples(example: HeldExample, spec: Spec) -> bool:
@@ -32,19 +38,27 @@ def has_samples(example: HeldExample, spec: Spec) -> bool:
     drawn = spec.fields_of(Drawn)
     if not drawn or not all(map(_has_axis_before_nodes, [*drawn, *spec.outputs.values()])):
         return False
-    count = drawn[0].row_shape[0]
-    if count < 2 or any(field.row_shape[0] != count for field in drawn):
-        return False
-    outputs = example.outputs(_cut(example, count, count - 1))
-    if not outputs or any(values.shape[:1] != (count - 1,) for values in outputs.values()):
+    first = drawn[0]
+    count = first.row_shape[0]
+    all_have_that_many = all(field.row_shape[0] == count for field in drawn)
+    if count < 2 or not all_have_that_many or not _takes_a_sample_fewer(example, count):
         return False
 
     # In [T, B, N, C] the steps come first, and they may well inform each other.
-    search, path = SymmetrySearch(example), drawn[0].name
-    has_second_axis = drawn[0].axes != (1,) and drawn[0].row_shape[1] > 1
-    if has_second_axis and search.keeps_apart(Axis(path, 1)):
-        return search.keeps_apart(Axis(path, 0))
+    search = SymmetrySearch(example)
+    has_nodes_second = first.axes == (1,)
+    may_have_samples_second = not has_nodes_second and first.row_shape[1] > 1
+    if may_have_samples_second and search.keeps_apart(Axis(first.name, 1)):
+        return search.keeps_apart(Axis(first.name, 0))
     return True
+
+
+def _takes_a_sample_fewer(example: HeldExample, count: int) -> bool:
+    """Whether the model runs without the last sample, and each output then has a row fewer."""
+    outputs = example.outputs(_cut(example, before=count, after=count - 1))
+    if not outputs:
+        return False
+    return all(values.shape[:1] == (count - 1,) for values in outputs.values())
 
 
 def _has_axis_before_nodes(field: Field) -> bool:

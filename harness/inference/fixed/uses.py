@@ -72,34 +72,50 @@ class Uses:
             self._note_held(operation, operand)
 
         shape = operation.outputs[0].tensor.shape
-        is_square = len(shape) == 2 and shape[0] == shape[1]
-        is_of_tables = all(each in self._held or each in self.picked for each in operation.sources)
-        if operation.name == "mm" and is_square and is_of_tables and operation.sources & self._held:
-            self.learnt_squares.add(shape[0])
-        if operation.name == "cat" and len(shape) == 2:
-            parts = [
-                (len(each.tensor), set(map(str, each.value.sources))) for each in operation.inputs
-            ]
-            if sum(length for length, _ in parts) == shape[0]:
-                self.joins.append(list(parts))
+        if len(shape) != 2:
+            return
+        rows, columns = shape
+        if operation.name == "mm" and rows == columns and self._is_of_tables(operation):
+            self.learnt_squares.add(rows)
+        if operation.name == "cat":
+            self._note_join(operation, rows)
+
+    def _is_of_tables(self, operation: Operation) -> bool:
+        """Whether it reads held arrays, and nothing else but the indices that pick their rows."""
+        reads_held = bool(operation.sources & self._held)
+        return reads_held and all(each in self.picked for each in operation.sources - self._held)
+
+    def _note_join(self, cat: Operation, rows: int) -> None:
+        parts = [(len(each.tensor), set(map(str, each.value.sources))) for each in cat.inputs]
+        joins_rows = sum(length for length, _ in parts) == rows
+        if joins_rows:
+            self.joins.append(list(parts))
 
     def _note_picks(self, operation: Operation) -> None:
         name, args = operation.name.rstrip("_"), operation.args
-        picks = []
         if name == "embedding":
-            picks = [(args[1], len(args[0]))]
+            table, index = args[:2]
+            picks = [(index, len(table))]
         elif name in _ALONG_AN_AXIS:
-            picks = [(args[2], args[0].shape[args[1]])]
+            table, axis, index = args[:3]
+            picks = [(index, table.shape[axis])]
         elif name == "index":
-            picks = list(zip(args[1], args[0].shape, strict=False))
-        table = operation.value_of(args[0]) if picks and name not in _SCATTERS else None
-        is_lookup = table is not None and len(table.sources) == 1 and table.sources <= self._weights
+            table, indices = args[:2]
+            picks = list(zip(indices, table.shape, strict=False))
+        else:
+            return
+
+        is_lookup = name not in _SCATTERS and self._is_one_weight(operation.value_of(table))
         for index, length in picks:
-            value = operation.value_of(index)
-            for source in value.sources if value is not None else ():
-                self.picked.setdefault(str(source), set()).add(length)
+            if (value := operation.value_of(index)) is None:
+                continue
+            for source in map(str, value.sources):
+                self.picked.setdefault(source, set()).add(length)
                 if not is_lookup:
-                    self.routes.add(str(source))
+                    self.routes.add(source)
+
+    def _is_one_weight(self, value: Value | None) -> bool:
+        return value is not None and len(value.sources) == 1 and value.sources <= self._weights
 
     def _note_held(self, operation: Operation, operand: Operand) -> None:
         """If the operand is a held array that meets other data, note which of its axes survive."""

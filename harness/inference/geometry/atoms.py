@@ -8,10 +8,7 @@ import numpy as np
 
 from gnncheck.generators.neighbours import neighbours_within
 from gnncheck.generators.placing import ORGANIC_ROOM
-from gnncheck.generators.spec.atom_kinds import (
-    AtomPositions,
-    Cell,
-)
+from gnncheck.generators.spec.atom_kinds import AtomPositions, Cell
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.space import Space
@@ -28,18 +25,23 @@ from gnncheck.inference.geometry.measures import (
     word_of,
 )
 from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
+from gnncheck.reference.graphs.graph import Array
 
 #: Beside a given list, drawn structures have up to twice the user's atoms, within these bounds.
 _LEAST_ATOMS, _MOST_ATOMS = 14, 48
 #: The density around an atom is measured within so many spacings.
 _SHELL = 3
+#: So many atoms in the unit cube, in cells higher than this, are at fractions of the cell. Real
+#: atoms do not huddle in one corner of a far larger box.
+_FEWEST_HUDDLED, _LEAST_HEIGHT = 4, 2
+#: The search for each atom's nearest widens by this factor, until no more than this share of the
+#: atoms have found none, or it reaches so many times across the structure.
+_WIDENING, _SHARE_WITHOUT_NEAREST, _WIDEST_SEARCH = 1.5, 0.25, 4
 
 
 def with_atoms(spec: Spec, points: Field) -> Spec:
     """The spec with ``points`` drawn as atoms, spaced as in the examples."""
-    plain = (field for field in species_of(spec) if not field.row_shape)
-    numbers = (field.name for field in plain if names.is_atomic_number(word_of(field)))
-    atoms = AtomPositions(fractional=_is_fractional(spec, points), numbers=next(numbers, None))
+    atoms = AtomPositions(fractional=_is_fractional(spec, points), numbers=_atomic_numbers(spec))
     spec = with_kinds(spec, {points.name: atoms})
     if spec.examples:
         largest, spacing = max(graph.num_nodes for graph in spec.examples), _spacing(spec)
@@ -56,6 +58,14 @@ def with_atoms(spec: Spec, points: Field) -> Spec:
     return spec
 
 
+def _atomic_numbers(spec: Spec) -> str | None:
+    """The name of the field that holds them, if any does."""
+    for field in species_of(spec):
+        if not field.row_shape and names.is_atomic_number(word_of(field)):
+            return field.name
+    return None
+
+
 def _as_input_of_a_potential(path: str, part: Any) -> Any:
     """An inferred field, marked as a label if it is named like a target such as ``energy``.
 
@@ -70,14 +80,13 @@ def _as_input_of_a_potential(path: str, part: Any) -> Any:
 
 def _sizes(spec: Spec) -> dict[str, Kind]:
     """The values of each graph that count its atoms or its edges."""
+    if not spec.examples:
+        return {}
     kinds: dict[str, Kind] = {}
-    for field in guessed(spec, Level.GRAPH):
+    single_numbers = [each for each in guessed(spec, Level.GRAPH) if each.row_shape in ((), (1,))]
+    for field in single_numbers:
         for rows, words in (("node", names.ATOM_COUNT_WORDS), ("edge", names.EDGE_COUNT_WORDS)):
-            if (
-                not spec.examples
-                or not names.path_says(field.name, words)
-                or field.row_shape not in ((), (1,))
-            ):
+            if not names.path_says(field.name, words):
                 continue
             if all(graph.whole[field.name] == graph.size(rows) for graph in spec.examples):
                 kinds[field.name] = Size(rows)
@@ -85,33 +94,41 @@ def _sizes(spec: Spec) -> dict[str, Kind]:
 
 
 def _is_fractional(spec: Spec, points: Field) -> bool:
+    """Whether the positions are fractions of the cell: by their name, or else by their values."""
     cells = spec.fields_of(Cell)
-    if not cells or names.path_says(points.name, names.FRACTIONAL_WORDS):
-        return bool(cells)
-    assert isinstance(cells[0].kind, Cell)
-    values = np.concatenate(
-        [np.empty((0, 3)), *(g.node[points.name] for g in measured_graphs(spec))]
-    )
-    # Four atoms do not huddle in a unit cube at the corner of a far larger cell.
-    is_crowded = (
-        any(graph.num_nodes > 3 for graph in measured_graphs(spec)) and cells[0].kind.low > 2
-    )
-    return bool(is_crowded and values.min() >= 0 and values.max() <= 1)
+    if not cells:
+        return False
+    if names.path_says(points.name, names.FRACTIONAL_WORDS):
+        return True
+    cell, graphs = cells[0].kind, measured_graphs(spec)
+    assert isinstance(cell, Cell)
+    has_enough_atoms = any(graph.num_nodes >= _FEWEST_HUDDLED for graph in graphs)
+    if not has_enough_atoms or cell.low <= _LEAST_HEIGHT:
+        return False
+    values = np.concatenate([graph.node[points.name] for graph in graphs])
+    return bool(values.min() >= 0 and values.max() <= 1)
 
 
 def _spacing(spec: Spec) -> float:
     """The median distance from an atom to the nearest other."""
     space, nearest = space_in(spec), []
     for graph in measured_graphs(spec):
-        positions, lattice = space.positions_of(graph), space.lattice_of(graph)
-        extent = float(max(np.ptp(positions, axis=0).max(), np.abs(lattice).max()))
-        radius, shortest = extent / graph.num_nodes, np.full(graph.num_nodes, np.inf)
-        while 0 < radius < 4 * extent and np.isinf(shortest).mean() > 0.25:
-            found = neighbours_within(radius, positions, lattice)
-            np.minimum.at(shortest, found.edges[0], found.lengths(positions, lattice))
-            radius *= 1.5
-        nearest += shortest[np.isfinite(shortest) & (shortest > 0)].tolist()
+        nearest += _distances_to_nearest(space.positions_of(graph), space.lattice_of(graph))
     return rounded(float(np.median(nearest)), round) if nearest else AtomPositions().spacing
+
+
+def _distances_to_nearest(positions: Array, lattice: Array) -> list[float]:
+    """For most atoms of one structure. Those that lie far from all others are left out."""
+    extent = float(max(np.ptp(positions, axis=0).max(), np.abs(lattice).max()))
+    radius = extent / len(positions)
+    shortest = np.full(len(positions), np.inf)
+    while 0 < radius < _WIDEST_SEARCH * extent:
+        found = neighbours_within(radius, positions, lattice)
+        np.minimum.at(shortest, found.edges[0], found.lengths(positions, lattice))
+        if np.isinf(shortest).mean() <= _SHARE_WITHOUT_NEAREST:
+            break
+        radius *= _WIDENING
+    return list(shortest[np.isfinite(shortest) & (shortest > 0)].tolist())
 
 
 def _room(spec: Spec, spacing: float) -> float | None:

@@ -10,11 +10,7 @@ from math import ceil, floor
 import numpy as np
 
 from gnncheck.generators.placing import heights
-from gnncheck.generators.spec.atom_kinds import (
-    Cell,
-    Periodic,
-    Shifts,
-)
+from gnncheck.generators.spec.atom_kinds import Cell, Periodic, Shifts
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.nesting import Constant
@@ -29,6 +25,8 @@ from gnncheck.reference.graphs.graph import Array
 
 #: A drawn cell may be this many times as high as the user's highest.
 _LARGER_CELLS = 1.25
+#: A count of cells that was worked out from a Cartesian shift is whole only this nearly.
+_NEARLY_WHOLE = 1e-3
 
 
 def with_cell(spec: Spec, points: Field) -> Spec:
@@ -39,23 +37,39 @@ def with_cell(spec: Spec, points: Field) -> Spec:
     cell = next(filter(is_cell, spec.fields), None)
     if cell is None or not spec.examples:
         return spec
+    molecule = with_kinds(spec, {cell.name: Vector(3)})
     if any(_says_it_does_not_repeat(path, part) for path, part in spec.walk()):
-        return with_kinds(spec, {cell.name: Vector(3)})
-    flags = next((f for f in guessed(spec, Level.GRAPH) if _has_role(f, "periodic")), None)
-    is_transposed = isinstance(cell.kind, Cell) and cell.kind.by_columns
-    kinds: dict[str, Kind] = {cell.name: Cell(by_columns=is_transposed)}
-    if flags is not None and flags.row_shape in ((3,), (1,), ()):
-        kinds[flags.name] = Periodic()
-    crystal = with_kinds(spec, {**kinds, points.name: Point(3)})
-    lattices = map(space_in(crystal).lattice_of, measured_graphs(spec))
-    sizes = [size for each in lattices if each.any() for size in heights(each[each.any(axis=1)])]
-    if not sizes:
-        return with_kinds(spec, {cell.name: Vector(3)})
-    low, high = rounded(min(sizes), ceil), rounded(_LARGER_CELLS * max(sizes), floor)
-    sized = Cell(low, high, is_transposed)
-    if isinstance(cell.kind, Cell) and cell.kind != kinds[cell.name]:
-        sized = cell.kind  # The user gave the sizes.
-    return with_kinds(crystal, {cell.name: sized})
+        return molecule
+
+    by_columns = isinstance(cell.kind, Cell) and cell.kind.by_columns
+    unsized = Cell(by_columns=by_columns)
+    crystal = with_kinds(spec, {cell.name: unsized, points.name: Point(3), **_periodic_flags(spec)})
+    found = _heights_of_cells(crystal)
+    if not found:
+        return molecule
+    was_sized_by_the_user = isinstance(cell.kind, Cell) and cell.kind != unsized
+    if was_sized_by_the_user:
+        return with_kinds(crystal, {cell.name: cell.kind})
+    low, high = rounded(min(found), ceil), rounded(_LARGER_CELLS * max(found), floor)
+    return with_kinds(crystal, {cell.name: Cell(low, high, by_columns)})
+
+
+def _periodic_flags(spec: Spec) -> dict[str, Kind]:
+    """The field that says whether the cell repeats, for each axis or for all. It may be absent."""
+    named = [field for field in guessed(spec, Level.GRAPH) if _has_role(field, "periodic")]
+    if named and named[0].row_shape in ((3,), (1,), ()):
+        return {named[0].name: Periodic()}
+    return {}
+
+
+def _heights_of_cells(crystal: Spec) -> list[float]:
+    """The height of each example's cell, along each axis on which it repeats."""
+    found: list[float] = []
+    for graph in measured_graphs(crystal):
+        lattice = space_in(crystal).lattice_of(graph)  # [3, 3], with zeros for the other axes.
+        if lattice.any():
+            found.extend(heights(lattice[lattice.any(axis=1)]))
+    return found
 
 
 def is_cell(field: Field) -> bool:
@@ -80,26 +94,31 @@ def with_shifts(spec: Spec) -> Spec:
     """
     if not spec.examples or Space.of(spec.fields) is None:
         return spec
-    space, kinds = space_in(spec), dict[str, Shifts]()
+    kinds = {}
     for field in guessed(spec, Level.EDGE):
-        if field.row_shape != (3,):
-            continue
-        shown = [(graph.edge[field.name], space.cell_of(graph)) for graph in measured_graphs(spec)]
-        is_named = names.path_says(field.name, names.SHIFT_WORDS)
-        if not any(values.any() for values, _ in shown):
-            if is_named:
-                kinds[field.name] = Shifts(
-                    cartesian=not names.path_says(field.name, names.WHOLE_CELL_WORDS)
-                )
-        elif space.cell is None:
-            continue
-        elif all(_is_whole(values @ np.linalg.pinv(cell)) for values, cell in shown):
-            kinds[field.name] = Shifts(cartesian=True)
-        elif all(_is_whole(values) for values, _ in shown):
-            is_signed = any((values < 0).any() for values, _ in shown)
-            if is_named or is_signed:
-                kinds[field.name] = Shifts()
-    return with_kinds(spec, {name: _signed(spec, name, kind) for name, kind in kinds.items()})
+        if field.row_shape == (3,) and (shifts := _as_shifts(spec, field)) is not None:
+            kinds[field.name] = _signed(spec, field.name, shifts)
+    return with_kinds(spec, kinds)
+
+
+def _as_shifts(spec: Spec, field: Field) -> Shifts | None:
+    """The kind of shifts that an edge field of three columns holds, or None if it holds none."""
+    space, graphs = space_in(spec), measured_graphs(spec)
+    shown = [graph.edge[field.name] for graph in graphs]
+    is_named = names.path_says(field.name, names.SHIFT_WORDS)
+    if not any(values.any() for values in shown):
+        counts_cells = names.path_says(field.name, names.WHOLE_CELL_WORDS)
+        return Shifts(cartesian=not counts_cells) if is_named else None
+    if space.cell is None:
+        return None
+
+    in_cells = (graph.edge[field.name] @ np.linalg.pinv(space.cell_of(graph)) for graph in graphs)
+    if all(map(_is_whole, in_cells)):
+        return Shifts(cartesian=True)
+    may_be_categories = not is_named and not any((values < 0).any() for values in shown)
+    if all(map(_is_whole, shown)) and not may_be_categories:
+        return Shifts()
+    return None
 
 
 def _signed(spec: Spec, name: str, shifts: Shifts) -> Shifts:
@@ -109,4 +128,4 @@ def _signed(spec: Spec, name: str, shifts: Shifts) -> Shifts:
 
 
 def _is_whole(values: Array) -> bool:
-    return bool(np.allclose(values, np.round(values), rtol=0, atol=1e-3))
+    return bool(np.allclose(values, np.round(values), rtol=0, atol=_NEARLY_WHOLE))

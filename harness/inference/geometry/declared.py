@@ -54,10 +54,13 @@ def roles_only(options: Options) -> Options:
     for name, declared in (options.get("inputs") or {}).items():
         if not is_kind(declared):
             roles[name] = declared
-        elif isinstance(kind := kind_for(declared, ()), Cell) and "spec" not in options:
+            continue
+        kind = kind_for(declared, shape=())
+        if isinstance(kind, Cell) and "spec" not in options:
             roles[name] = "cell" if shows_shapes else Field("graph", kind)
         elif not shows_shapes:
-            roles[name] = Field("edge" if names.says(name, names.EDGE_WORDS) else "node", kind)
+            rows = "edge" if names.says(name, names.EDGE_WORDS) else "node"
+            roles[name] = Field(rows, kind)
     return {**options, "inputs": roles} if "inputs" in options else options
 
 

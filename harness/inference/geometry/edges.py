@@ -7,12 +7,7 @@ from math import ceil
 import numpy as np
 
 from gnncheck.generators.neighbours import neighbours_within
-from gnncheck.generators.spec.atom_kinds import (
-    AtomPositions,
-    EdgeLength,
-    EdgeVector,
-    Shifts,
-)
+from gnncheck.generators.spec.atom_kinds import AtomPositions, EdgeLength, EdgeVector, Shifts
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.space import Space
@@ -21,6 +16,11 @@ from gnncheck.inference.example.fitting import rounded
 from gnncheck.inference.geometry.declared import with_kinds
 from gnncheck.inference.geometry.measures import edge_lengths, guessed, measured_graphs, space_in
 from gnncheck.reference.graphs.graph import Array, Graph
+
+#: The user's lengths and vectors were worked out in float32, and are off by up to this share.
+_ROUNDING = 1e-4
+#: A cutoff this much past the longest edge still takes it in when written with six digits.
+_JUST_PAST = 1 + 2e-5
 
 
 def with_edge_geometry(spec: Spec) -> Spec:
@@ -33,7 +33,8 @@ def with_edge_geometry(spec: Spec) -> Spec:
     spec = with_kinds(spec, {name: kind for name, kind in derived.items() if kind is not None})
     if not isinstance(space.points.kind, AtomPositions) or not Space.can_rebuild(spec.fields):
         return spec
-    just_past_longest = float(f"{lengths.max() * (1 + 2e-5):.6g}")
+    # The cutoff was most likely a round number. If not, any that gives the same edges will do.
+    just_past_longest = float(f"{lengths.max() * _JUST_PAST:.6g}")
     for reach in (rounded(lengths.max(), ceil), just_past_longest):
         if all(_lists_all_within(reach, space, graph) for graph in measured_graphs(spec)):
             return with_kinds(spec, {space.points.name: replace(space.points.kind, reach=reach)})
@@ -49,22 +50,27 @@ def _derived_kind(spec: Spec, field: Field) -> Kind | None:
     """The kind of an edge field that holds the edges' lengths or vectors, or None."""
     if isinstance(field.kind, Shifts) or field.row_shape not in ((), (1,), (3,)):
         return None
-    space, graph = space_in(spec), max(measured_graphs(spec), key=lambda graph: graph.num_edges)
+    space = space_in(spec)
+    graph = max(measured_graphs(spec), key=lambda graph: graph.num_edges)
     neighbours, cell = space.neighbours_of(graph), space.cell_of(graph)
-    vectors, shown = neighbours.vectors(space.positions_of(graph), cell), graph.edge[field.name]
-    directed = [EdgeVector(sign, unit) for unit in (False, True) for sign in (1, -1)]
-    for kind in directed if field.row_shape == (3,) else [EdgeLength()]:
+    vectors = neighbours.vectors(space.positions_of(graph), cell)
+    shown = graph.edge[field.name]
+
+    kinds: list[EdgeLength | EdgeVector] = [EdgeLength()]
+    if field.row_shape == (3,):
+        kinds = [EdgeVector(sign, unit) for unit in (False, True) for sign in (1, -1)]
+    for kind in kinds:
         expected = kind.of(vectors, neighbours.shifts, cell).reshape(shown.shape)
-        if np.allclose(shown, expected, rtol=0, atol=1e-4 * np.abs(expected).max()):
+        if np.allclose(shown, expected, rtol=0, atol=_ROUNDING * np.abs(expected).max()):
             return kind
     return None
 
 
 def within_one_cell(spec: Spec) -> Spec:
-    """The spec whose examples have lost the edges that cross a cell which is no input.
+    """For a crystal that comes with its edges' vectors but no cell: read it as a molecule.
 
-    Such an edge's vector is not the difference of its ends' positions. The other edges make a
-    molecule.
+    Without the cell, an edge to a periodic image cannot be drawn again, so the examples lose those
+    edges. They are the ones whose vector is not the difference of their ends' positions.
     """
     space = Space.of(spec.fields)
     if space is None or space.atoms is None or space.cell is not None or not spec.examples:
@@ -84,4 +90,4 @@ def _is_inside(graph: Graph, space: Space, vectors: Array) -> Array:
     """For each edge, whether its vector is the difference of its ends' positions."""
     source, target = space.positions_of(graph)[graph.edge_index]
     misses = np.linalg.norm(vectors - (target - source), axis=1)
-    return np.asarray(misses < 1e-4 * np.linalg.norm(vectors, axis=1))
+    return np.asarray(misses < _ROUNDING * np.linalg.norm(vectors, axis=1))

@@ -6,9 +6,7 @@ the user.
 
 from collections.abc import Sequence
 
-from gnncheck.generators.spec.atom_kinds import (
-    Cell,
-)
+from gnncheck.generators.spec.atom_kinds import Cell
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.spatial_kinds import Point, Vector
@@ -19,11 +17,7 @@ from gnncheck.inference.geometry.atoms import with_atoms, with_full_neighbourhoo
 from gnncheck.inference.geometry.crystals import is_cell, with_cell, with_shifts
 from gnncheck.inference.geometry.declared import with_cutoff, with_declared_inputs, with_kinds
 from gnncheck.inference.geometry.edges import with_edge_geometry, within_one_cell
-from gnncheck.inference.geometry.measures import (
-    guessed,
-    species_of,
-    word_of,
-)
+from gnncheck.inference.geometry.measures import guessed, species_of, word_of
 from gnncheck.options import Options
 
 
@@ -60,21 +54,21 @@ def _is_of_atoms(spec: Spec, outputs: Sequence[str]) -> bool:
 def _with_named_vectors(spec: Spec) -> Spec:
     kinds: dict[str, Kind] = {}
     for field in spec.fields_of(Scalar):
+        if field.guess is None or field.row_shape[-1:] != (3,):
+            continue
         word = word_of(field)
-        if field.guess is not None and field.row_shape[-1:] == (3,):
-            if field.rows == Level.NODE and names.role_of(word) == "positions":
-                kinds[field.name] = Point(3)
-            elif names.says(word, names.DIRECTION_WORDS):
-                kinds[field.name] = Vector(3)
+        if field.rows == Level.NODE and names.role_of(word) == "positions":
+            kinds[field.name] = Point(3)
+        elif names.says(word, names.DIRECTION_WORDS):
+            kinds[field.name] = Vector(3)
     return with_kinds(spec, kinds)
 
 
 def _positions(spec: Spec) -> Field | None:
-    """One point in three dimensions for each node."""
-    found = [field for field in spec.fields_of(Point, Level.NODE) if field.row_shape == (3,)]
-    if not found and any(is_cell(field) for field in spec.fields):
-        named = (
-            f for f in guessed(spec, Level.NODE) if names.path_says(f.name, names.FRACTIONAL_WORDS)
-        )
-        found = [field for field in named if field.row_shape == (3,)]
-    return found[0] if found else None
+    """One point in three dimensions for each node. Beside a cell, it may be named as fractions."""
+    candidates = list(spec.fields_of(Point, Level.NODE))
+    if any(map(is_cell, spec.fields)):
+        for field in guessed(spec, Level.NODE):
+            if names.path_says(field.name, names.FRACTIONAL_WORDS):
+                candidates.append(field)
+    return next((field for field in candidates if field.row_shape == (3,)), None)

@@ -30,9 +30,11 @@ def word_of(field: Field) -> str:
     """Its name. In a pair such as ``species_coordinates``, each part has its own word."""
     word = names.last_word(field.name)
     parts = word.split("_")
+    if len(parts) != 2:
+        return word
     for place, part in enumerate(parts):
-        is_telling = names.is_species(part) or names.role_of(part) == "positions"
-        if is_telling and len(parts) == 2 and field.name.endswith(f"{word}[{place}]"):
+        is_that_item = field.name.endswith(f"{word}[{place}]")
+        if is_that_item and (names.is_species(part) or names.role_of(part) == "positions"):
             return part
     return word
 

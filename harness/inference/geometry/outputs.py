@@ -1,4 +1,9 @@
-"""Finds which outputs are the energy, the forces and the stress, and how the others move."""
+"""Finds which outputs are the energy, the forces and the stress, and how the others move.
+
+Forces are minus the *slope* of the energy as an atom moves, and the stress is its slope as the cell
+is strained. Slopes are measured by finite differences. A *probe* is a small graph that the model
+runs on.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -35,6 +40,10 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 #: Forces that are within this share of the slope are taken to be derived from it.
 _MATCHING = 0.03
+#: On how many probes the slopes are measured.
+_PROBES_OF_FORCES, _PROBES_OF_STRESS = 2, 3
+#: A stress is a matrix, or its six distinct entries in Voigt's order.
+_FULL, _VOIGT = (3, 3), (6,)
 _TRIALS = (with_tried_shifts, with_tried_cell, with_tried_batches, with_thresholds_passed)
 
 
@@ -116,22 +125,25 @@ class _Pair(NamedTuple):
     kind: Energy
     forces: str
 
+    @property
+    def matches(self) -> bool:
+        return self.miss <= _MATCHING
+
 
 def _candidate_pairs(model: TorchModel, forces: Sequence[str], declared: set[str]) -> list[_Pair]:
     """Each output that could be the energy, as a total or per atom, against these forces."""
     spec = model.spec
     scalars = [p for p, f in spec.outputs.items() if _could_be_energy(f) and p not in declared]
     scalars.sort(key=lambda path: spec.outputs[path].rows == Level.NODE)
-    named = outputs_of(spec, Energy)
-    if not named:
-        named = _best_named(scalars, names.ENERGY_NAMES, names.ENERGY_WORDS)
-    readings = [(path, Energy()) for path in named or scalars]
-    # What is called just the energy is the total, or forces n times too large would pass.
-    averages = (
-        [path for path in named if names.path_says(path, names.PER_ATOM_WORDS)]
-        if named
-        else scalars
-    )
+    named = list(outputs_of(spec, Energy))
+    named = named or _best_named(scalars, names.ENERGY_NAMES, names.ENERGY_WORDS)
+    totals = averages = scalars
+    if (
+        named
+    ):  # What is called just the energy is the total, or forces n times too large would pass.
+        totals = named
+        averages = [path for path in named if names.path_says(path, names.PER_ATOM_WORDS)]
+    readings = [(path, Energy()) for path in totals]
     readings += [(path, Energy(per_atom=True)) for path in averages]
     return [_compared(model, path, kind, each) for path, kind in readings for each in forces]
 
@@ -152,31 +164,39 @@ def _with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel
         and path not in declared
     ]
     named = list(outputs_of(spec, Forces))
-    if not named:
-        named = _best_named(shaped, names.FORCE_NAMES, names.FORCE_WORDS)
-    uses_autograd = model.binding.differentiates
-    if not (named or uses_autograd or space.atoms):
+    named = named or _best_named(shaped, names.FORCE_NAMES, names.FORCE_WORDS)
+    may_be_a_potential = named or model.binding.differentiates or space.atoms
+    if not may_be_a_potential:
         return model
+
     forces = named[:1] or shaped
     pairs = _candidate_pairs(model, forces, declared)
+    if not pairs:  # With no energy, forces are predicted directly.
+        direct = Forces(space.points.row_shape[-1], direct=True)
+        return _with_kinds(model, dict.fromkeys(named[:1], direct))
     # All matching pairs tie, so that the first of them wins.
-    best = min(pairs, key=lambda pair: max(pair.miss, _MATCHING), default=None)
-    matches = best is not None and best.miss <= _MATCHING
-    size = space.points.row_shape[-1]
-    if best is None or not (named or matches or _is_plain_pair(model, forces)):
-        return _with_kinds(model, dict.fromkeys(named[:1], Forces(size, direct=True)))
-    is_derived = matches or uses_autograd or not model.traits.has_weights
-    is_gradient = names.path_says(best.forces, names.GRADIENT_WORDS)
-    is_named_uphill = is_gradient and not names.path_says(best.forces, names.NEGATIVE_WORDS)
-    found: dict[str, Kind] = {}
-    if not outputs_of(spec, Forces):
-        found[best.forces] = Forces(size, direct=not is_derived, uphill=is_named_uphill)
-    if not outputs_of(spec, Energy):
-        found[best.energy] = best.kind if matches else Energy()
-    model = _with_kinds(model, found)
-    if matches and best.is_uphill and not named:
+    best = min(pairs, key=lambda pair: max(pair.miss, _MATCHING))
+    if not (named or best.matches or _is_plain_pair(model, forces)):
+        return model
+
+    model = _with_kinds(model, _kinds_of(best, model))
+    if best.matches and best.is_uphill and not named:
         return _with_doubt_about_sign(model, best.forces)
     return model
+
+
+def _kinds_of(pair: _Pair, model: TorchModel) -> dict[str, Kind]:
+    """The kinds of its two outputs, but for one that the spec has already."""
+    kinds: dict[str, Kind] = {}
+    if not outputs_of(model.spec, Forces):
+        is_derived = pair.matches or model.binding.differentiates or not model.traits.has_weights
+        is_gradient = names.path_says(pair.forces, names.GRADIENT_WORDS)
+        is_named_uphill = is_gradient and not names.path_says(pair.forces, names.NEGATIVE_WORDS)
+        size = space_of(model).points.row_shape[-1]
+        kinds[pair.forces] = Forces(size, direct=not is_derived, uphill=is_named_uphill)
+    if not outputs_of(model.spec, Energy):
+        kinds[pair.energy] = pair.kind if pair.matches else Energy()
+    return kinds
 
 
 def _with_doubt_about_sign(model: TorchModel, forces: str) -> TorchModel:
@@ -205,14 +225,14 @@ def _compared(model: TorchModel, energy: str, kind: Energy, forces: str) -> _Pai
     others = dict.fromkeys(outputs_of(model.spec, Energy), Scalar())
     model = _with_kinds(model, {**others, energy: kind, forces: Vector(dimensions(model.spec))})
     given, moves = [], []
-    for graph, output in islice(probes(model), 2):
+    for graph, output in islice(probes(model), _PROBES_OF_FORCES):
         values = output[forces].values
         node, *place = map(int, np.unravel_index(np.abs(values).argmax(), values.shape))
         moves.append(push(model, graph, forces, node, tuple(place)))
         given.append(values[moves[-1].place])
     size = np.abs(given).max(initial=0)
     if not size:
-        return _Pair(np.inf, False, energy, kind, forces)
+        return _Pair(miss=np.inf, is_uphill=False, energy=energy, kind=kind, forces=forces)
     measured = slopes(model, moves, first_step(model))
     down, up = (np.abs(np.subtract(given, sign * measured)).max() for sign in (1, -1))
     return _Pair(float(min(down, up) / size), bool(up < down), energy, kind, forces)
@@ -229,10 +249,10 @@ def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
     for path, field in model.spec.outputs.items():
         is_named = names.path_says(path, names.STRESS_WORDS) and path not in declared
         may_be_stress = field.kind in (Stress(), Stress(voigt=True)) or is_named
-        has_shape = field.rows == Level.GRAPH and field.row_shape in ((3, 3), (6,))
+        has_shape = field.rows == Level.GRAPH and field.row_shape in (_FULL, _VOIGT)
         if not (may_be_stress and has_shape):
             continue
-        is_in_other_order = field.row_shape == (6,) and isinstance(field.kind, AnyRepresentation)
+        is_in_other_order = field.row_shape == _VOIGT and isinstance(field.kind, AnyRepresentation)
         if follows_ase:
             found[path] = Stress(voigt=True)
         elif not is_in_other_order:
@@ -246,9 +266,11 @@ def _without_slope(kind: Kind) -> Kind:
 
 def _stress_convention(model: TorchModel, path: str) -> Stress | None:
     """The sign, the unit and whether it is per volume: those that vary least between crystals."""
-    space, voigt = space_of(model), model.spec.outputs[path].row_shape == (6,)
-    plain, ratios, volumes = Stress(voigt=voigt, per_volume=False), [], []
-    for graph, output in islice(probes(model), 3):
+    space = space_of(model)
+    voigt = model.spec.outputs[path].row_shape == _VOIGT
+    plain = Stress(voigt=voigt, per_volume=False)
+    ratios, volumes = [], []  # For each probe: its largest stress over the slope, and its volume.
+    for graph, output in islice(probes(model), _PROBES_OF_STRESS):
         diagonal = np.diagonal(plain.in_full(output[path].values)[0])
         axis = int(np.abs(diagonal).argmax())
         move = strain(model, graph, path, plain, axis, axis)

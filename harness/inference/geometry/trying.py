@@ -40,7 +40,9 @@ from gnncheck.properties.laws.geometry.representations import (
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.torch_model import TorchModel
 
+#: Every subset of the inputs that may be vectors is tried, so only this many are.
 _MOST_CANDIDATES = 3
+_PROBES_OF_IMAGES = 3
 #: By how many cells, along each cell vector, an atom is moved to another of its images.
 _FAR_IMAGE = np.array([1, -1, 1])
 
@@ -115,7 +117,7 @@ def with_tried_batches(model: TorchModel) -> Spec:
 
 def _ignores_images(model: TorchModel) -> bool:
     """Whether the outputs stay the same when an atom moves by whole cells, as they should."""
-    space, found = space_of(model), list(islice(probes(model), 3))
+    space, found = space_of(model), list(islice(probes(model), _PROBES_OF_IMAGES))
     others = [with_atom_moved(space, graph, 0, _FAR_IMAGE) for graph, _ in found]
     return bool(found) and all(
         agree(model, comparable(model, graph, before), after)
@@ -187,24 +189,24 @@ def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:
     def readings(kinds: Mapping[str, Kind]) -> dict[str, Reading]:
         return read_outputs(model.with_spec(with_kinds(spec, kinds)), known)
 
+    def with_points(vectors: dict[str, Vector], found: dict[str, Reading]) -> Mapping[str, Kind]:
+        """A point turns as a vector does, so only a translation tells that one of these is one."""
+        if not _follows_translation(found):
+            for name, vector in vectors.items():
+                kinds = {**vectors, name: Point(size, axis=vector.axis)}
+                if _follows_translation(readings(kinds)):
+                    return kinds
+        return vectors
+
     vectors = {field.name: _as_vector(field, size) for field in candidates}
     if not spec.fields_of(Spatial):
         on_nodes_and_edges = {field.rows for field in candidates} == {Level.NODE, Level.EDGE}
         are_vectors = on_nodes_and_edges or _follows_rotation(readings(vectors))
         return with_kinds(spec, vectors) if are_vectors else spec
     for count in range(len(candidates) + 1):
-        for chosen in combinations(vectors, count):
-            kinds: dict[str, Kind] = {name: vectors[name] for name in chosen}
-            found = readings(kinds)
-            if not _follows_rotation(found):
-                continue
-            # A point turns as a vector does, so only a translation tells them apart.
-            for name in chosen:
-                if _follows_translation(found):
-                    break
-                with_point = {**kinds, name: Point(size, axis=vectors[name].axis)}
-                found_with_point = readings(with_point)
-                if _follows_translation(found_with_point):
-                    kinds, found = with_point, found_with_point
-            return with_kinds(spec, kinds)
+        for subset in combinations(vectors, count):
+            chosen = {name: vectors[name] for name in subset}
+            found = readings(chosen)
+            if _follows_rotation(found):
+                return with_kinds(spec, with_points(chosen, found))
     return spec

@@ -62,20 +62,22 @@ def learn_discrete_fields(
 
 
 def several_rows_each(path: str, spec: Spec, probes: Sequence[Probe]) -> list[Field]:
-    """The two layouts that an output with k rows for each node may have, or an empty list."""
+    """For an output with k rows for each node: ``[N * k]`` and ``[k * N]``. Else an empty list."""
     shapes = [probe.arrays[path].shape for probe in probes]
-    if len({len(shape) for shape in shapes}) > 1 or spec.node_types:
+    ranks = {len(shape) for shape in shapes}
+    if len(ranks) > 1 or spec.node_types:
         return []
-    varying = [
-        place for place, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1
-    ]
+    by_axis = list(zip(*shapes, strict=True))  # [axes, probes]
+    varying = [place for place, lengths in enumerate(by_axis) if len(set(lengths)) > 1]
     if len(varying) != 1:
         return []
-    [place], nodes = varying, [spec.batch(probe.graphs).count(NODES) for probe in probes]
-    each = shapes[0][place] // nodes[0]
-    if each < 2 or [shape[place] for shape in shapes] != [each * count for count in nodes]:
+
+    [place] = varying
+    node_counts = [spec.batch(probe.graphs).count(NODES) for probe in probes]
+    k = by_axis[place][0] // node_counts[0]
+    if k < 2 or list(by_axis[place]) != [k * count for count in node_counts]:
         return []
-    field = flat_graph_field([*shapes[0][:place], each, *shapes[0][place + 1 :]], place)
+    field = flat_graph_field([*shapes[0][:place], k, *shapes[0][place + 1 :]], place)
     layouts = (Joined(flat=True), Joined(flat=True, blocks=True))
     return [replace(field, rows=Level.NODE, layout=layout) for layout in layouts]
 
@@ -96,44 +98,54 @@ def learn_field(
     ``integers`` are outputs that may be its batch vector, as after pooling.
     """
     rank = max(probe.arrays[path].ndim for probe in probes)
-    full = [probe for probe in probes if probe.arrays[path].ndim == rank]
-    if rank and len(full) == len(probes) and any(len(probe.graphs) > 1 for probe in probes):
+    full = [probe for probe in probes if probe.arrays[path].ndim == rank]  # Others were squeezed.
+    if rank and len(full) == len(probes) and _has_a_batch(probes):
         for owner in integers:
             if _is_pooled_batch_vector(owner, path, probes):
                 return Field(Level.POOLED, Scalar(), layout=Pooled(owner), guess=_BY_SHAPE)
+
     counts = _counts(spec, edges_moved)
     axes = [_axis(spec, path, place, full, counts) for place in range(rank)]
-    if axes.count(None) == 1 and not any(isinstance(axis, Rows) for axis in axes):
+    varying = [axis for axis in axes if not isinstance(axis, int)]
+    if varying == [None]:  # It may have the same number of rows for each graph.
         place = axes.index(None)
-        sizes = {probe.arrays[path].shape[place] / len(probe.graphs) for probe in full}
-        if len(sizes) == 1:
-            return flat_graph_field([*axes[:place], int(sizes.pop()), *axes[place + 1 :]], place)
+        per_graph = {probe.arrays[path].shape[place] / len(probe.graphs) for probe in full}
+        if len(per_graph) == 1:
+            axes[place] = int(per_graph.pop())
+            return flat_graph_field(axes, place)
     return field_with(axes)
+
+
+def _has_a_batch(probes: Sequence[Probe]) -> bool:
+    return any(len(probe.graphs) > 1 for probe in probes)
 
 
 def field_with(axes: Sequence[Axis]) -> Field:
     """The field of an output with these axes."""
-    counted = [(place, axis) for place, axis in enumerate(axes) if isinstance(axis, Rows)]
-    counted.sort(key=lambda item: item[1] != GRAPHS)
-    places, counts = tuple(place for place, _ in counted), [axis for _, axis in counted]
+    unknown = Field(Level.UNKNOWN, Scalar(), guess=Guess("Its rows match no count"))
+    if None in axes:
+        return unknown
+
+    # The axes that count rows, with that of the graphs first.
+    counted = {place: axis for place, axis in enumerate(axes) if isinstance(axis, Rows)}
+    places = tuple(sorted(counted, key=lambda place: counted[place] != GRAPHS))
+    counts = [counted[place] for place in places]
+    come_first = places == tuple(range(len(places)))
+    widths = tuple(axis for axis in axes if isinstance(axis, int))
     field = Field(
-        Level.BATCH,
-        Scalar(),
-        shape=tuple(axis for axis in axes if isinstance(axis, int)),
-        axes=None if places == tuple(range(len(places))) else places,
-        guess=_BY_SHAPE,
+        Level.BATCH, Scalar(), shape=widths, axes=None if come_first else places, guess=_BY_SHAPE
     )
-    if None not in axes:
-        if not counts:
-            return field
-        if counts == [NODES, NODES]:
-            return replace(field, rows=Level.PAIR)
-        if counts in ([GRAPHS, WIDEST], [GRAPHS, WIDEST, WIDEST]):
-            rows = Level.NODE if len(counts) == 2 else Level.PAIR
-            return replace(field, rows=rows, layout=Padded())
-        if len(counts) == 1 and counts != [WIDEST]:
-            return replace(field, rows=counts[0].name, type=counts[0].type)
-    return Field(Level.UNKNOWN, Scalar(), guess=Guess("Its rows match no count"))
+    if not counts:
+        return field
+    if counts == [NODES, NODES]:
+        return replace(field, rows=Level.PAIR)
+    if counts == [GRAPHS, WIDEST]:
+        return replace(field, rows=Level.NODE, layout=Padded())
+    if counts == [GRAPHS, WIDEST, WIDEST]:
+        return replace(field, rows=Level.PAIR, layout=Padded())
+    if len(counts) == 1 and counts != [WIDEST]:
+        return replace(field, rows=counts[0].name, type=counts[0].type)
+    return unknown
 
 
 def flat_graph_field(shape: Sequence[Any], place: int = 0) -> Field:
@@ -209,20 +221,27 @@ def _is_pooled_batch_vector(owner: str, path: str, probes: Sequence[Probe]) -> b
 
 def _as_list_of_graphs(path: str, probes: Sequence[Probe]) -> str | None:
     """The path with ``[*]`` for an index, if the list there has one item for each graph."""
+    if not _has_a_batch(probes):
+        return None
     for index in re.finditer(r"\[0\]", path):
-        before, after = path[: index.start()], path[index.end() :]
-        if any(len(probe.graphs) > 1 for probe in probes) and all(
-            f"{before}[{len(probe.graphs) - 1}]{after}" in probe.arrays
-            and f"{before}[{len(probe.graphs)}]{after}" not in probe.arrays
-            for probe in probes
-        ):
-            return f"{before}[*]{after}"
+        listed = f"{path[: index.start()]}[*]{path[index.end() :]}"
+        if all(_has_an_item_for_each_graph(listed, probe) for probe in probes):
+            return listed
     return None
+
+
+def _has_an_item_for_each_graph(listed: str, probe: Probe) -> bool:
+    count = len(probe.graphs)
+    return _item(listed, count - 1) in probe.arrays and _item(listed, count) not in probe.arrays
+
+
+def _item(listed: str, place: int) -> str:
+    return listed.replace("[*]", f"[{place}]")
 
 
 def _one_by_one(path: str, probes: Sequence[Probe]) -> list[Probe]:
     return [
-        Probe([graph], {path: probe.arrays[path.replace("[*]", f"[{place}]")]})
+        Probe([graph], {path: probe.arrays[_item(path, place)]})
         for probe in probes
         for place, graph in enumerate(probe.graphs)
     ]

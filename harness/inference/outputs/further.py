@@ -39,6 +39,7 @@ def with_further_outputs(
     """The spec with each such output that can be compared with no risk of a false alarm."""
     discrete = learn_discrete_fields(spec, probes, edges_moved)
     unknown = [path for path, field in spec.outputs.items() if field.rows == Level.UNKNOWN]
+    # For each output that is not understood, the fields that it may be.
     readings = {p: several_rows_each(p, spec, probes) for p in unknown if p in probes[0].arrays}
     if not discrete and not any(readings.values()):
         return spec

@@ -23,6 +23,9 @@ from gnncheck.reference.errors import InputError
 from gnncheck.torch_models.bridge import Bridge
 from gnncheck.torch_models.unserved import graph_backends
 
+#: Of the batch in which graphs of different sizes are tried.
+_GRAPHS_IN_A_BATCH = 3
+
 
 def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
     """The spec with its outputs and its batching, and all the calls that ran.
@@ -52,7 +55,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     elif _is_one_structure(spec, batching):
         for path, field in fields.items():
             if field.rows == Level.BATCH:  # An energy, [] or [1], beside forces.
-                fields[path] = _of_one_graph(field.row_shape, field.row_shape[:1] == (1,))
+                fields[path] = _of_only_graph(field.row_shape)
 
     fields = _with_declared_level(fields, trials, spec, probes[0])
     learnt = _with_batching(replace(spec, outputs=fields), batching, owes_batches)
@@ -84,9 +87,10 @@ def _tried_batches(
     if spec.batching not in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
         return spec.batching, []
     graphs = [probe.graphs[0] for probe in singles]
-    equal, mixed = trials.successes(spec, [[graphs[0], graphs[0]]]), []
+    equal = trials.successes(spec, [[graphs[0], graphs[0]]])
+    mixed = []
     if spec.batching is Batching.ANY_SIZES:
-        mixed = trials.successes(spec, [list(islice(cycle(graphs), 3))])
+        mixed = trials.successes(spec, [list(islice(cycle(graphs), _GRAPHS_IN_A_BATCH))])
     if not equal and not mixed and _shows_one_bare_cell(spec):
         return Batching.NONE, []
     # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
@@ -114,14 +118,22 @@ def _owes_batches(trials: Trials, spec: Spec, singles: list[Probe]) -> bool:
     count = len(spec.examples)
     if count <= 1 and graph_backends(spec):  # A library's graph says so, whether meant or not.
         return False
-    if count > 1 and isinstance(trials.template.root, Bridge) and len(singles) > 1:
-        # With a fixed num_segments, JAX answers for the example's other graphs as if empty.
-        first, second = (list(probe.arrays.values()) for probe in singles[:2])
-        return spec.marks_graphs and not all(
-            a.shape[:1] == (count,) and a.ndim > 1 and np.array_equal(a[1:], b[1:], equal_nan=True)
-            for a, b in zip(first, second, strict=False)
-        )
+    is_bridged = isinstance(trials.template.root, Bridge)
+    if is_bridged and count > 1 and len(singles) > 1 and _answers_for(count, *singles[:2]):
+        return False
     return spec.marks_graphs
+
+
+def _answers_for(count: int, first: Probe, second: Probe) -> bool:
+    """Whether calls on one graph still give ``count`` rows, of which only the first ever changes.
+
+    With a fixed ``num_segments``, JAX answers for the example's other graphs as if they were empty.
+    """
+    for one, other in zip(first.arrays.values(), second.arrays.values(), strict=False):
+        has_that_many_rows = one.ndim > 1 and len(one) == count
+        if not has_that_many_rows or not np.array_equal(one[1:], other[1:], equal_nan=True):
+            return False
+    return True
 
 
 def _shows_one_bare_cell(spec: Spec) -> bool:
@@ -143,6 +155,11 @@ def _of_one_graph(shape: tuple[int, ...], told_of_batches: bool) -> Field:
     return replace(field_with(shape), rows=Level.GRAPH, layout=Single())
 
 
+def _of_only_graph(shape: tuple[int, ...]) -> Field:
+    """The same, going by the shape alone: a first axis of length 1 counts the graphs."""
+    return _of_one_graph(shape, told_of_batches=shape[:1] == (1,))
+
+
 def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) -> Field:
     """The field of an output whose level the user declared, in place of the ``learnt`` one."""
     if level == learnt.rows:
@@ -151,7 +168,7 @@ def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) ->
     if level == Level.BATCH:
         return Field(level, learnt.kind)
     if level == Level.GRAPH:
-        return replace(_of_one_graph(shape, shape[:1] == (1,)), guess=None)
+        return replace(_of_only_graph(shape), guess=None)
     leading = (NODES, NODES) if level == Level.PAIR else (Rows(level),)
     if shape[: len(leading)] != tuple(map(spec.batch(probe.graphs).count, leading)):
         raise InputError(f"{path} has shape {list(shape)}, which is not one row for each {level}")
@@ -164,18 +181,24 @@ def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Fie
     An axis of that length is taken for the nodes', unless the output ignores their order.
     """
     n = probe.graphs[0].num_nodes
-    if n not in field.row_shape or field.rows not in (Level.BATCH, Level.GRAPH) or field.is_flat:
+    has_fixed_shape = field.rows in (Level.BATCH, Level.GRAPH) and not field.is_flat
+    if not has_fixed_shape or n not in field.row_shape:
         return field
     before = probe.arrays[path]
     moved = trials.successes(spec, [[rolled(spec, probe.graphs[0])]])
-    if moved and ROUGHLY.agree(before, moved[0].arrays[path]):
+    after = moved[0].arrays[path] if moved else None
+    if after is not None and ROUGHLY.agree(before, after):
         return field
+
     axes: list[Axis] = list(field.row_shape)
-    if field.rows == Level.GRAPH:
-        axes.insert((field.axes or (0,))[0], GRAPHS)
-    count, place = WIDEST if field.rows == Level.GRAPH else NODES, axes.index(n)
-    axes[place] = count
+    nodes = NODES
+    if field.rows == Level.GRAPH:  # It is a stack: [graphs, widest, ...].
+        axes.insert(field.axes[0] if field.axes else 0, GRAPHS)
+        nodes = WIDEST
+    place = axes.index(n)
+    axes[place] = nodes
+    # [N, N] is of pairs, unless moving the rows alone explains the renumbered call.
     is_square = axes[place + 1 : place + 2] == [n]
-    if is_square and moved and not ROUGHLY.agree(np.roll(before, 1, place), moved[0].arrays[path]):
-        axes[place + 1] = count
+    if is_square and after is not None and not ROUGHLY.agree(np.roll(before, 1, place), after):
+        axes[place + 1] = nodes
     return field_with(axes)

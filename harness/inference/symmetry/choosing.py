@@ -22,7 +22,7 @@ from gnncheck.inference.symmetry.other_readings import (
     other_nodes,
 )
 from gnncheck.inference.symmetry.search import SymmetrySearch, keeps_values
-from gnncheck.inference.trials import Trials, Working
+from gnncheck.inference.trials import Trials, Working, nodes_of_each_type
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError
@@ -108,7 +108,7 @@ def _is_better(second: _Tried, first: _Tried, other: OtherNodes) -> bool:
 def _doubted_if_it_raises(working: Working, trials: Trials) -> Working:
     """An error on a corner, such as a lone node, is a fault. On an ordinary graph, a doubt."""
     spec = working.spec
-    size = spec.schema.samples[0].num_nodes // max(len(spec.node_types), 1)
+    size = nodes_of_each_type(spec, spec.schema.samples[0])
     try:
         trials.run(spec, [trials.graph(spec, size, variant=2)])
     except OutsideDomain:  # It is denser than the example, and such limits are judged later.
@@ -124,7 +124,7 @@ def _is_respected(working: Working, trials: Trials) -> bool:
     Which rows those values belong in is learnt later, and checked by the laws.
     """
     spec, singles = working
-    first_and_last = singles[:1] + singles[1:][-1:]
+    first_and_last = [singles[0], singles[-1]] if len(singles) > 1 else singles
     for probe in first_and_last:
         moved = trials.successes(spec, [[spec.schema.repair(renumbered(probe.graphs[0]))]])
         if not moved or not keeps_values(probe.arrays, moved[0].arrays):

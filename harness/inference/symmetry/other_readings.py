@@ -20,9 +20,13 @@ from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
 from gnncheck.inference.example.frame import nodes_at_ends
 from gnncheck.inference.example.leaf import Leaf
-from gnncheck.inference.example.reading import NodePlaces, Proposal
+from gnncheck.inference.example.reading import Proposal
+from gnncheck.inference.example.rules import NodePlaces
 from gnncheck.inference.symmetry.places import Axis, Place, Values, lines_of, places_of_size
 from gnncheck.inference.symmetry.search import Symmetry, SymmetrySearch
+
+#: Each further number of nodes that is tried costs a search.
+_MOST_OTHER_COUNTS = 2
 
 
 class OtherNodes(NamedTuple):
@@ -136,7 +140,7 @@ def _possible_counts(search: SymmetrySearch, required: Sequence[Place], size: in
     highest = max((int(index.max()) for index in indices if index.numel()), default=size)
     lengths = {length for array in search.arrays.values() for length in array.shape}
     long_enough = sorted(length for length in lengths - {size} if length > highest)
-    return [size, *long_enough[:2]]
+    return [size, *long_enough[:_MOST_OTHER_COUNTS]]
 
 
 def _around_the_features(
@@ -160,10 +164,11 @@ def _on_another_axis(
     outputs_keep_proposed = search.has_output_axis(search.arrays[main.path].shape[main.axis])
     for place, found in _symmetries_on_other_axes(search, main, has_layers):
         outputs_keep_it = search.has_output_axis(found.size)
-        if not outputs_keep_it and (outputs_keep_proposed or place.axis == 0):
+        may_count_samples = place.axis == 0
+        if not outputs_keep_it and (outputs_keep_proposed or may_count_samples):
             continue  # It is pooled away, as neighbours are, or samples in a loss.
         rows_interact = not search.keeps_apart(place)
-        if place.axis > 0:
+        if not may_count_samples:
             is_clear = outputs_keep_it and (rows_interact or not outputs_keep_proposed)
             return OtherNodes([found], is_clear)
         if rows_interact:  # These are nodes, or samples that leak into each other.
@@ -193,12 +198,13 @@ def _symmetries_on_other_axes(
 
 def _main_axis(reading: Proposal) -> Axis | None:
     """The proposed node axis of the first features, preferring floats."""
-    features = []
-    for leaf in reading.example.leaves:
+    floats_first = sorted(reading.example.leaves, key=lambda leaf: leaf.is_index)
+    for leaf in floats_first:
         part = leaf.part
-        if isinstance(part, Field) and isinstance(part.kind, Drawn) and not part.label:
-            features += [(leaf.is_index, axis) for axis in _node_axes(leaf, part, Rows("node"))]
-    return min(features, key=lambda each: each[0])[1] if features else None
+        is_features = isinstance(part, Field) and isinstance(part.kind, Drawn) and not part.label
+        if is_features and (axes := _node_axes(leaf, part, Rows("node"))):
+            return axes[0]
+    return None
 
 
 def _fields(leaf: Leaf) -> list[Field]:
@@ -257,7 +263,7 @@ def as_node_places(search: SymmetrySearch, symmetries: Sequence[Symmetry]) -> No
     for size, moved in symmetries:
         for place in search.telling(list(places_of_size(search.arrays, size)), size):
             if isinstance(place, Axis):
-                axes[place.path] = axes.get(place.path, ())
+                axes.setdefault(place.path, ())
                 if place in moved:
                     axes[place.path] += (place.axis,)
             elif isinstance(place, Values):

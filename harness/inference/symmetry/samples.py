@@ -17,10 +17,12 @@ from gnncheck.reference.graphs.graph import Array, Graph
 def with_samples(trials: Trials, spec: Spec, probe: Probe) -> Spec:
     """The spec with such an axis marked, if the model has one."""
     inputs = [field for field in spec.fields_of(Drawn) if _starts_with_another_axis(field)]
-    counts = {field.row_shape[:1] for field in [*inputs, *spec.outputs.values()]}
-    if not inputs or not spec.has_free_edges or len(counts) > 1 or len(probe.graphs) > 1:
+    first_axes = {field.row_shape[:1] for field in [*inputs, *spec.outputs.values()]}
+    all_start_alike = bool(inputs) and len(first_axes) == 1
+    if not all_start_alike or not spec.has_free_edges or len(probe.graphs) > 1:
         return spec
-    [(count,)], [graph] = counts, probe.graphs
+    count = inputs[0].row_shape[0]
+    [graph] = probe.graphs
 
     def run(changed: Graph) -> Array:  # [samples, ...]
         return trials.run(spec, [changed]).arrays[next(iter(spec.outputs))]
@@ -55,15 +57,20 @@ def _starts_with_another_axis(field: Field) -> bool:
 def _are_samples(
     on_samples: Callable[[list[int]], Array], count: int, without_edges: Callable[[], Array]
 ) -> bool:
-    """Steps in time inform each other, and channels come in a fixed number. Samples do neither."""
+    """Steps in time inform each other, and channels come in a fixed number. Samples do neither.
+
+    ``on_samples`` gives the output for the listed ones of the ``count`` samples, and
+    ``without_edges`` that for all of them on a graph with no edges.
+    """
     every = list(range(count))
     usual = on_samples(every)
-    if usual.shape[:1] != (count,) or len(on_samples([*every, 0])) != count + 1:
+    takes_one_more = usual.shape[:1] == (count,) and len(on_samples([*every, 0])) == count + 1
+    if not takes_one_more:
         return False
     first_replaced, last_replaced = on_samples([1, *every[1:]]), on_samples([*every[:-1], 0])
-    if not ROUGHLY.agree(usual[1:], first_replaced[1:]):
-        return False
-    if not ROUGHLY.agree(usual[:-1], last_replaced[:-1]):
+    first_informs_others = not ROUGHLY.agree(usual[1:], first_replaced[1:])
+    last_informs_others = not ROUGHLY.agree(usual[:-1], last_replaced[:-1])
+    if first_informs_others or last_informs_others:
         return False
     are_treated_alike = ROUGHLY.agree(usual[0], last_replaced[-1])
     if are_treated_alike:

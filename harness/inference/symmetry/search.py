@@ -21,6 +21,10 @@ from gnncheck.reference.graphs.graph import Array
 
 #: One search tries at most this many groups, and most of them take one call.
 _MOST_GROUPS = 64
+#: An array has ties if at most this share of its values are distinct.
+_MOST_DISTINCT = 0.25
+#: Ties are broken by scaling each value by a factor from this range.
+_UNTYING_FACTORS = (0.6, 1.0)
 
 
 class Symmetry(NamedTuple):
@@ -125,7 +129,7 @@ class SymmetrySearch:
         if path not in self._is_read:
             untied, before = self._baseline
             after = self._call.outputs(untied | {path: torch.zeros_like(self.arrays[path])})
-            self._is_read[path] = not _agree(before, after)
+            self._is_read[path] = not outputs_agree(before, after)
         return self._is_read[path]
 
     def has_output_axis(self, size: int) -> bool:
@@ -164,20 +168,29 @@ def _subsets(places: Sequence[Place]) -> Iterator[frozenset[Place]]:
 
 def _boundaries(arrays: Collection[Tensor], size: int) -> list[int]:
     """Where a graph may end. A model may rely on a sorted batch vector, or on padding last."""
-    found: set[int] = set()
-    for array in arrays:
-        if array.layout != torch.strided or array.is_floating_point() or array.dim() not in (1, 2):
-            continue
-        if array.dtype == torch.bool and array.shape[1:] == (size,):  # A mask: [graphs, size].
-            changes = (array[:, 1:] != array[:, :-1]).nonzero()[:, 1]
-            if len(changes) <= len(array):
-                found.update((changes + 1).tolist())
-        elif array.dim() == 1 and len(array) > 1 and (array[1:] >= array[:-1]).all():
-            if int(array[0]) == 0 and int(array[-1]) == size:  # Where each starts: [0, 3, 7].
-                found.update(array.tolist())
-            elif len(array) == size > len(array.unique()):  # A batch vector: [0, 0, 1, 1, 1].
-                found.update(((array[1:] != array[:-1]).nonzero()[:, 0] + 1).tolist())
-    return sorted(found)
+    dense = [array for array in arrays if array.layout == torch.strided]
+    return sorted({place for array in dense for place in _boundaries_in(array, size)})
+
+
+def _boundaries_in(array: Tensor, size: int) -> list[int]:
+    if array.dtype == torch.bool and array.shape[1:] == (size,):  # A mask: [graphs, size].
+        changes = _changes_along_rows(array)
+        is_padding = len(changes) <= len(array)  # Each graph's nodes end once at most.
+        return changes if is_padding else []
+
+    is_index_vector = array.dim() == 1 and len(array) > 1 and not array.is_floating_point()
+    if not is_index_vector or (array[1:] < array[:-1]).any():
+        return []
+    if int(array[0]) == 0 and int(array[-1]) == size:  # Where each graph starts: [0, 3, 7].
+        return list(array.tolist())
+    is_batch_vector = len(array) == size and len(array.unique()) < size  # [0, 0, 1, 1, 1]
+    return _changes_along_rows(array) if is_batch_vector else []
+
+
+def _changes_along_rows(array: Tensor) -> list[int]:
+    """The place along the last axis of each entry that differs from the one before it."""
+    differs = array[..., 1:] != array[..., :-1]
+    return list((differs.nonzero()[:, -1] + 1).tolist())
 
 
 def _has_ties(array: Tensor) -> bool:
@@ -186,7 +199,7 @@ def _has_ties(array: Tensor) -> bool:
         return False
     values = array if array.layout == torch.strided else stored_entries(array).values
     present = values[values != 0]
-    return len(present) > 0 and len(present.unique()) <= len(present) / 4
+    return len(present) > 0 and len(present.unique()) <= _MOST_DISTINCT * len(present)
 
 
 def _without_ties(array: Tensor) -> Tensor:
@@ -194,13 +207,16 @@ def _without_ties(array: Tensor) -> Tensor:
     if array.layout != torch.strided:
         indices, values = stored_entries(array)
         return with_entries(array, indices, _without_ties(values))
-    factors = torch.from_numpy(np.random.default_rng(0).uniform(0.6, 1, tuple(array.shape)))
+    factors = torch.from_numpy(
+        np.random.default_rng(0).uniform(*_UNTYING_FACTORS, tuple(array.shape))
+    )
     if array.dim() > 1 and torch.equal(array, array.mT):
         factors = (factors + factors.mT) / 2
     return array * factors.to(array.dtype)
 
 
-def _agree(before: Outputs | None, after: Outputs | None) -> bool:
+def outputs_agree(before: Outputs | None, after: Outputs | None) -> bool:
+    """Whether two calls gave the same outputs. None stands for a call that raised."""
     if before is None or after is None or before.keys() != after.keys():
         return False
     return all(ROUGHLY.agree(before[path], after[path]) for path in before)
