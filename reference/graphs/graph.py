@@ -450,7 +450,9 @@ class Graph:
         )
 
     def __hash__(self) -> int:
-        return hash((self.num_nodes, self.directed, self.edge_index.tobytes()))
+        # Shrinking keeps a set of many graphs that differ only in their features.
+        features = named_arrays.hash_of(self.node)
+        return hash((self.num_nodes, self.directed, self.edge_index.tobytes(), features))
 
     def _contents(self) -> dict[tuple[str, str], Any]:
         contents = {("", name): getattr(self, name) for name in _PLAIN_FIELDS}

@@ -52,6 +52,13 @@ def equal(first: Any, second: Any) -> bool:
     return np.array_equal(first, second, equal_nan=floats)
 
 
+def hash_of(arrays: Arrays) -> int:
+    """The same for groups whose arrays are ``equal``, whatever their dtypes."""
+    numbers = (array for array in arrays.values() if array.dtype.kind in "biuf")
+    # Adding zero turns -0 into 0.
+    return hash(frozenset(np.nan_to_num(array.astype(float) + 0.0).tobytes() for array in numbers))
+
+
 def as_lists(arrays: Arrays) -> dict[str, Any]:
     return {name: array.tolist() for name, array in arrays.items()}
 
