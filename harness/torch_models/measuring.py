@@ -77,7 +77,8 @@ def measure(binding: Binding) -> None:
         scales=_scales(model, output),
         thresholds=thresholds(template),
         draws_at_random=draws_at_random,
-        changes_itself=attributes.have_changed(),
+        # A bridge's attributes are ours, and each call sets one.
+        changes_itself=attributes.have_changed() and not isinstance(template.root, Bridge),
         rounds_at_random=binding.caller.device != CPU,
         is_module=template.is_module,
         has_weights=bool(template.weights),

@@ -257,7 +257,8 @@ class TorchModel(Model):
 
     def _own_cost(self, graph: Graph, limit: float) -> Cost:
         # A model that keeps state might answer from a cache, which would hide the cost.
-        can_reuse = self.traits.is_module and not self.traits.changes_itself
+        shows_its_state = self.traits.is_module and not self.binding.bridged_backends
+        can_reuse = shows_its_state and not self.traits.changes_itself
         plain = self._as_given if can_reuse else self.copy(Setup(precise=False))
         counted = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
         if not counted.error:
