@@ -156,7 +156,8 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
     # Flags for what has had no gradient so far: one for each column of a matrix, and a single one
     # for any other weight. A weight is dropped from here once it is no longer suspect.
     idle = {}
-    for name, shape in model.weight_shapes().items():
+    shapes = model.weight_shapes()
+    for name, shape in shapes.items():
         columns = shape[1] if len(shape) == 2 else 1
         idle[name] = np.ones(columns, dtype=bool)
     # The weights that a backward pass has reached, even if their gradient was zero.
@@ -171,7 +172,8 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         if not _idle_parts(name, idle[name]):
             return False
         # A bias before a norm or a softmax cancels. That is common, and does no harm.
-        cancels = name in reached and name in biases()
+        is_vector = sum(size > 1 for size in shapes[name]) <= 1
+        cancels = is_vector and name in reached and name in biases()
         return not cancels
 
     last_to_run = None
