@@ -2,7 +2,7 @@
 
 ``finders`` tries every case of a law alone, and lists the faults that few cases find, with the
 groups of the corpus that find them. A fault with one finder under the default profile is at risk.
-``caught`` runs whole checks, without shrinking or explaining what they find.
+``caught`` runs checks, without shrinking or explaining what they find.
 """
 
 import argparse
@@ -14,7 +14,8 @@ from unittest.mock import patch
 import torch
 
 import faulty_models
-import gnncheck
+from gnncheck.checking.checker import Checker
+from gnncheck.checking.origin import Origin
 from gnncheck.generators.short_corpus import PROFILES
 from gnncheck.inference.binding import bind
 from gnncheck.options import validated
@@ -31,30 +32,30 @@ GROUPS = ("small", "varied", "with_ties", "extreme", "lookalikes")
 EASY = 0.2
 
 
-def laws_found_by(fault, seed, profile):
-    """The laws that fail, and those that give advice."""
+def law_that_catches(fault, seed, profile):
+    """The fault's own law if it fails or gives advice. If it has none, the first law to fail."""
 
     def unexplained(model, law, case, given):
         return Counterexample(law=law.name, graphs=case.graphs)
 
     model, options = fault.made(seed)
+    checker = Checker(model, validated({"seed": seed, "profile": profile, **options}), Origin())
+    # A law's result is the same whichever others are checked, so those need not run.
+    laws = [law for law in checker.laws if not fault.law or law.name == fault.law]
     with (
         patch.object(Search, "shrunk", lambda self, law, case: case),
         patch("gnncheck.checking.law_runner.explain", unexplained),
     ):
-        report = gnncheck.check(model, seed=seed, profile=profile, **options)
-    return [each.law for each in report.having("failed")], [each.law for each in report.advice]
-
-
-def is_caught(fault, seed, profile):
-    failed, advice = laws_found_by(fault, seed, profile)
-    return fault.law in failed + advice if fault.law else bool(failed)
+        for result in map(checker.result, laws):
+            if result.status == "failed" or (fault.law and result.advice):
+                return result.law
+    return None
 
 
 def caught(faults, seeds, profile):
     total = 0
     for fault in faults:
-        times = sum(is_caught(fault, seed, profile) for seed in seeds)
+        times = sum(law_that_catches(fault, seed, profile) is not None for seed in seeds)
         total += times
         if times < len(seeds):
             print(f"{fault.name:<52}{times} of {len(seeds)}", flush=True)
@@ -82,11 +83,10 @@ def verdicts_by_group(fault, law, seed, profile):
 def finders(faults, seeds, profile):
     easy, needed = 0, Counter()
     for fault in faults:
-        names = [fault.law] if fault.law else laws_found_by(fault, seeds[0], profile)[0]
-        laws = [LAWS[name] for name in names if LAWS[name].own_cases is None]
-        if not laws:  # It breaks no law, or only one that makes its own graphs.
+        law = LAWS.get(fault.law or law_that_catches(fault, seeds[0], profile))
+        if law is None or law.own_cases is not None:  # No graph of the corpus can find it.
             continue
-        cases = [each for s in seeds for each in verdicts_by_group(fault, laws[0], s, profile)]
+        cases = [each for s in seeds for each in verdicts_by_group(fault, law, s, profile)]
         groups = Counter(filter(None, cases))
         if len(groups) == 1:
             needed.update(groups.keys())
@@ -94,7 +94,7 @@ def finders(faults, seeds, profile):
             easy += 1
         else:
             share = f"{groups.total()} of {len(cases)}"
-            print(f"{fault.name:<44}{laws[0].name:<18}{share:<12}{dict(groups)}", flush=True)
+            print(f"{fault.name:<44}{law.name:<18}{share:<12}{dict(groups)}", flush=True)
     print(f"{easy} more faults show on over {EASY:.0%} of the cases")
     print(f"faults that only one group finds: {dict(needed)}")
 
