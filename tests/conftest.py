@@ -58,6 +58,25 @@ def device(request):
 
 
 @pytest.fixture
+def without_unused(monkeypatch):
+    """Checks leave ``report.unused`` empty, which takes many calls to fill for some models."""
+    monkeypatch.setattr("gnncheck.checking.checker._ABOUT_USE", ())
+
+
+@pytest.fixture
+def verdicts_only(monkeypatch, without_unused):
+    """For a test of what a search finds: its failures are neither shrunk nor explained."""
+    from gnncheck.properties.engine.search import Search
+    from gnncheck.reports.counterexample import Counterexample
+
+    def unexplained(model, law, case, given):
+        return Counterexample(law=law.name, graphs=case.graphs)
+
+    monkeypatch.setattr(Search, "shrunk", lambda self, law, case: case)
+    monkeypatch.setattr("gnncheck.checking.law_runner.explain", unexplained)
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs a command line in this process and in tmp_path, which saves importing torch again."""
     from gnncheck.cli import run

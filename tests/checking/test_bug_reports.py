@@ -50,6 +50,7 @@ def status_of(kind, faulty, law):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in REPORTS if kind.__name__ in SHOWN_BY])
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_law_blames_the_fault_and_not_its_repaired_twin(kind, request):
     if kind is further_reports.UnsetWithoutEdges:
         request.getfixturevalue("unwritten_memory_is_nan")
@@ -59,6 +60,7 @@ def test_a_law_blames_the_fault_and_not_its_repaired_twin(kind, request):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in REPORTS if kind.__name__ not in SHOWN_BY])
+@pytest.mark.usefixtures("verdicts_only")
 def test_any_other_fault_is_still_read_and_run(kind):
     assert status_of(kind, faulty=True, law="deterministic") == "passed"
 

@@ -7,9 +7,11 @@ import torch
 from torch import nn
 
 import gnncheck
+from gnncheck.properties.laws.registry import LAWS
 from gnncheck.torch_models.cpu_trial import is_about_a_device
 from pretend_cuda import pretend_cuda, uses_tf32
 
+pytestmark = pytest.mark.usefixtures("without_unused")
 SMALL = {"domain": {"max_nodes": 12}, "features": 4}
 
 
@@ -40,7 +42,10 @@ def test_a_fault_is_found():
     assert report["batching"].status == "failed"
 
 
-def test_unseeded_noise_is_not_rounding():
+@pytest.mark.usefixtures("verdicts_only")
+def test_unseeded_noise_is_not_rounding(monkeypatch):
+    # Noise also upsets the search of stateless, which every check runs and this test does not need.
+    monkeypatch.delitem(LAWS, "stateless")
     noise = torch.Generator().manual_seed(0)
     noisy = Net(lambda h: h + torch.randn(h.shape, generator=noise, device="cpu").to(h))
     report = gnncheck.check(noisy.cuda(), laws=["deterministic"], domain={"max_nodes": 2})
@@ -56,6 +61,7 @@ def test_a_kernel_that_only_the_gpu_has_is_no_fault():
     assert gnncheck.check(Net(fused).cuda(), laws=["any_graph"], **SMALL).ok
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_an_index_out_of_range_never_reaches_the_gpu():
     def second_row(h):
         if h.is_cuda and len(h) < 2:
@@ -81,6 +87,7 @@ ASSERTED_ON_A_GPU = {
 
 
 @pytest.mark.parametrize("name", ASSERTED_ON_A_GPU)
+@pytest.mark.usefixtures("verdicts_only")
 def test_whatever_fails_on_the_cpu_never_reaches_the_gpu(name):
     def fails_on_one_node(h):
         if len(h) == 1:
@@ -117,6 +124,7 @@ def test_which_errors_are_about_a_device(error, expected):
     ],
     ids=["to", "cuda", "device"],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_model_that_names_its_device_gets_a_trial(second_node):
     def second_row(h):
         if h.is_cuda and len(h) < 2:

@@ -178,6 +178,7 @@ def test_a_difference_in_a_shared_call_fails_although_the_laws_own_cases_miss_it
     ],
     ids=["view for transpose", "sorted", "off by one", "mask", "counts"],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_wrong_labels_fail(labels):
     model = built(lambda: Plain(lambda h, e: (h, labels(h, e))))
     assert failures(model, laws=["permutation"]) == {"permutation"}

@@ -105,6 +105,7 @@ SOME_OF_PYG = {
 @pytest.mark.parametrize(
     "case", [c for c in pyg.CASES if c.name in SOME_OF_PYG], ids=lambda c: c.name
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_pyg_module_needs_no_adapter(case):
     if case.name in NEWER_IN_PYG and not hasattr(torch_geometric.nn, case.name):
         pytest.skip(f"PyG {torch_geometric.__version__} has no {case.name}")

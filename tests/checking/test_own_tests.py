@@ -62,6 +62,7 @@ def test_a_test_in_which_no_graph_decides_anything_does_not_pass():
         test()
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_the_users_strategy_is_searched_with_its_own_features_and_edges():
     def trips_on_one_way_edges(h, edge_index):
         leaving, arriving = (torch.bincount(row, minlength=len(h)) for row in edge_index)

@@ -15,6 +15,7 @@ def test_a_leak_of_one_part_in_a_hundred_million_is_found():
     assert failures(model, laws=["batching"]) == {"batching"}
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_iterating_to_a_tolerance_is_advice_unless_the_law_is_named():
     def settled(start, edge_index):
         degree = neighbour_sum(torch.ones_like(start), edge_index).clamp(min=1)
@@ -81,9 +82,11 @@ def test_a_model_that_always_raises_is_an_error():
         gnncheck.check(Plain(lambda h, _: 1 / 0))
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_model_that_rarely_runs_passes_little():
     def seven_only(h, _):
-        assert len(h) == 7
+        if len(h) != 7:  # pytest would print the tensor for each failed assert, which is slow.
+            raise ValueError
         return h
 
     report = gnncheck.check(built(lambda: Plain(seven_only)))
@@ -105,17 +108,20 @@ def test_laws_that_do_not_apply_are_no_pass():
     [torch.randn_like, lambda h: torch.tensor(np.random.default_rng().normal(size=h.shape)).to(h)],
     ids=["seeded", "unseeded"],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_randomness_fails_deterministic_alone(noise):
     report = gnncheck.check(built(lambda: Plain(lambda h, _: h + noise(h))))
     assert statuses(report, "failed") == {"deterministic"}
     assert report["permutation"].status == "inconclusive"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_dropout_does_not_hide_another_fault():
     model = built(lambda: Plain(lambda h, _: nn.functional.dropout(h, 0.3) + h[:1]))
     assert failures(model, laws=["permutation", "edge_order"]) == {"permutation"}
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_state_outside_the_model_fails_stateless_alone():
     class Remembers(Plain):
         last = 0.0

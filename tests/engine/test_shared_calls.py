@@ -30,12 +30,14 @@ def calls_for(laws):
 
 
 @pytest.mark.parametrize("faulty", rare.FAULTY, ids=lambda faulty: faulty.__name__)
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_fault_that_shows_in_few_calls_is_found(faulty):
     torch.manual_seed(0)
     assert gnncheck.check(faulty(), laws=[faulty.law])[faulty.law].status == "failed"
 
 
 @pytest.mark.parametrize("edges", [0, 1, 9, 10])
+@pytest.mark.usefixtures("verdicts_only")
 def test_each_small_count_of_nodes_and_edges_gets_a_call_of_its_own(edges):
     class Raises(rare.Layer):
         def spoil(self, out, x, edge_index, batch):
@@ -67,6 +69,7 @@ def test_a_change_that_moves_nothing_is_no_case():
 
 
 @pytest.mark.parametrize("model", [rare.Layer, rare.LeaksUnderGivenWeights, rare.CachesByTheEdges])
+@pytest.mark.usefixtures("verdicts_only")
 def test_the_verdicts_are_the_same_with_one_copy_at_a_time(model, monkeypatch):
     def verdicts():
         torch.manual_seed(0)
@@ -139,6 +142,7 @@ class Recomputed(torch.autograd.Function):
         (lambda h, w: h @ (w + (0 * w[0, 0]).sqrt()).T, ["gradients"], []),
     ],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_the_gradient_of_a_large_weight_is_judged(use, failed, advised):
     torch.manual_seed(0)
     report = gnncheck.check(Wide(use))

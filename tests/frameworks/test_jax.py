@@ -15,6 +15,7 @@ jax = pytest.importorskip("jax")
 jraph = pytest.importorskip("jraph")
 linen = pytest.importorskip("flax.linen")
 jnp = jax.numpy
+pytestmark = pytest.mark.usefixtures("without_unused")
 
 
 def graphs_tuple(n=7):
@@ -34,6 +35,8 @@ def graphs_tuple(n=7):
 GRAPH, BATCH = graphs_tuple(), jraph.batch_np([graphs_tuple(6), graphs_tuple(9)])
 PARAMS = {"w": np.random.default_rng(0).normal(size=(4, 3)), "b": np.zeros(3)}
 ARRAYS = GRAPH.nodes, GRAPH.senders, GRAPH.receivers
+#: JAX traces each new shape, so a test that needs no particular graph takes few.
+quick_check = partial(gnncheck.check, profile="quick")
 
 
 def layer(params, x, senders, receivers):
@@ -85,11 +88,13 @@ def test_a_jraph_network_passes():
         assert report[law].status == "skipped"
         assert law in " ".join(report.not_tried)
     assert not jax.config.jax_enable_x64
+    # The larger corpus is for a model that changes itself, and is slow to trace.
+    assert report["stateless"].examples < 100
 
 
 def test_a_jraph_network_fails_with_a_planted_fault():
     faulty = partial(gcn, aggregate=jraph.segment_max)  # Minus infinity, for a node with no edge.
-    report = gnncheck.check(faulty, example=in_jax(PARAMS, GRAPH), laws=["finite"])
+    report = quick_check(faulty, example=in_jax(PARAMS, GRAPH), laws=["finite"])
     assert report["finite"].status == "failed"
     assert_reproduces(report, "finite", faulty, gcn, natively=True)
 
@@ -98,9 +103,7 @@ def test_a_flax_network_passes_on_padded_batches():
     def masked(params, graph):
         return Pooled().apply(params, graph) * jraph.get_graph_padding_mask(graph)[:, None]
 
-    report = gnncheck.check(
-        masked, example=in_jax(VARIABLES, jraph.pad_with_graphs(BATCH, 20, 70, 4))
-    )
+    report = quick_check(masked, example=in_jax(VARIABLES, jraph.pad_with_graphs(BATCH, 20, 70, 4)))
     assert report.ok
     assert statuses(report, "passed") >= {"permutation", "batching", "gradients"}
     assert [graph.num_nodes for graph in report.spec.examples] == [6, 9]
@@ -108,11 +111,11 @@ def test_a_flax_network_passes_on_padded_batches():
 
 def test_a_flax_network_fails_with_a_planted_fault():
     model = jax.jit(Pooled(centred=True).apply)
-    report = gnncheck.check(model, example=in_jax(VARIABLES, BATCH), laws=["batching"])
+    report = quick_check(model, example=in_jax(VARIABLES, BATCH), laws=["batching"])
     found = report["batching"].counterexample
     assert "test_jax.py" in found.source
     assert_reproduces(report, "batching", model, Pooled().apply, natively=True)
-    assert not gnncheck.replay(found, model, example=in_jax(VARIABLES, BATCH)).ok
+    assert not gnncheck.replay(found, model, example=in_jax(VARIABLES, BATCH), profile="quick").ok
 
 
 def length(params, *arrays):
@@ -141,17 +144,18 @@ def faint(params, x, *edges):
     ],
 )
 def test_faults_that_need_gradients_other_weights_or_float64(model, law):
-    report = gnncheck.check(model, example=in_jax(PARAMS, *ARRAYS), laws=[law])
+    report = quick_check(model, example=in_jax(PARAMS, *ARRAYS), laws=[law])
     assert report[law].status == "failed"
     assert_reproduces(report, law, model, layer, natively=False)
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_key_changes_between_calls():
     def dropping(params, key, x, senders, receivers):
         return layer(params, x, senders, receivers) * jax.random.bernoulli(key, 0.5, (3,))
 
     example = PARAMS, jax.random.key(0), *ARRAYS
-    report = gnncheck.check(dropping, example=example, laws=["deterministic"])
+    report = quick_check(dropping, example=example, laws=["deterministic"])
     assert report["deterministic"].status == "failed"
 
 
@@ -169,7 +173,7 @@ def test_a_fixed_number_of_graphs_leaves_batching_untried():
         return jax.ops.segment_sum(jnp.tanh(x), batch, 2)
 
     example = in_jax(BATCH.nodes, np.repeat([0, 1], BATCH.n_node))
-    report = gnncheck.check(pooled, example=example, laws=["batching", "any_graph"])
+    report = quick_check(pooled, example=example, laws=["batching", "any_graph"])
     assert statuses(report, "passed") == {"any_graph"}
     assert report["batching"].status == "skipped"
     assert report.not_tried[0].startswith("batching")
@@ -179,7 +183,7 @@ def test_haiku_and_its_apply():
     haiku = pytest.importorskip("haiku")
     net = haiku.transform(lambda graph: jraph.GraphConvolution(haiku.Linear(3))(graph).nodes)
     example = in_jax({"linear": PARAMS}, None, GRAPH)
-    report = gnncheck.check(net.apply, example=example, laws=["backward"])
+    report = quick_check(net.apply, example=example, laws=["backward"])
     assert report["backward"].status == "passed"
     with pytest.raises(gnncheck.InputError, match="check its apply"):
         gnncheck.check(net, example=example)
@@ -208,7 +212,7 @@ def test_modules_that_hold_their_weights_run_in_eval_mode():
             return self.dropout(self.linear(x)).at[receivers].add(x[senders, :3])
 
     net = Net()
-    report = gnncheck.check(net, example=in_jax(*ARRAYS), laws=["deterministic", "backward"])
+    report = quick_check(net, example=in_jax(*ARRAYS), laws=["deterministic", "backward"])
     assert statuses(report, "passed") == {"deterministic", "backward"}
     assert not net.dropout.deterministic
 

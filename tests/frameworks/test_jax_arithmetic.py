@@ -35,7 +35,7 @@ def scattering(how):
 
 
 def elementwise_functions(dtype):
-    """By name, each of two operands."""
+    """By name: those of one operand, and those of two."""
     binary = ["add", "sub", "mul", "div", "rem", "max", "min", "eq", "ne", "lt", "le", "gt", "ge"]
     unary = ["neg", "sign", "square"]
     if dtype in INTEGERS:
@@ -43,12 +43,10 @@ def elementwise_functions(dtype):
         unary += ["bitwise_not"]
     else:
         unary += ["abs", "sqrt", "floor", "ceil", "is_finite", "tanh", "exp"]
-    functions = {name: getattr(lax, name) for name in binary}
-    for name in unary:
-        functions[name] = lambda x, _, name=name: getattr(lax, name)(x)
+    of_one = {name: getattr(lax, name) for name in unary}
     for target in ("float32", "bfloat16", "int32", "uint32", "bool"):
-        functions[f"to {target}"] = lambda x, _, target=target: x.astype(target)
-    return functions
+        of_one[f"to {target}"] = lambda x, target=target: x.astype(target)
+    return of_one, {name: getattr(lax, name) for name in binary}
 
 
 def combining_functions(dtype):
@@ -89,23 +87,29 @@ def test_every_kernel_that_computes_is_tried():
     tried = set()
     for dtype in ("float32", "int32"):
         x = np.ones(6, dtype)
-        calls = [(each, x, x) for each in elementwise_functions(dtype).values()]
-        calls += [(each, x) for each in combining_functions(dtype).values()]
+        of_one, of_two = elementwise_functions(dtype)
+        calls = [(each, x, x) for each in of_two.values()]
+        calls += [(each, x) for each in (of_one | combining_functions(dtype)).values()]
         for call in calls:
             tried |= {step.equation.primitive.name for step in program_of(*call)._steps}
     computing = {*jax_kernels.ELEMENTWISE, *jax_kernels.COMBINING}
     assert computing - tried == {"add_any"}  # Only gradients have it, and it is add.
 
 
+def assert_elementwise_as_on_xla(functions, *operands):
+    on_xla = jax.jit(lambda *given: {name: each(*given) for name, each in functions.items()})
+    # One entry at a time, since one awkward value sends a whole array to XLA.
+    entries = list(zip(*(each[:, None] for each in operands), strict=True))
+    for name, expected in on_xla(*operands).items():
+        program = program_of(functions[name], *entries[0])
+        assert as_text([program(*entry)[0] for entry in entries]) == as_text(expected), name
+
+
 def test_elementwise_results_are_those_of_xla(dtype):
-    left, right = (each.ravel() for each in np.meshgrid(awkward(dtype), awkward(dtype)))
-    functions = elementwise_functions(dtype)
-    on_xla = jax.jit(lambda *both: {name: each(*both) for name, each in functions.items()})
-    for name, expected in on_xla(left, right).items():
-        # One pair at a time, since one awkward value sends a whole array to XLA.
-        program = program_of(functions[name], left[:1], right[:1])
-        found = [program(*pair)[0] for pair in zip(left[:, None], right[:, None], strict=True)]
-        assert as_text(found) == as_text(expected), name
+    values = awkward(dtype)
+    of_one, of_two = elementwise_functions(dtype)
+    assert_elementwise_as_on_xla(of_one, values)
+    assert_elementwise_as_on_xla(of_two, *(each.ravel() for each in np.meshgrid(values, values)))
 
 
 def test_combined_results_are_those_of_xla(dtype):
@@ -114,14 +118,16 @@ def test_combined_results_are_those_of_xla(dtype):
     rows = np.ones((200, 6), dtype)
     for row in rows:
         row[rng.choice(6, 2, replace=False)] = rng.choice(values, 2)
+    largest = np.nan_to_num(np.abs(rows.astype(float)), posinf=0).max(axis=1, keepdims=True)
+
     for name, function in combining_functions(dtype).items():
         program, on_xla = program_of(function, rows[0]), jax.jit(function)
-        for row in rows:
-            found, expected = (np.asarray(each, float) for each in (program(row)[0], on_xla(row)))
-            is_sum = name in ("reduce_sum", "cumsum", "scatter-add", "scatter-sub", "dot_general")
-            sizes = np.abs(row.astype(float))
-            rounding = 1e-6 * sizes[np.isfinite(sizes)].max() if is_sum and dtype in FLOATS else 0
-            assert np.allclose(found, expected, 1e-6, rounding, equal_nan=True), (name, row)
+        found = np.array([np.asarray(program(row)[0]).ravel() for row in rows], float)
+        expected = np.array([np.asarray(on_xla(row)).ravel() for row in rows], float)
+        is_sum = name in ("reduce_sum", "cumsum", "scatter-add", "scatter-sub", "dot_general")
+        rounding = 1e-6 * largest if is_sum and dtype in FLOATS else 0
+        agree = np.isclose(found, expected, 1e-6, rounding, equal_nan=True).all(axis=1)
+        assert agree.all(), (name, rows[~agree])
 
 
 @pytest.mark.parametrize("how", ["max", "min"])

@@ -20,6 +20,7 @@ from gnncheck.frameworks.jax_backend import Jax  # noqa: E402
 from gnncheck.torch_models.bridge import Bridge  # noqa: E402
 from gnncheck.torch_models.flat_calls import Held  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("without_unused")
 ENDS = np.array([[0, 1, 1, 2, 2, 3, 3, 0, 3, 4], [1, 0, 2, 1, 3, 2, 0, 3, 4, 3]])
 
 
@@ -36,8 +37,9 @@ def degree(x, receivers):
     return jnp.bincount(receivers, length=len(x))[:, None]
 
 
-def result_of(law, model, example, **options):
-    return gnncheck.check(model, example=example, laws=[law], **options)[law]
+def result_of(law, model, example, profile="quick", **options):
+    """JAX traces each new shape, so the profile with fewest graphs saves most of the time."""
+    return gnncheck.check(model, example=example, laws=[law], profile=profile, **options)[law]
 
 
 def test_a_subnormal_constant_does_not_guard_a_division():
@@ -138,7 +140,7 @@ def test_edges_may_have_any_integer_dtype(dtype):
 
 @pytest.mark.parametrize("dtype", ["uint32", "int8"])
 def test_narrow_edges_get_only_graphs_that_they_can_number(dtype):
-    assert result_of("permutation", total, example(dtype)).status == "passed"
+    assert result_of("permutation", total, example(dtype), "default").status == "passed"
 
 
 def test_a_padded_graph_may_have_unsigned_edges():

@@ -12,6 +12,8 @@ from gnncheck.properties.engine.advice import brief
 from gnncheck.properties.laws.registry import LAWS
 from models import atoms
 
+pytestmark = pytest.mark.usefixtures("without_unused")
+
 
 def result(law, make, example):
     return gnncheck.check(built(make), example=built(example), laws=[law])[law]
@@ -39,9 +41,8 @@ def test_a_small_fault_in_the_forces_shows_though_the_code_names_float32():
 def test_supercells_are_tried_beside_a_total_charge(effect, left_out):
     def check(**settings):
         model = built(lambda: atoms.Charged(effect, **settings))
-        return gnncheck.check(
-            model, data=built(atoms.charged_cells), laws=[brief(LAWS["periodic"])]
-        )
+        laws = [brief(LAWS["periodic"])]
+        return gnncheck.check(model, data=built(atoms.charged_cells), laws=laws, profile="quick")
 
     report = check()
     assert report.ok, report
@@ -66,6 +67,7 @@ def test_a_supercell_keeps_its_edges_sorted():
     assert gnncheck.check(built(NeedsOrder), spec=spec, laws=[brief(LAWS["periodic"])])
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_model_may_need_a_triangular_cell_but_not_a_square_one():
     example = built(atoms.in_a_box)
     report = gnncheck.check(built(atoms.NearestImage), example=example)
@@ -93,11 +95,13 @@ def test_one_cell_may_be_meant_for_all_the_graphs_of_a_call():
 
 
 @pytest.mark.parametrize(("sign", "status"), [(1, "passed"), (-1, "failed")])
+@pytest.mark.usefixtures("verdicts_only")
 def test_edge_vectors_follow_the_positions_though_their_cell_is_no_input(sign, status):
     make = partial(atoms.GivenVectors, sign)
     assert result("forces", make, atoms.without_its_cell).status == status
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_pair_is_read_by_the_two_words_of_its_name():
     def energies(species_coordinates):
         species, coordinates = species_coordinates

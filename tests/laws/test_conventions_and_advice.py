@@ -80,6 +80,7 @@ def test_relying_on_the_examples_order_is_advice_once(model, edges):
     ("model", "edges"),
     [(first_neighbour, BY_SOURCE), (first_neighbour, IN_HALVES), (by_counts, IN_HALVES)],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_an_order_that_does_not_explain_the_failure_is_no_excuse(model, edges):
     report = gnncheck.check(model, example=(torch.randn(9, 4), edges))
     assert "edge_order" in laws_with("failed", report)

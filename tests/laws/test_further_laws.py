@@ -45,6 +45,7 @@ def fixed_on_some_graphs(pos, edge_index):
         (fixed_on_some_graphs, {"rotation", "reflection"}),
     ],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_laws_about_space(model, broken, device):
     report = gnncheck.check(model, laws=SPACE, device=device)
     assert statuses(report, "failed") == broken
@@ -71,6 +72,7 @@ def test_locality(hops, status):
         (gnn.GraphSAGE, 6, 6, "passed"),
     ],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_subgraph(network, layers, hops, status):
     model = built(lambda: network(4, 8, layers, act="tanh"))
     assert gnncheck.check(model, laws=["subgraph"], hops=hops)["subgraph"].status == status
@@ -111,6 +113,7 @@ def test_same(device):
     assert_script_fails(report["same"].counterexample, model=model, other=other)
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_training_mode_shows_what_eval_mode_hides():
     model = built(lambda: gnn.GCN(4, 8, 2, norm="batch_norm", dropout=0.5))
     report = gnncheck.check(model, training=True)

@@ -7,6 +7,7 @@ import gnncheck
 from checks import assert_script_fails, built, statuses
 from models import atoms
 
+pytestmark = pytest.mark.usefixtures("without_unused")
 MOTIONS = ["rotation", "reflection", "translation"]
 MOVING = built(atoms.chain), atoms.EDGES, built(atoms.chain, seed=1)
 
@@ -64,10 +65,12 @@ def test_a_fault_is_shrunk_and_reproduced(make, example, law, options):
         (atoms.returning(lambda e, slope, pos: {"e": e, "grad": slope}), atoms.molecule, "forces"),
     ],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_convention_is_no_fault(make, example, law):
     assert checked(make, example, laws=[law])[law].status == "passed"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_molecules_shifts_of_zero_do_not_keep_its_list_from_being_rebuilt():
     class Listed(atoms.hard_cutoff()):
         def forward(self, z, pos, edge_index, shifts):
@@ -81,6 +84,7 @@ def test_a_molecules_shifts_of_zero_do_not_keep_its_list_from_being_rebuilt():
     assert report["continuity"].status == "failed"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_an_unnamed_slope_is_in_doubt_until_it_is_declared():
     make = atoms.returning(lambda energy, slope, pos: (energy, slope))
     result = checked(make, atoms.molecule, laws=["forces"])["forces"]
@@ -114,6 +118,7 @@ def test_the_report_says_how_each_array_moves(model, options, found):
     assert found in report.binding
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_declared_output_is_held_to_its_kind():
     report = gnncheck.check(atoms.pseudovector, laws=MOTIONS, outputs={"output": "vector"})
     assert statuses(report, "failed") == {"reflection"}
@@ -167,6 +172,7 @@ def test_bad_declarations_are_refused(options, said):
 
 
 @pytest.mark.parametrize("pbc", [(True, True, False), False])
+@pytest.mark.usefixtures("verdicts_only")
 def test_plain_flags_say_where_a_structure_repeats(pbc):
     def energy(z, pos, cell, pbc):
         repeats = torch.tensor(pbc).expand(3)

@@ -16,6 +16,14 @@ from gnncheck.properties.engine.tolerance import Verdict
 from gnncheck.properties.laws.power import separation
 from predictions import LAWS, PREDICTIONS
 
+pytestmark = pytest.mark.usefixtures("without_unused")
+
+
+@pytest.fixture(autouse=True)
+def without_remedies(monkeypatch):
+    """These models are neither random nor stateful, which every check would first find out."""
+    monkeypatch.setattr("gnncheck.checking.checker.known_laws", list)
+
 
 def check(build, *laws, **options):
     torch.manual_seed(0)
@@ -65,11 +73,13 @@ def mean_with(divisor):
 @pytest.mark.parametrize(
     "name", ["SumAggregation", "MaxAggregation", "StdAggregation", "GINConv", "GCNConv"]
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_verdicts_are_those_that_theory_predicts(name):
     assert statuses(check(PREDICTIONS[name].build)) == PREDICTIONS[name].statuses()
 
 
 @pytest.mark.parametrize("name", ["SumAggregation", "MeanAggregation"])
+@pytest.mark.usefixtures("verdicts_only")
 def test_an_aggregation_shown_with_an_unsorted_index_and_rows_like_points(name):
     rows = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))
     report = check(PREDICTIONS[name].build, example=(rows, torch.tensor([2, 0, 1, 0, 1, 2, 0])))
@@ -92,6 +102,7 @@ def test_a_tie_is_proof_only_without_weights():
     assert "32 draws of weights, which is evidence" in layer.counterexample.message
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_weights_that_tie_everything_are_not_blamed():
     def dead():
         layer = PREDICTIONS["GINConv"].build()
@@ -118,6 +129,7 @@ def test_attention_must_be_normalised_over_the_receiver():
     assert not gnncheck.replay(result.counterexample, Attention(end=0), laws=["mean_like"]).ok
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_guard_in_the_divisor_leaves_a_mean_a_mean():
     report = check(mean_with(lambda count: count + 1e-6), "injective", "mean_like")
     assert statuses(report) == {"injective": "failed", "mean_like": "passed"}
@@ -128,6 +140,7 @@ def test_a_fault_that_needs_many_neighbours_is_found():
     assert result.counterexample.graphs[1].degrees().max() > 10
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_whole_networks():
     gin = check(lambda: Pooled(pyg.GIN(4, 16, 3)), "reaches_wl")["reaches_wl"]
     assert gin.status == "passed"
@@ -190,6 +203,7 @@ def test_a_split_by_the_numbering_proves_nothing():
     assert check(lambda: numbered, "injective")["injective"].status == "inconclusive"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_domain_with_a_loop_on_every_node():
     def bare():
         return pyg.GATConv(4, 8, add_self_loops=False)
@@ -198,6 +212,7 @@ def test_a_domain_with_a_loop_on_every_node():
     assert statuses(report) == {"mean_like": "passed", "max_like": "failed"}
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_the_laws_in_a_hypothesis_test_of_ones_own():
     gin, sage = PREDICTIONS["GINConv"].build(), pyg.SAGEConv(4, 8, "max")
 

@@ -32,6 +32,7 @@ def line_of(kind, text):
 
 
 @pytest.mark.parametrize("build", CORRECT, ids=lambda build: build.__name__)
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_correct_model_gets_advice_at_most(build):
     found = results(built(build))
     assert {result.status for result in found.values()} <= {"passed", "skipped"}, found

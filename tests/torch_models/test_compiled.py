@@ -9,7 +9,7 @@ from torch_geometric.nn import GraphSAGE
 
 import gnncheck
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("without_unused")]
 EXAMPLE = torch.ones(10, 4), torch.arange(48).reshape(2, 24) % 10
 ANY_SIZE = {0: Dim("nodes")}, {1: Dim("edges")}
 
@@ -47,6 +47,7 @@ def as_function(model, backend):
 
 
 @pytest.mark.parametrize("compiled", [as_module, in_place, as_function])
+@pytest.mark.usefixtures("verdicts_only")
 def test_same_runs_the_compiled_code_and_compiles_it_a_few_times(model, compiled):
     backend = Backend()
     copied = compiled(model, backend)
@@ -54,9 +55,11 @@ def test_same_runs_the_compiled_code_and_compiles_it_a_few_times(model, compiled
     assert 0 < backend.count <= (5 if torch.__version__ >= "2.5" else 25)
     with torch.no_grad():
         torch.testing.assert_close(copied(*EXAMPLE), model(*EXAMPLE))
-    assert gnncheck.same(model, compiled(model, Backend(1.1)))["same"].status == "failed"
+    wrong = compiled(model, Backend(1.1))
+    assert gnncheck.same(model, wrong, profile="quick")["same"].status == "failed"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_copy_that_compiles_for_each_size_is_not_passed_uncompiled(model):
     static = torch.compile(lambda x, adj: adj @ x, backend="eager", dynamic=False)
     result = gnncheck.same(lambda x, adj: adj @ x, static)["same"]
@@ -71,6 +74,7 @@ def test_check_compiles_nothing_and_says_so(model, compiled):
     assert any("the compiled code" in line for line in report.not_tried)
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_an_exported_program_agrees_unless_its_sizes_are_fixed(model):
     program = torch.export.export(model, EXAMPLE, dynamic_shapes=ANY_SIZE)
     # The programs of older versions refuse sizes below 2.
@@ -89,6 +93,7 @@ def test_a_trace_with_the_number_of_nodes_built_in_fails():
     assert gnncheck.same(mean_of_neighbours, traced)["same"].status == "failed"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_onnx_agrees_unless_its_sizes_are_fixed(model, cli):
     pytest.importorskip("onnxruntime")
     options = {"input_names": ["x", "edge_index"]}
