@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -13,6 +14,9 @@ from gnncheck.processes import kill_descendants
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
 
+_WHOSE_OPTIONS = (
+    "Options are taken as gnncheck's. Put -- before a script that takes options of its own."
+)
 #: Each command's summary. A command is imported only when it runs, so that ``--help`` is quick,
 #: and the list of commands therefore cannot read their docstrings.
 COMMANDS = {
@@ -45,16 +49,24 @@ def _app_for(chosen_command: str | None) -> App:
     return app
 
 
+def _has_options_after_a_script(arguments: Sequence[str]) -> bool:
+    """As in ``watch train.py --seed 1``, where the option may be meant for either."""
+    if "--" in arguments:
+        return False
+    from_the_script = dropwhile(lambda word: not word.endswith(".py") and word != "-m", arguments)
+    return any(word.startswith("--") for word in from_the_script)
+
+
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command line and give its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     command = arguments[0] if arguments else None
+    if command in ("watch", "audit") and _has_options_after_a_script(arguments):
+        print(_WHOSE_OPTIONS, file=sys.stderr)
     try:
         status = _app_for(command)(arguments, exit_on_error=False)
         return int(status or Exit.OK)  # --help and --version give None.
     except CycloptsError:  # Cyclopts has printed it.
-        if command in ("watch", "audit") and "--" not in arguments:
-            print("Put -- before a script that takes options of its own.", file=sys.stderr)
         return Exit.COULD_NOT_RUN
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

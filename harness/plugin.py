@@ -1,7 +1,8 @@
 """The pytest plugin. It is loaded by every pytest run, so it imports next to nothing."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import cast
 
 import pytest
@@ -29,6 +30,21 @@ def pytest_pycollect_makeitem(
     if not issubclass(type(obj), ItemMaker):
         return None
     return cast(ItemMaker, obj).items(collector, name)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    call: pytest.CallInfo[None],
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Shows in full each report behind a failed ``assert``, of which pytest keeps only a line."""
+    outcome = yield
+    module = sys.modules.get("gnncheck.reports.report")
+    if module is not None and call.excinfo is not None and call.excinfo.type is AssertionError:
+        # pytest keeps the parts of an assertion among the variables of its frame.
+        variables = call.excinfo.traceback[-1].locals.values()
+        reports = {id(each): each for each in variables if issubclass(type(each), module.Report)}
+        outcome.sections += [("gnncheck", str(each)) for each in reports.values() if not each.ok]
+    return outcome
 
 
 def pytest_runtest_teardown(item: pytest.Item) -> None:

@@ -111,3 +111,15 @@ def test_advice_passes_and_is_listed_at_the_end(pytester):
     result = pytester.runpytest("-k", "uses_graph")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*gnncheck advice*", "*uses_graph: removing every edge*"])
+
+
+def test_a_failed_assert_shows_the_whole_report(pytester):
+    pytester.makepyfile(
+        """
+        import gnncheck
+
+        def test_it():
+            assert gnncheck.check(lambda x, adj: adj @ x / adj.sum(1)[:, None], laws=["finite"]).ok
+        """
+    )
+    pytester.runpytest_inprocess().stdout.fnmatch_lines(["*- gnncheck -*", "*usual cause*"])

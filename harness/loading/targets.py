@@ -106,7 +106,13 @@ class Target:
                 from gnncheck.loading.notebooks import load_definition
 
                 return load_definition(Path(self.source), self.name)
-            return _attribute(_import(self.source, self.is_file), self.name, self.source)
+            module = _import(self.source, self.is_file)
+            if self.is_file and _is_built_in_a_script(module, self.name):
+                raise InputError(
+                    f"{self.source} makes {self.name} only when it runs as a script. "
+                    f"Check it there, with: gnncheck watch -- {self.source}"
+                )
+            return _attribute(module, self.name, self.source)
 
     def build(self, definition: Any, *, call_factory: bool = True) -> tuple[Any, str]:
         """Apply the steps after the first to ``definition``.
@@ -133,9 +139,10 @@ class Target:
         try:
             inspect.signature(function).bind(*arguments, **keywords)
         except TypeError as error:
-            example = f"'{self.source}:{self.name}(4, 16)'"
+            names = ", ".join(inspect.signature(function).parameters)
             raise InputError(
-                f"cannot build {self.text}: {error}. Give its arguments, as in {example}"
+                f"cannot build {self.text}: {error}. It takes ({names}). "
+                "Give its arguments in the target, as in 'net.py:Net(4, 16)'"
             ) from None
         except ValueError:
             pass  # It has no signature to check.
@@ -244,6 +251,15 @@ def _is_factory(value: Any) -> bool:
     needs_no_argument = all(each.default is not each.empty for each in parameters.values())
     takes_a_graph = "x" in parameters or "data" in parameters
     return needs_no_argument and not takes_a_graph
+
+
+def _is_built_in_a_script(module: ModuleType, name: str) -> bool:
+    """Whether the file assigns this name, but not on import, as in its ``main()``."""
+    if hasattr(module, name):
+        return False
+    nodes = ast.walk(ast.parse(inspect.getsource(module)))
+    names = (node for node in nodes if isinstance(node, ast.Name))
+    return any(each.id == name and isinstance(each.ctx, ast.Store) for each in names)
 
 
 def _attribute(owner: Any, name: str, where: str) -> Any:

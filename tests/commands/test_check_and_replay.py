@@ -51,6 +51,9 @@ class Unbuildable(Net):
 class Needy(Net):
     def __init__(self, width): ...
 
+if __name__ == "__main__":
+    trained = Net()
+
 def make():
     return Net(5)
 
@@ -118,7 +121,8 @@ def test_one_bad_target_costs_only_itself(cli):
         "nets.py:Hangs": "hung for 3 s",
         "nets.py:Dies": "exited with status 7",
         "nets.py:Unbuildable": "OSError: no checkpoint",
-        "nets.py:Needy": "Give its arguments",
+        "nets.py:Needy": "It takes (width). Give its arguments",
+        "nets.py:trained": "gnncheck watch -- nets.py",
         "nets.py:Nett": "Did you mean Net?",
         "absent.py:Net": "no file absent.py",
         "absent.module:Net": "No module named 'absent'",

@@ -187,3 +187,16 @@ def test_a_wider_domain_brings_its_graphs(field, is_odd):
 def test_bad_input_names_its_cause(model, options, complaint):
     with pytest.raises(gnncheck.InputError, match=complaint):
         gnncheck.check(model, **options)
+
+
+def test_a_squeezed_column_of_categories_is_not_taken_for_a_vector():
+    class Squeezes(nn.Module):
+        def __init__(self, *axis):
+            super().__init__()
+            self.axis, self.atoms = axis, nn.Embedding(10, 4)
+
+        def forward(self, x, edge_index):
+            return neighbour_sum(self.atoms(x.squeeze(*self.axis)), edge_index)
+
+    assert gnncheck.check(Squeezes(-1), laws=["any_graph"]).ok
+    assert not gnncheck.check(Squeezes(), laws=["any_graph"]).ok

@@ -526,7 +526,8 @@ def test_the_command_stops_before_an_older_file_and_writes_json(cli, tmp_path):
         "passed",
     )
     assert report["account"][0] == "trained for 6 steps, on 20 labels in line 6"
-    assert "--allow-writes" in report["notes"][0]
+    assert statuses["script_runs"] == "inconclusive"
+    assert "--allow-writes" in report["results"][-1]["reason"]
     assert (tmp_path / "older.txt").read_text() == "kept"
 
 

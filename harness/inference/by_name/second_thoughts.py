@@ -24,8 +24,8 @@ def reconsidered(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
 
     An array that the model only indexes runs with any number of rows, and with any numbers.
     """
-    revised = spec
-    for name, part in spec.inputs.items():
+    revised = _with_categories_in_columns(trials, spec)
+    for name, part in revised.inputs.items():
         is_blind_guess = isinstance(part, Field) and part.guess and role_of(name) is None
         if not is_blind_guess:
             continue
@@ -36,6 +36,28 @@ def reconsidered(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     if revised is spec:
         return spec, singles
     return revised, trials.singles(revised) or singles
+
+
+def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
+    """Categories of ``[N]`` become ``[N, 1]``, if only that runs on a graph with one row.
+
+    ``x.squeeze(-1)`` takes both shapes, until there is one node.
+    """
+
+    def as_column(path: str, part: Any) -> Any:
+        is_flat = isinstance(part, Field) and isinstance(part.kind, Category) and not part.row_shape
+        return replace(part, shape=(1,)) if is_flat and part.guess else part
+
+    def runs_on_one_node(spec: Spec) -> bool:
+        """And gives outputs with as many axes as on a larger graph."""
+        probes = trials.successes(spec, [[trials.graph(spec, size)] for size in (1, SIZES[0])])
+        ranks = [[array.ndim for array in probe.arrays.values()] for probe in probes]
+        return len(ranks) == 2 and ranks[0] == ranks[1]
+
+    in_columns = spec.with_inputs(as_column)
+    if in_columns == spec or runs_on_one_node(spec):
+        return spec
+    return in_columns if runs_on_one_node(in_columns) else spec
 
 
 def _with_graph_features(trials: Trials, spec: Spec, name: str) -> Spec:

@@ -66,19 +66,19 @@ class _AuditedRun:
 
     def _report(self, name: str, stop: Stop) -> Report:
         report = self._audit.finish(name, is_cut_short=stop != ENDED)
-        way_on = f". {ALLOW_WRITES}" if stop.danger else ""
+        way_on = f". {ALLOW_WRITES}, or give it a new folder for its output" if stop.danger else ""
         if (stop.failed or stop.danger) and not self._audit.saw_anything:
             raise InputError(f"nothing was trained or scored before {stop.why}{way_on}")
-        if stop.failed:
-            crash = Result(
+        if stop.failed or stop.danger:  # The user did not choose this end, so no pass is whole.
+            unfinished = Result(
                 law="script_runs",
                 status=Status.INCONCLUSIVE,
                 statement="The script runs to its end.",
-                reason=stop.why,
+                reason=f"the rest of the script was not seen, since {stop.why}{way_on}",
             )
-            return replace(report, results=[*report.results, crash])
+            return replace(report, results=[*report.results, unfinished])
         if stop != ENDED:
-            note = f"the script was stopped when {stop.why}, and the rest was not seen{way_on}"
+            note = f"the script was stopped when {stop.why}, and the rest was not seen"
             return replace(report, notes=[note, *report.notes])
         return report
 
