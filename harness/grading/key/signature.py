@@ -70,6 +70,14 @@ class Signature:
             of_call = _parameters(solution)
         call = _kinds(task, of_call, written, generated=() if written else KINDS)
 
+        declared = {*call, *(constructor or ())}
+        further = dict.fromkeys(sorted(set(written) - declared), WRITTEN)
+        further |= {name: CHOICE for name in task.choices if name not in declared}
+        if _takes_any_keyword(of_call):
+            call |= further
+        elif constructor is not None and _takes_any_keyword(of_constructor):
+            constructor |= further
+
         signature = cls(constructor, _numbered(call), _names(of_constructor), _names(of_call))
         named_by_task = {*task.choices, *task.shapes, *task.inputs, *written}
         if stray := named_by_task - set(signature.argument_names):
@@ -93,6 +101,10 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
 
 def _names(parameters: list[inspect.Parameter]) -> tuple[str, ...]:
     return tuple(each.name for each in parameters if not _is_variadic(each))
+
+
+def _takes_any_keyword(parameters: list[inspect.Parameter]) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in parameters)
 
 
 def _is_variadic(parameter: inspect.Parameter) -> bool:

@@ -77,7 +77,7 @@ def _fused_or_split(layouts: Layouts, guess: Values) -> Iterator[Values]:
 
 
 def _moves(layouts: Layouts) -> Iterator[Callable[[Values], Values]]:
-    """Each transposes a square matrix, or exchanges two parameters of one shape."""
+    """Each transposes a square matrix, or exchanges two parameters or the halves of one."""
     shapes = layouts.shapes
     names = _matrices(layouts)
     for name in names:
@@ -87,6 +87,15 @@ def _moves(layouts: Layouts) -> Iterator[Callable[[Values], Values]]:
         if shapes[first] == shapes[second]:
             pairs = [(first, second), *_biases_beside(first, second, layouts)]
             yield partial(_exchanged, pairs=pairs)
+    for name in names:  # Two things may have been concatenated in the other order.
+        for axis, length in enumerate(shapes[name]):
+            if length % 2 == 0:
+                yield partial(_with_halves_exchanged, name=name, axis=axis)
+
+
+def _with_halves_exchanged(values: Values, name: str, axis: int) -> Values:
+    array = values[name]
+    return {**values, name: np.roll(array, array.shape[axis] // 2, axis)}
 
 
 def _transposed(values: Values, name: str) -> Values:

@@ -123,6 +123,9 @@ def keywords_for(
         names: the arguments, by the solution's names.
         in_solution: all of the solution's parameters, also those that get no argument.
     """
+    # What the solution takes through **kwargs has no position.
+    further = [name for name in names if in_solution and name not in in_solution]
+    names = [name for name in names if name not in further]
     positional = _positional_parameters(signature)
     parameter_for = _pair_with_parameters(signature, names, in_solution)
     takes_any_keyword = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
@@ -139,7 +142,7 @@ def keywords_for(
         follows_a_default = name in in_solution[place + 1 :]
         if takes_any_keyword and follows_a_default:
             keywords[name] = name
-    return keywords
+    return keywords | {name: name for name in further}
 
 
 def _positional_parameters(signature: inspect.Signature) -> list[str]:

@@ -66,7 +66,7 @@ class Describe:
         places = _places(subject.definition)
         # The notes tell how the equation was checked, which a student could take for a verdict.
         text = str(replace(equation, notes=()))
-        text = _SOURCE.sub(lambda source: places.get(source[0], source[0]), text)
+        text = _SOURCE.sub(lambda source: _line_of(source[0], places), text)
 
         steps = None
         if verified.is_all_read:
@@ -148,5 +148,10 @@ def _places(definition: Any) -> dict[str, str]:
     for own in own_functions(definition):
         file = own.code.co_filename.rpartition("/")[2]
         for line, code in enumerate(own.lines, own.code.co_firstlineno):
-            places[f"{file}:{line}"] = f"{own.place(line)}: `{code.strip()}`"
+            places[f"{file}:{line}"] = f"{own.place(line)}: `{code.partition(' #')[0].strip()}`"
     return places
+
+
+def _line_of(source: str, places: dict[str, str]) -> str:
+    """The place without its code, or ``source`` itself if it is none of the student's lines."""
+    return places[source].partition(":")[0] if source in places else source

@@ -1,10 +1,11 @@
 """Names the mistake in wrong work, where the teacher has listed none that fits.
 
 It runs once the mark is decided, and never changes a score. It may drop the doubt that the work is
-right under another layout of its weights. Five things are looked for:
+right under another layout of its weights. Six things are looked for:
 
 - A *repair*: one or two small edits of the code that make it right.
 - A *relation* between its answers and the solution's, such as a constant factor.
+- Arguments that it never uses.
 - The *steps* of its equation that the solution's lacks, and those that it lacks itself.
 - Whether its weights are more or fewer than the solution's.
 - Where the values of its variables *part* from the solution's.
@@ -23,6 +24,7 @@ from gnncheck.grading.key.outputs import OutputName, in_words
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.unused_arguments import unused_arguments
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import pairs_of, portions_of, telling_cases
@@ -97,6 +99,8 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         return
 
     with _harmlessly():
+        mark.mistakes += _ignored_arguments(attempt, case)
+    with _harmlessly():
         if own.steps is not None:
             _add_other_steps(own, solution_description(key, case), key, mark)
     with _harmlessly():
@@ -126,6 +130,18 @@ def _relations(attempt: Attempt) -> list[str]:
             where = "where it is wrong, " if is_sometimes_right else ""
             messages.append(f"{where}its {in_words(output)} {found}")
     return messages
+
+
+def _ignored_arguments(attempt: Attempt, case: TaskCase) -> list[str]:
+    key = attempt.key
+    in_solution = key.examined("unused arguments", case, unused_arguments)
+    if in_solution.error:
+        return []
+    unused = set(attempt.work.examine(case, unused_arguments).strings) - set(in_solution.strings)
+    names = [f"`{name}`" for name in key.signature.argument_names if name in unused]
+    if not names:
+        return []
+    return [f"it never uses {' or '.join(names)}, and the solution does"]
 
 
 def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:

@@ -99,7 +99,8 @@ def _argument_list(arguments: Mapping[str, str], parameters: Sequence[str]) -> s
     parts = []
     for place, (name, code) in enumerate(arguments.items()):
         follows_a_default = name in parameters[place + 1 :]
-        parts.append(f"{name}={code}" if follows_a_default else code)
+        has_no_position = bool(parameters) and name not in parameters
+        parts.append(f"{name}={code}" if follows_a_default or has_no_position else code)
     return ", ".join(parts)
 
 

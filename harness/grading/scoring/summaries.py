@@ -17,8 +17,8 @@ from gnncheck.grading.scoring.credit import Portion
 from gnncheck.grading.scoring.printing import form_of
 
 _QUOTED_CHARACTERS = 400
-#: A constructor's argument is blamed only if more wrong cases than this all have the same value
-#: for it. Fewer could share a value by chance.
+#: A choice is blamed only if more wrong cases than this all have the same value for it.
+#: Fewer could share a value by chance.
 _MOST_CASES_BY_CHANCE = 6
 
 
@@ -95,8 +95,8 @@ def _outputs_in_words(portions: Sequence[Portion]) -> list[str]:
 
 def _where(attempt: Attempt) -> str:
     """The end of the sentence: the choices and groups whose cases are wrong."""
-    if choice := _choice_to_blame(attempt):
-        return f", all with {choice}"
+    if choices := _choices_to_blame(attempt):
+        return f", all with {choices}"
     teacher_wrote_cases = attempt.key.task.cases is not None
     if teacher_wrote_cases:
         return ""
@@ -114,15 +114,13 @@ def _where(attempt: Attempt) -> str:
     return ": " + "; ".join(parts)
 
 
-def _choice_to_blame(attempt: Attempt) -> str | None:
-    """A constructor's argument that all the wrong cases share, such as "heads=2", or None."""
+def _choices_to_blame(attempt: Attempt) -> str:
+    """The choices that all the wrong cases share, such as "heads=2 and concat=False", or ""."""
     if len(attempt.wrong) <= _MOST_CASES_BY_CHANCE:
-        return None
-    variants = attempt.key.cases.variants
-    for name, values in attempt.key.task.choices.items():
-        if name not in variants[0] or len(values) == 1:
-            continue
-        blamed = {repr(variants[case.variant][name]) for case in attempt.wrong}
-        if len(blamed) == 1:
-            return f"{name}={blamed.pop()}"
-    return None
+        return ""
+    choices = attempt.key.task.choices
+    of_each_case = [attempt.key.cases.choice_of(case) for case in attempt.wrong]
+    shared = [each for each in of_each_case[0] if all(each in other for other in of_each_case)]
+    return " and ".join(
+        f"{name}={choices[name][place]!r}" for name, place in shared if len(choices[name]) > 1
+    )

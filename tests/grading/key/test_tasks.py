@@ -24,6 +24,14 @@ def test_a_choice_may_follow_a_parameter_that_keeps_its_default(set_task):
     )
 
 
+def test_a_case_may_give_keywords_that_the_solution_does_not_list(set_task):
+    solution = "def f(n, twice=False, **more): return n + more['k']\n"
+    task = set_task(solution + "CASES = [{'n': n, 'k': n * n} for n in (2, 3)]", "cases = 'CASES'")
+    for mark in task, task.practice:
+        assert mark(solution).score == mark("def f(m, t=0, k=0): return m + k").score == 10
+    assert task("def f(n, **more): return n", explain=True).example.code.endswith("f(n, k=k)")
+
+
 def test_other_arguments_are_flagged(set_task):
     result = set_task(AFFINE)("def f(x, scale): return scale * x")
     assert result.score == 0

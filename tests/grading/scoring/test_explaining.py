@@ -145,6 +145,15 @@ def test_a_repair_may_reach_a_further_solution(set_task):
     assert "`3` is the wrong value" in result.mistakes[0]
 
 
+def test_an_ignored_argument_and_the_choice_that_goes_wrong_are_named(set_task):
+    solution = "def f(n, kind, base): return n if kind == 'plain' else divmod(n, base)[1]\n"
+    solution += "CASES = [{'n': 7 * n, 'base': n + 3} for n in range(1, 11)]"
+    task = set_task(solution, "cases = 'CASES'\nchoices.kind = ['plain', 'rest']")
+    result = task("def f(n, kind, base): return n if kind == 'plain' else len(str(n)) - 9")
+    assert "it never uses `base`, and the solution does" in result.mistakes
+    assert result.summary.endswith("all with kind='rest'.")
+
+
 STEPS = """
 def f(graphs):
     count, left = 0, len(graphs[0])
