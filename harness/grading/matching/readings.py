@@ -75,9 +75,8 @@ class Readings:
         yield from (each for each in self.unfolded if len(each) == count)
         if len(self.plain) <= count:
             return
-        if len(self.in_use) == len(
-            self.plain
-        ):  # No entry is idle, so there is nothing more to try.
+        has_idle_entries = len(self.in_use) < len(self.plain)
+        if not has_idle_entries:
             return
         if len(self.in_use) == count:
             yield self.in_use
