@@ -1,7 +1,8 @@
 """Chooses the graphs on which an equation is read and checked.
 
-The sizes of ordinary ones are no width of the model, so that an axis is known by its length. The
-others differ as far as they can in all that code may measure: nodes, edges, degrees and graphs.
+An ordinary graph has a number of nodes that divides none of the model's widths, so that an axis is
+known by its length. The other graphs differ as far as they can in all that code may measure: nodes,
+edges, degrees and graphs.
 
 A *call* is the list of graphs that the model is given at once. The equation is *read* from the
 recorded operations of one call, and checked on others.
@@ -10,7 +11,6 @@ recorded operations of one call, and checked on others.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +19,22 @@ from gnncheck.generators.families import large_graph
 from gnncheck.generators.features import ORDINARY, Style
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.reference.graphs.basic import complete
-from gnncheck.reference.graphs.graph import Graph, is_symmetric
+from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 
+#: Primes, from which ordinary graphs take their numbers of nodes.
 _SIZES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
 _HUB_NODES = 29
-_MEAN_DEGREE = 2.2
+#: A random graph has about this degree, but links no more than this share of its pairs.
+_MEAN_DEGREE, _MOST_LINKED = 2.2, 0.5
 #: Even, since all the other sizes are odd.
 _COMPLETE_SIZES = range(10, 40, 2)
-_MANY_GRAPHS = 66
+#: The graphs in the batch that is read, in a larger one, and in one past the usual limit of 64.
+_GRAPHS_READ, _MORE_GRAPHS, _MANY_GRAPHS = 2, 3, 66
+_MOST_DRAWS = 22
+#: Nodes that play the same part in every graph of seven or more.
+_HUB, _SENDER, _RECEIVER, _LONE = 0, 1, 2, 3
+#: As (source, target). They give node 4 more edges in than out, and one neighbour both ways.
+_FIXED_EDGES = ((_SENDER, 4), (6, 4), (4, _RECEIVER), (4, 5), (5, 4))
 _OTHER_VALUES = (Style(scale=1e4), Style(scale=1e-4), Style("positive"), Style("zero"))
 
 
@@ -73,11 +81,13 @@ class Kind(NamedTuple):
         return f"{way} graphs with{'' if self.isolated else 'out'} isolated nodes"
 
     def is_shown_by(self, graphs: Sequence[Graph]) -> bool:
-        """A model's domain may rule out what was asked for. A model of sets has no edges to ask."""
-        if not any(graph.num_edges for graph in graphs):
+        """Whether these graphs have all that this kind asks for, which a domain may rule out."""
+        if not any(graph.num_edges for graph in graphs):  # A model of sets has no edges.
             return True
         shown = Kind.shown_by(graphs)
-        return shown.directed >= self.directed and shown.isolated >= self.isolated
+        lacks_direction = self.directed and not shown.directed
+        lacks_isolated = self.isolated and not shown.isolated
+        return not lacks_direction and not lacks_isolated
 
 
 #: In order of preference: the first tells the most formulas apart.
@@ -97,18 +107,19 @@ class Sampler:
         self._rng = np.random.default_rng(seed)
         self._takes_batches = spec.batching in (Batching.EQUAL_SIZES, Batching.ANY_SIZES)
         unambiguous = [size for size in _SIZES if all(width % size for width in widths)]
+        # A graph that is read alone is one size larger, to have nearly as many nodes as a batch.
         self._sizes = unambiguous if self._takes_batches else unambiguous[1:]
 
     def to_read(self, kind: Kind) -> list[Graph]:
         """The call to read: one graph, or two of equal size if the model takes batches."""
-        return self._call(kind, [self._sizes[0]] * (2 if self._takes_batches else 1))
+        count = _GRAPHS_READ if self._takes_batches else 1
+        return self._call(kind, [self._sizes[0]] * count)
 
     def ordinary(self, kind: Kind) -> Iterator[Sample]:
         """A larger call, an undirected one, one with a hub, and one with graphs of two sizes."""
         small, larger = self._sizes[:2]
-        yield Sample(
-            self._call(kind, [larger] * (3 if self._takes_batches else 1)), Purpose.ORDINARY
-        )
+        count = _MORE_GRAPHS if self._takes_batches else 1
+        yield Sample(self._call(kind, [larger] * count), Purpose.ORDINARY)
         yield Sample(self._call(kind._replace(directed=False), [small]), Purpose.ORDINARY)
         hub = next(size for size in self._sizes if size >= _HUB_NODES)
         yield Sample(self._call(kind, [hub], has_hub=True), Purpose.ORDINARY)
@@ -129,7 +140,8 @@ class Sampler:
         pair = self._input(complete(2))
         if pair:
             yield Sample([pair], Purpose.OTHER_SIZES)
-        size = next((each for each in _COMPLETE_SIZES if each not in self._widths), 10)
+        no_widths = (each for each in _COMPLETE_SIZES if each not in self._widths)
+        size = next(no_widths, _COMPLETE_SIZES[0])
         if dense := self._input(complete(size)):
             yield Sample([dense], Purpose.OTHER_SIZES)
         if self._takes_batches and pair:
@@ -151,18 +163,19 @@ class Sampler:
         if domain.self_loops == "all":
             loops = np.tile(np.arange(structure.num_nodes), (2, 1))
             structure = Graph(structure.num_nodes, np.hstack([structure.edge_index, loops]))
-        if schema.variations is not None or not domain.admits(structure):
+        is_made_for_one_graph = schema.variations is not None
+        if is_made_for_one_graph or not domain.admits(structure):
             return None
         return schema.make_input(structure, self._rng)
 
     def _call(self, kind: Kind, sizes: Sequence[int], has_hub: bool = False) -> list[Graph]:
         """Draw graphs, and retry if an axis of edges could be taken for nodes or features."""
-        for attempt in count():
+        for _ in range(_MOST_DRAWS):
             graphs = [self._graph(kind, size, has_hub) for size in sizes]
             nodes = sum(graph.num_nodes for graph in graphs)
             edges = sum(graph.num_edges for graph in graphs)
             is_unambiguous = edges != nodes and self._widths.isdisjoint({edges, edges + nodes})
-            if is_unambiguous or attempt > 20:
+            if is_unambiguous:
                 break
         return graphs
 
@@ -170,22 +183,34 @@ class Sampler:
         """A random graph with some fixed edges, or an ordinary one if the domain rejects that."""
         schema, domain, rng = self._spec.schema, self._spec.domain, self._rng
         size = min(max(size, domain.fewest_nodes), domain.max_nodes or size + domain.fewest_nodes)
-        linked = rng.random((size, size)) < min(_MEAN_DEGREE / size, 0.5)  # At (source, target).
-        if size >= _SIZES[0]:
-            linked[[1, 4, 5, 6, 4], [4, 5, 4, 4, 2]] = True  # With a pair that is linked both ways.
-            linked[size - 2, size - 1] = True
-            linked[:, 0] |= has_hub
-            if kind.isolated:  # 1 only sends, 2 only receives, and 3 does neither.
-                linked[:, 1] = linked[2] = linked[3] = linked[:, 3] = False
-        if not kind.isolated:
-            linked |= np.roll(np.eye(size, dtype=bool), 1, axis=1)
-        if not kind.directed:
-            linked |= linked.T
+        linked = _random_links(kind, size, has_hub, rng)
         np.fill_diagonal(linked, domain.self_loops == "all")
         edges = rng.permutation(np.argwhere(linked)).T
         structure = Graph(size, edges, directed=kind.directed)
         if not domain.admits(structure):
-            return schema.ordinary_graph(
-                size, rng, edges_as_in=replace(domain, parallel_edges=False)
-            )
+            # A term has one value for each pair of nodes, so no edge may be there twice.
+            without_repeats = replace(domain, parallel_edges=False)
+            ordinary = schema.ordinary_graph(size, rng, edges_as_in=without_repeats)
+            if style == ORDINARY:
+                return ordinary
+            structure = Graph(ordinary.num_nodes, ordinary.edge_index, directed=ordinary.directed)
         return schema.make_input(structure, rng, style)
+
+
+def _random_links(kind: Kind, size: int, has_hub: bool, rng: np.random.Generator) -> Array:
+    """``[size, size]``, true at (source, target) for each edge."""
+    linked = rng.random((size, size)) < min(_MEAN_DEGREE / size, _MOST_LINKED)
+    has_room_for_fixed_edges = size >= _SIZES[0]
+    if has_room_for_fixed_edges:
+        for source, target in _FIXED_EDGES:
+            linked[source, target] = True
+        linked[size - 2, size - 1] = True  # Code may count the nodes by the last that has an edge.
+        linked[:, _HUB] |= has_hub
+        if kind.isolated:
+            linked[:, [_SENDER, _LONE]] = False
+            linked[[_RECEIVER, _LONE], :] = False
+    if not kind.isolated:  # A ring reaches every node.
+        linked |= np.roll(np.eye(size, dtype=bool), 1, axis=1)
+    if not kind.directed:
+        linked |= linked.T
+    return linked

@@ -70,6 +70,10 @@ def test_what_shows_only_on_other_inputs_is_unread(name):
     assert describe(HIDDEN[name]).unread
 
 
+def test_other_values_are_tried_in_a_domain_that_refuses_the_usual_graphs():
+    assert describe(HIDDEN["large features"], domain=gnncheck.Domain(max_degree=2)).unread
+
+
 def test_a_special_case_for_no_edges_is_said():
     equation = describe(lambda h, x, d: h if d.any() else x)
     assert equation.formulas == f"y_i = {SUM}"
