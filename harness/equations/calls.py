@@ -39,6 +39,9 @@ from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.caller import Caller, argument_tensors
 from gnncheck.torch_models.torch_model import TorchModel
 
+#: An argument is known by its numbers, which may have been rounded to half precision.
+_RELATIVE_GAP, _ABSOLUTE_GAP = 1e-2, 1e-4
+
 
 @dataclass(frozen=True)
 class _RecordingCaller(Caller):
@@ -264,7 +267,8 @@ class Call:
         for held, argument, places in self._arguments:
             operands.codes[held] = self._input_codes(held, argument, places)
         for name, held in self._weights.items():
-            if held.array.size > 1 or (held.array.size and name in self._learnt):
+            is_one_learnt_number = held.array.size == 1 and name in self._learnt
+            if held.array.size > 1 or is_one_learnt_number:  # Any other number is a constant.
                 shape = tuple(size for size in held.shape if size > 1)
                 term = Weight((), shape, Scope.NOTHING, name)
                 operands.codes.setdefault(held, ledger.codes(term, held.shape, NO_NODE, NO_NODE))
@@ -418,4 +422,4 @@ def _dense(encoded: Array | SparseArray | list[Array]) -> Array | None:
 def _is_same(values: Array | None, held: Held) -> bool:
     if values is None or values.shape != held.shape:
         return False
-    return np.allclose(values, held.array, rtol=1e-2, atol=1e-4, equal_nan=True)
+    return np.allclose(values, held.array, rtol=_RELATIVE_GAP, atol=_ABSOLUTE_GAP, equal_nan=True)

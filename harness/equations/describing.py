@@ -53,7 +53,14 @@ def equation_or_reason(model: TorchModel, seed: int = 0, *, use_catalogue: bool 
     except Exception as error:
         first_line = str(error).partition("\n")[0]
         reason = f"(no equation, since describing it raised {type(error).__name__}: {first_line})"
-        return Equation(model.binding.name, None, [reason], [], [Formula(EMPTY, EMPTY, reason)], [])
+        return Equation(
+            subject=model.binding.name,
+            known_as=None,
+            unread=[reason],
+            notes=[],
+            _formulas=[Formula(EMPTY, EMPTY, reason)],
+            _legend=[],
+        )
 
 
 def side_by_side(model: TorchModel) -> list[Equation]:
@@ -75,23 +82,25 @@ def side_by_side(model: TorchModel) -> list[Equation]:
 
 
 def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
-    is_discrete = field is not None and isinstance(field.kind, Category | OneOf) and not term.shape
     if term.from_edges:
-        symbol = "Â"
-    elif term.scope is Scope.PAIR:
-        symbol = "r" if is_discrete else "e" if term.shape else "w"
-    elif term.scope is Scope.GRAPH:
-        symbol = "q"
-    elif field in call.spec.points and len(call.inputs) > 1:
-        symbol = "p"
-    else:
-        symbol = "t" if is_discrete else "x"
+        if field is None:
+            return InputLabel("Â", f"the matrix {term.name} that the model holds")
+        return InputLabel("Â", f"the input {term.name}: {field.describe()}")
     shape = f"  {list(term.shape)}" if term.shape else ""
-    if field is not None and term.from_edges:
-        return InputLabel(symbol, f"the input {term.name}: {field.describe()}")
-    if term.from_edges:
-        return InputLabel(symbol, f"the matrix {term.name} that the model holds")
-    return InputLabel(symbol, f"the input {term.name}{shape}")
+    return InputLabel(_letter(term, field, call), f"the input {term.name}{shape}")
+
+
+def _letter(term: Input, field: Field | None, call: Call) -> str:
+    is_category = field is not None and isinstance(field.kind, Category | OneOf) and not term.shape
+    if term.scope is Scope.PAIR:
+        if is_category:
+            return "r"  # A relation.
+        return "e" if term.shape else "w"  # Features, or a weight.
+    if term.scope is Scope.GRAPH:
+        return "q"
+    if field in call.spec.points and len(call.inputs) > 1:
+        return "p"
+    return "t" if is_category else "x"
 
 
 def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:

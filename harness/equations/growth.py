@@ -11,6 +11,8 @@ _USUAL_SIZES = (1100, 540, 270)
 _USUAL_NUMBERS, MOST_NUMBERS = 600_000, 100_000_000
 #: Of the large graph, with its hub.
 _EDGES_PER_NODE = 6
+#: A graph goes past an integer in the model's code by one part in so many.
+_MARGIN = 16
 
 
 def nodes_to_try(model: TorchModel, call: Call, numbers_per_pair: int) -> int:
@@ -19,7 +21,7 @@ def nodes_to_try(model: TorchModel, call: Call, numbers_per_pair: int) -> int:
     def numbers(nodes: int) -> float:
         return forecast(call, nodes, _EDGES_PER_NODE * nodes) + numbers_per_pair * nodes**2
 
-    past_thresholds = [each + each // 16 for each in model.traits.thresholds]
+    past_thresholds = [each + each // _MARGIN for each in model.traits.thresholds]
     sizes = [each for each in past_thresholds if numbers(each) <= MOST_NUMBERS]
     sizes += [each for each in _USUAL_SIZES if numbers(each) <= _USUAL_NUMBERS]
     return max([MOST_CORPUS_NODES, *sizes])

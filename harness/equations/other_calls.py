@@ -99,20 +99,20 @@ class OtherCalls:
         return sample if is_affordable else None
 
     def _call_for(self, sample: Sample, trial: Trial, is_recorded: bool) -> Iterator[Other]:
+        """The call on this sample. There is none if the model raises or gives NaN."""
         nodes = sum(graph.num_nodes for graph in sample.graphs)
-        # An unread part is laid out by its shape, which padding would blur.
-        is_padded = any(isinstance(each.layout, Padded) for each in self._model.spec.fields)
-        is_blurred = is_padded and sample.purpose is Purpose.UNEVEN
-        fits = nodes <= _FEW_NODES or nodes**2 * trial.numbers_per_pair <= _MOST_VALUES
-        fits |= sample is self._samples[0]
+        is_small = nodes <= _FEW_NODES or nodes**2 * trial.numbers_per_pair <= _MOST_VALUES
+        all_pairs_fit = is_small or sample is self._samples[0]  # The first is always evaluated.
 
-        if trial.unread:
-            can_evaluate = fits and sample.purpose.can_be_read and not is_blurred
+        if trial.unread:  # The call must be read too, which takes a table of all pairs.
+            can_evaluate = all_pairs_fit and self._can_be_read(sample)
             on_edges = not can_evaluate
             recording = _Recording.ALL if can_evaluate else _Recording.NUMBERS
+        elif trial.stays_on_edges:
+            can_evaluate, on_edges = True, nodes > _FEW_NODES
+            recording = _Recording.NUMBERS
         else:
-            can_evaluate = fits or trial.stays_on_edges
-            on_edges = not fits or (trial.stays_on_edges and nodes > _FEW_NODES)
+            can_evaluate, on_edges = all_pairs_fit, not all_pairs_fit
             recording = _Recording.NUMBERS
         call = self._call(sample, trial, recording if is_recorded else _Recording.NOTHING, on_edges)
         if call is None:
@@ -120,6 +120,12 @@ class OtherCalls:
         if not sample.purpose.can_be_read:  # Code may squeeze an axis that has length 1 only here.
             can_evaluate &= call.has_outputs() and call.inputs.keys() == self._first.inputs.keys()
         yield Other(call, sample, can_evaluate)
+
+    def _can_be_read(self, sample: Sample) -> bool:
+        """An unread part is laid out by its shape, which the padding of an uneven batch blurs."""
+        is_padded = any(isinstance(each.layout, Padded) for each in self._model.spec.fields)
+        is_blurred = is_padded and sample.purpose is Purpose.UNEVEN
+        return sample.purpose.can_be_read and not is_blurred
 
     def _call(
         self, sample: Sample, trial: Trial, recording: _Recording, on_edges: bool
@@ -133,6 +139,7 @@ class OtherCalls:
         elif recording is _Recording.NUMBERS:
             watched = [*trial.reader.numbers, *trial.reader.settings, *trial.reader.tables]
             tape = Tape(only_sites={each.step.site for each in watched})
+        # Each sample has its own weights. The call that is read took the seed after the user's.
         seed = self._seeds.setdefault(id(sample), self._seed + 2 + len(self._seeds))
         first = self._first
         try:

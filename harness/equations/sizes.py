@@ -40,6 +40,7 @@ def misread_numbers(reader: Reader, calls: Sequence[Call]) -> list[NumberKey]:
 
 def stand_in(key: NumberKey, reader: Reader, calls: Sequence[Call]) -> Term:
     """The plainest formula in one size that gives this number in every call, or an unread term."""
+    # Besides sizes, it may follow a single number that left torch, as by ``item()``.
     items = [each for each in reader.operands.escaped if each.size == 1 and each.scope < Scope.NODE]
     seen = _sightings(key, calls)
     for formula in _formulas([*_sizes(), *items], seen[0]):
@@ -52,10 +53,14 @@ def stand_in(key: NumberKey, reader: Reader, calls: Sequence[Call]) -> Term:
 
 def varying_steps(trial: Trial, calls: Sequence[Call]) -> set[StepKey]:
     """The steps with a setting, such as a slope, or a table of constants that is not constant."""
-    settings = trial.reader.settings.items()
-    keys = [key for key, value in settings if not _fits(number(value), _sightings(key, calls))]
-    tables = [key for key, term in trial.reader.tables.items() if term in trial.terms]
-    return {key.step for key in (*keys, *(each for each in tables if _table_varies(each, calls)))}
+    varying = set()
+    for key, value in trial.reader.settings.items():
+        if not _fits(number(value), _sightings(key, calls)):
+            varying.add(key.step)
+    for key, table in trial.reader.tables.items():
+        if table in trial.terms and _table_varies(key, calls):
+            varying.add(key.step)
+    return varying
 
 
 def _table_varies(key: NumberKey, calls: Sequence[Call]) -> bool:
@@ -116,19 +121,25 @@ def _formulas(sizes: Sequence[Term], first: _Seen) -> Iterator[Term]:
     Each has one free constant at most, so that the other calls put it to a test.
     """
     yield number(first.value)
-    if not first.value or not isfinite(first.value):
+    if not _is_usable(first.value):
         return
     guarded = [apply("max", ONE, size) for size in sizes]
     logarithms = [apply("log", each) for size in sizes for each in (size, add(size, ONE))]
     for size in (*sizes, *guarded, *logarithms):
         measured = _value_of(size, first.scene)
-        if not measured or not isfinite(measured):
+        if not _is_usable(measured):
             continue
-        for exponent in _EXPONENTS:
-            if exponent not in (1, -1) and min(measured, first.value) < 0:
-                continue
-            yield multiply(_rounded(first.value / measured**exponent), power(size, exponent))
-            yield power(add(size, _rounded(first.value ** (1 / exponent) - measured)), exponent)
+        has_negative = min(measured, first.value) < 0  # That has no root.
+        for exponent in (1, -1) if has_negative else _EXPONENTS:
+            factor = _rounded(first.value / measured**exponent)
+            yield multiply(factor, power(size, exponent))  # c sizeᵖ
+            shift = _rounded(first.value ** (1 / exponent) - measured)
+            yield power(add(size, shift), exponent)  # (size + c)ᵖ
+
+
+def _is_usable(value: float) -> bool:
+    """Whether one can divide by it."""
+    return value != 0 and isfinite(value)
 
 
 def _rounded(value: float) -> Term:

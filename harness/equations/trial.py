@@ -62,14 +62,13 @@ class Trial:
 
         An unread part takes its value from the call, and what goes into it is checked too.
         """
-        if self.unread:
-            _, reader = call.read(self._corrections)
+        reader = call.read(self._corrections)[1] if self.unread else None
         for key in self._unread_numbers:
             steps = [each for each in call.tape.steps if each.key == key.step]
             value = number_at(steps[0], key.place) if steps else None
             if value is not None:
                 call.scene.unread[key] = np.full((1, 1), value)
-        if not all(_has_same_inputs(call, each, reader) for each in self.unread):
+        if reader and not all(_has_same_inputs(call, each, reader) for each in self.unread):
             return False
         return all(call.gives(path, term, slack) for path, term in self.outputs.items())
 
@@ -89,7 +88,8 @@ class Trial:
         _, other = call.read(self._corrections)
         steps = {step.key for step in call.tape.steps}
         for key, (term, _, _) in self.reader.readings.items():
-            if term not in self.terms or key not in steps or isinstance(term, t.Unread):
+            is_in_the_equation = term in self.terms and not isinstance(term, t.Unread)
+            if not is_in_the_equation or key not in steps:
                 continue
             if key not in other.readings or not _is_equal_at(call, term, *other.readings[key]):
                 return key

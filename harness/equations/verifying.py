@@ -71,7 +71,8 @@ def verified_terms(model: TorchModel, seed: int = 0) -> Verified:
     """The checked term of each output. Raises InputError if the model runs on no graph tried."""
     sampler = Sampler(model.spec, _widths(model), seed)
     found = _verified_on(model, sampler, KINDS, seed)
-    if found.is_all_read or not found.kind.directed or model.spec.domain.directed:
+    was_beyond_the_domain = found.kind.directed and not model.spec.domain.directed
+    if found.is_all_read or not was_beyond_the_domain:
         return found
     # Code that pairs each edge with its reverse, for one, means nothing on a directed graph.
     kinds = [each for each in KINDS if not each.directed]
@@ -109,9 +110,9 @@ def _verified_on(
 
         others = other_calls.of(trial)
         outcome = _outcome(trial, others)
-        if outcome.wrong is None and not outcome.held:
-            break
         if outcome.wrong is None:
+            if not outcome.held:  # Nothing bears it out.
+                break
             checked = [each.sample.graphs for each in outcome.held]
             caveats += [*outcome.exceptions, *_doubts(model, trial, others, outcome.held)]
             return Verified(trial.outputs, trial.sources, call, kind, sampler, checked, caveats)
@@ -176,19 +177,28 @@ def _doubts(
         line = next(iter(trial.reader.exits))
         yield f"If the code branches on a value at {line}, one branch is shown."
 
-    sites = [set(each.call.tape.visits) for each in held if each.call.tape.visits]
-    for call, sample, can_evaluate in others:
-        ran = set(call.tape.visits)
-        if can_evaluate or sample.purpose is not Purpose.OTHER_SIZES or not (ran and sites):
-            continue
-        if not set.intersection(*sites) <= ran <= set.union(*sites):
-            yield f"On {_in_words(sample)} the code takes other steps, which are not shown."
-            break
+    if (sample := _taking_other_steps(others, held)) is not None:
+        yield f"On {_in_words(sample)} the code takes other steps, which are not shown."
 
     most_nodes = max(graph.num_nodes for each in held for graph in each.sample.graphs)
     beyond = [each for each in model.traits.thresholds if each >= most_nodes]
-    if beyond and model.spec.schema.variations is None:
+    is_made_for_one_graph = model.spec.schema.variations is not None
+    if beyond and not is_made_for_one_graph:
         yield f"If the {beyond[0]:,} in its code is a limit on a size, nothing past it is shown."
+
+
+def _taking_other_steps(others: Sequence[Other], held: Sequence[Other]) -> Sample | None:
+    """A graph on which the equation was not checked, and the code ran other lines than usual."""
+    checked = [set(each.call.tape.visits) for each in held if each.call.tape.visits]
+    if not checked:
+        return None
+    always_ran, ever_ran = set.intersection(*checked), set.union(*checked)
+    for other in others:
+        ran = set(other.call.tape.visits)  # It is empty if the call was not recorded.
+        is_unchecked_size = other.sample.purpose is Purpose.OTHER_SIZES and not other.can_evaluate
+        if is_unchecked_size and ran and not always_ran <= ran <= ever_ran:
+            return other.sample
+    return None
 
 
 def _in_words(sample: Sample) -> str:

@@ -52,7 +52,8 @@ def _has_threshold(term: Term) -> bool:
     """A clamp or a choice may act only on graphs unlike those that a match is tried on."""
     if not isinstance(term, t.Apply) or term.function not in ("min", "max", "where"):
         return False
-    return not (term.function == "max" and term.is_structure and term.operand is ONE)
+    only_guards_a_degree = term.function == "max" and term.is_structure and term.operand is ONE
+    return not only_guards_a_degree
 
 
 def _is_in_no_entry(term: Term) -> bool:

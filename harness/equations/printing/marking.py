@@ -1,4 +1,8 @@
-"""Marks where two equations differ."""
+"""Marks where two equations differ.
+
+A formula is a tree of ``Box``es, whose leaves are *symbols*. The symbols of the two equations are
+lined up as a diff lines up text, and each that has no partner is wrapped in a marked box.
+"""
 
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher

@@ -20,6 +20,22 @@ _LONGEST_LINE, _LONGEST_SUM = 18, 23
 _LONGEST_REPEATED, _LONGEST_REPEATED_STRUCTURE = 2, 4
 #: A term of up to this length is too short to gain from a name.
 _SHORT = 3
+#: The length of a sign with its limits, such as Σ over j ∈ N(i).
+_LENGTH_OF_LIMITS = 3
+#: Naming one operand is no help if the term is more than so many times as long.
+_ONE_OF_MANY = 3
+#: The attributes that tell two terms of one class apart. Most classes have only some of them.
+_DETAILS = (
+    "function",
+    "settings",
+    "kind",
+    "neighbourhood",
+    "end",
+    "over",
+    "power",
+    "powers",
+    "value",
+)
 #: How many of the latest named terms a new term's form is compared with.
 _MOST_PATTERNS = 12
 _COUNTS = (edge_count(Reach.GRAPH), edge_count(Reach.CALL), graph_count())
@@ -107,7 +123,7 @@ class _Naming:
         if not term.operands or is_count(term) or is_of_weights:
             return 1
         if isinstance(term, t.Aggregate | t.Softmax):
-            own = 3
+            own = _LENGTH_OF_LIMITS
         elif isinstance(term, t.Sum | t.Product | t.Dot | t.Shifted) or _is_wrapper(term):
             own = 0
         else:
@@ -123,7 +139,7 @@ class _Naming:
         limit = _LONGEST_SUM if isinstance(term, t.Sum) else _LONGEST_LINE
         while self._length(term) > limit and not _is_wrapper(term):
             longest = max(shown_operands(term), key=self._length_inside)
-            is_one_of_many = 3 * self._length_inside(longest) < self._length(term)
+            is_one_of_many = _ONE_OF_MANY * self._length_inside(longest) < self._length(term)
             if is_one_of_many and isinstance(term, t.Sum | t.Concat):
                 return
             if self._length_inside(longest) <= _SHORT:
@@ -171,11 +187,14 @@ class _Naming:
         patterns = [each for each in alike if each in self.named and each.mixes_nodes]
         for pattern in patterns[-_MOST_PATTERNS:]:
             holes: dict[Term, Term] = {}
-            if self._length(pattern) > 1 and self._is_alike(pattern, term, holes):
-                inputs = [_core(each) for hole, each in holes.items() if hole in self.named]
-                if self._length(pattern) > _SHORT or self.named.issuperset(inputs):
-                    self.named.update([term, *(each for each in inputs if each.operands)])
-                    return
+            length = self._length(pattern)
+            if length <= 1 or not self._is_alike(pattern, term, holes):
+                continue
+            inputs = [_core(each) for hole, each in holes.items() if hole in self.named]
+            # A short form may recur by chance, so it counts only if its inputs are named already.
+            if length > _SHORT or self.named.issuperset(inputs):
+                self.named.update([term, *(each for each in inputs if each.operands)])
+                return
 
     def _is_alike(self, pattern: Term, term: Term, holes: dict[Term, Term]) -> bool:
         """Whether ``term`` has the form of ``pattern``, down to its inputs and named terms.
@@ -197,20 +216,5 @@ def _outline(term: Term) -> tuple[object, ...]:
     """What a term is, whatever its operands, widths, weights and coefficient."""
     if isinstance(term, t.Weight):  # Those of two layers have one name, but for a number.
         return (re.sub(r"\d", "", term.name),)
-    details = (
-        "function",
-        "settings",
-        "kind",
-        "neighbourhood",
-        "end",
-        "over",
-        "power",
-        "powers",
-        "value",
-    )
-    return (
-        type(term),
-        term.scope,
-        len(term.operands),
-        *(getattr(term, each, None) for each in details),
-    )
+    details = [getattr(term, each, None) for each in _DETAILS]
+    return type(term), term.scope, len(term.operands), *details

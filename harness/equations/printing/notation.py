@@ -46,6 +46,8 @@ _WAYS = {Reach.IN: EMPTY, Reach.OUT: name("out"), Reach.EITHER: name("any")}
 _TRANSPOSED = sign("⊤")
 #: The ``p`` and ``eps`` of torch's ``normalize``.
 _NORMALIZE_DEFAULTS = (2, 1e-12)
+#: A coefficient is written as 1 / n or 1 / √n if it is that to within rounding, and n is small.
+_ROUNDING, _LARGEST_DENOMINATOR = 1e-6, 5000
 
 
 class Binds(IntEnum):
@@ -150,7 +152,7 @@ class Notation:
     def _spelt_out(self, term: Term, ends: Ends, role: str = "") -> Typeset:
         match term:
             case t.Number():
-                return Typeset(numeral(term.value), Binds.ATOM if not term.value < 0 else Binds.SUM)
+                return Typeset(numeral(term.value), Binds.SUM if term.value < 0 else Binds.ATOM)
             case t.Input():
                 return Typeset(reference("value", term, ends.subscript(term.scope)))
             case t.Weight():
@@ -372,17 +374,9 @@ class Notation:
 
     def _reduce(self, term: t.Reduce, ends: Ends) -> Typeset:
         operand = term.operand
-        is_stack = isinstance(operand, t.Concat) and term.axes == (operand.axis,)
-        if (
-            is_stack
-            and operand not in self._named
-            and operand.shape[term.axes[0]] == len(operand.operands)
-        ):
-            return Typeset(
-                called(
-                    name(term.kind), *(self._typeset(each, ends).box for each in operand.operands)
-                )
-            )
+        if _reduces_a_stack(term) and operand not in self._named:  # Such as max(a, b, c).
+            stacked = [self._typeset(each, ends).box for each in operand.operands]
+            return Typeset(called(name(term.kind), *stacked))
         inner = self._typeset(operand, ends)
         parts = picks.head_axes(operand) or set(range(len(operand.shape) - 1))
         if parts.issuperset(term.axes):
@@ -515,11 +509,21 @@ class Notation:
     def _unread(self, term: t.Unread, ends: Ends) -> Typeset:
         """An unread function may look at all nodes, so only its result has an index."""
         arguments = [self._typeset(each, _NO_ENDS).box for each in term.operands]
-        arguments += [letter("G"), sign("…")][: 1 + term.has_hidden_inputs]
+        arguments.append(letter("G"))
+        if term.has_hidden_inputs:
+            arguments.append(sign("…"))
         key: Hashable = "unread", term
         return Typeset(
             scripts(called(reference("UNREAD", key), *arguments), ends.subscript(term.scope))
         )
+
+
+def _reduces_a_stack(term: t.Reduce) -> bool:
+    """Whether it runs along the axis on which its operand's parts lie, one in each place."""
+    stack = term.operand
+    if not isinstance(stack, t.Concat) or term.axes != (stack.axis,):
+        return False
+    return stack.shape[stack.axis] == len(stack.operands)
 
 
 def _number_goes_first(parts: list[Term]) -> bool:
@@ -581,10 +585,11 @@ def _coefficient(size: float) -> tuple[list[Typeset], list[Typeset]]:
     """A number as what stands above a fraction's bar and what below. 0.3536 is 1 / √8."""
     if size == 1:
         return [], []
-    if 0 < size < 1 and float(f"{size:.3g}") != size:
+    is_short_decimal = float(f"{size:.3g}") == size  # 0.25 stays as it is.
+    if 0 < size < 1 and not is_short_decimal:
         for power in (1, 2):
             whole = round(size**-power)
-            if abs(whole * size**power - 1) < 1e-6 and whole < 5000:
+            if abs(whole * size**power - 1) < _ROUNDING and whole < _LARGEST_DENOMINATOR:
                 box = numeral(whole) if power == 1 else Box(Form.ROOT, parts=(numeral(whole),))
                 return [], [Typeset(box)]
     return [Typeset(reference(COEFFICIENT, float(size)))], []

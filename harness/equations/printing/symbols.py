@@ -32,6 +32,8 @@ from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Scope, Term, walk
 
 _GREEK = {"eps": "ε", "epsilon": "ε", "beta": "β", "delta": "δ", "lambda": "λ", "tau": "τ"}
+#: The legend lists no more numbers than this for one symbol.
+_MOST_NUMBERS = 6
 
 
 class InputLabel(NamedTuple):
@@ -108,8 +110,10 @@ def meaning_of(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> str:
     """Which parameters a symbol stands for. ``shapes`` are theirs, as the model stores them."""
     members = key.members if isinstance(key, Family) else (key,)
     numbers = [f"{each:.4g}" for each in members if isinstance(each, float)]
+    if len(numbers) > _MOST_NUMBERS:
+        numbers = [*numbers[: _MOST_NUMBERS - 1], "…", numbers[-1]]
     if numbers:
-        return ", ".join(numbers if len(numbers) < 7 else [*numbers[:5], "…", numbers[-1]])
+        return ", ".join(numbers)
     described = [_meaning(each, shapes) for each in members]
     names = merged([each for each, _ in described])
     details = list(dict.fromkeys(detail for _, detail in described))
@@ -134,8 +138,8 @@ def _meaning(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str,
         case Operator():
             return "a linear operator on the graph, as defined above", ""
         case t.Constant():
-            values = ", ".join(f"{each:.4g}" for each in key.values.values.ravel()[:6])
-            return "a constant", f"[{values}{', …' if key.size > 6 else ''}]"
+            values = ", ".join(f"{each:.4g}" for each in key.values.values.ravel()[:_MOST_NUMBERS])
+            return "a constant", f"[{values}{', …' if key.size > _MOST_NUMBERS else ''}]"
         case OwnWeights():
             eps = "".join(f"eps {each:g}" for each in key.settings)
             return _owner(key.weights) or "with no weights", eps

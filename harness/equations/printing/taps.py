@@ -52,7 +52,8 @@ def taps_in(total: t.Sum, named: Collection[Term]) -> Taps | None:
     forms = {(tap.coefficient, tap.weight and tap.weight.shape) for tap in taps}
     weights = tuple(tap.weight for tap in taps if tap.weight)
     shares_a_weight = len(set(weights)) < len(weights)
-    if len(taps) < _FEWEST_TAPS or not has_each_power_once or len(forms) > 1 or shares_a_weight:
+    is_one_filter = has_each_power_once and len(forms) == 1 and not shares_a_weight
+    if len(taps) < _FEWEST_TAPS or not is_one_filter:
         return None
     own = TapWeights(weights, first) if weights else None
     return Taps([tap.part for tap in taps], first, last, taps[0].coefficient, own)
@@ -70,15 +71,17 @@ def _power_of(term: Term, like: t.Shifted) -> int | None:
 def _as_tap(part: Term) -> _Tap | None:
     coefficient, factors = algebra.factors_of(part)
     match sorted(factors, key=lambda each: each[0].scope):
-        case [(t.Dot(operands=[matrix, vector]), 1)] if (
-            _is_weight(matrix) and len(matrix.shape) == 2
-        ):
+        case [(t.Dot(operands=[matrix, vector]), 1)] if _is_weight_matrix(matrix):
             return _Tap(part, coefficient, matrix, unshaped(vector))
         case [(scale, 1), (signal, 1)] if _is_weight(scale) and not scale.shape:
             return _Tap(part, coefficient, scale, signal)
         case [(signal, 1)]:
             return _Tap(part, coefficient, None, signal)
     return None
+
+
+def _is_weight_matrix(term: Term) -> bool:
+    return _is_weight(term) and len(term.shape) == 2
 
 
 def _is_weight(term: Term) -> bool:

@@ -214,7 +214,7 @@ def on_common_rows(
         raise Unreadable
 
     graphs = [i for term, i, _ in parsed if term.scope is Scope.GRAPH and (i != NO_NODE).all()]
-    first = [*distinct, *graphs, nobody][0]
+    first = next(iter(distinct + graphs), nobody)  # The node that stands for each row.
     owner = context.scene.owner
     if any((owner[each] != owner[first]).any() for each in graphs):
         raise Unreadable

@@ -19,6 +19,8 @@ from gnncheck.reference.graphs.graph import Array
 
 #: Constants that were worked out in float32 are this far off.
 _ROUNDING = 1e-6
+#: The powers of a degree or a size that code scales by.
+_EXPONENTS = (1, -1, -0.5, 0.5)
 
 
 @cache
@@ -28,7 +30,7 @@ def degree_factors() -> list[Term]:
     for reach in (Reach.IN, Reach.OUT, Reach.EITHER):
         plain, with_own = degree(Neighbourhood(reach)), degree(Neighbourhood(reach, own=True))
         for base in (plain, with_own, apply("max", ONE, plain)):
-            factors += [power(base, exponent) for exponent in (1, -1, -0.5, 0.5)]
+            factors += [power(base, exponent) for exponent in _EXPONENTS]
         factors += [power(apply("divisor", plain), exponent) for exponent in (-1, -0.5)]
         factors.append(apply("log", with_own))
         factors.append(power(apply("log", algebra.add(apply("max", ONE, plain), ONE)), -1))
@@ -39,7 +41,7 @@ def number_or_size(context: Context, value: float) -> Term:
     """A number that the code uses, which may be how many nodes there are."""
     scene = context.scene
     for reach, count in ((Reach.GRAPH, np.sum(scene.owner == 0)), (Reach.CALL, scene.num_nodes)):
-        for exponent in (1, -1, -0.5, 0.5):
+        for exponent in _EXPONENTS:
             if abs(value - float(count) ** exponent) < _ROUNDING * abs(value):
                 return power(size(reach), exponent)
     return number(value)
@@ -73,7 +75,7 @@ def _function_of_rows(context: Context, values: Array, rows: Rows) -> Term | Non
         return None
     of_rows, i, j = of_rows.ravel().astype(float), i.ravel(), j.ravel()
     if rows.scope is Scope.NODE:
-        return next(fitting_factors(context, of_rows, i, None), None)
+        return next(fitting_factors(context, of_rows, i, j=None), None)
     return function_of_pairs(context, of_rows, i, j)
 
 
@@ -102,7 +104,7 @@ def _on_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | Non
     is_loop = i == j
     if is_loop.all() or not is_loop.any():
         return None
-    own = next(fitting_factors(context, values[is_loop], i[is_loop], None), None)
+    own = next(fitting_factors(context, values[is_loop], i[is_loop], j=None), None)
     others = next(fitting_factors(context, values[~is_loop], i[~is_loop], j[~is_loop]), None)
     if own is None or others is None:
         return None
@@ -133,10 +135,10 @@ def fitting_factors(
             scales = np.ones_like(scales)
         # One more row rules out nearly every pair, and only the rest are tried on all rows.
         at_smallest = scales * np.outer(of_i[:, smallest], of_j[:, smallest])
-        pairs = np.argwhere(np.isclose(at_smallest, values[smallest], _ROUNDING, 0))
+        pairs = np.argwhere(np.isclose(at_smallest, values[smallest], rtol=_ROUNDING, atol=0))
         f, g = pairs.T
         candidates = scales[f, g, None] * (of_i[f] * of_j[g])  # [pairs, rows]
-        fits = np.isclose(candidates, values, _ROUNDING, 0).all(-1)
+        fits = np.isclose(candidates, values, rtol=_ROUNDING, atol=0).all(-1)
     for first, second in pairs[fits]:
         scale = scales[first, second]
         scale = round(scale) if abs(scale - round(scale)) < _ROUNDING * abs(scale) else scale

@@ -110,7 +110,8 @@ def variance(operands: Operands, step: Step) -> list[Cells]:
             value = algebra.multiply(algebra.divide(number, algebra.subtract(number, less)), value)
         return algebra.power(value, exponent)
 
-    return [entrywise(context, build, biased, count), mean][: len(step.outputs)]
+    spread = entrywise(context, build, biased, count)
+    return [spread, mean] if step.name.endswith("_mean") else [spread]
 
 
 def summed_product(context: Context, first: Cells, second: Cells, axes: Sequence[int]) -> Cells:
@@ -175,9 +176,8 @@ def _times(operands: Operands, matrix: Held, second: Cells) -> Cells:
     if not operands.is_data(matrix) and (weight := _pooling_weight(context, matrix)) is not None:
         nothing = np.zeros((matrix.shape[0], second.codes.shape[1]))
         start = Cells(np.broadcast_to(operands.cells(0).codes, nothing.shape), nothing)
-        total = _scatter_rows(
-            operands, "sum", start, second, 0, context.scene.owner, keeps_old=True
-        )
+        owner = context.scene.owner
+        total = _scatter_rows(operands, "sum", start, second, axis=0, places=owner, keeps_old=True)
         return entrywise(context, algebra.multiply, total, operands.cells(weight))
     first = operands.cells(matrix)
     if first.codes.ndim == 1:
@@ -328,11 +328,9 @@ def _scatter_rows(
     context = operands.context
     frame = align(context, [rows])
     placed = Placed.of(frame.terms[0], frame)
-    if (
-        len(frame.shape) != rows.codes.ndim
-        or set(frame.row_axes) - {axis}
-        or placed.spread[axis] > 1
-    ):
+    was_split = len(frame.shape) != rows.codes.ndim
+    has_rows_on_other_axes = bool(set(frame.row_axes) - {axis})
+    if was_split or has_rows_on_other_axes or placed.spread[axis] > 1:  # Or features on this one.
         raise Unreadable
     i, j = (np.broadcast_to(each.ravel(), places.shape) for each in (frame.i, frame.j))
     groups = Groups(placed.term, i, j, places, old.codes.shape[axis])

@@ -15,6 +15,8 @@ from gnncheck.reference.graphs.graph import Array
 _EDGE_SETS = [
     Neighbourhood(reach, own) for reach in (Reach.IN, Reach.EITHER) for own in (False, True)
 ]
+#: Even near zero, two values may differ by so many squared epsilons.
+_FLOOR = 1e3
 
 
 def agree(found: Array, wanted: Array, epsilon: float, slack: float = 0.0) -> bool:
@@ -22,7 +24,7 @@ def agree(found: Array, wanted: Array, epsilon: float, slack: float = 0.0) -> bo
     share = max(STORED_CONSTANTS_GAP / 10, Tolerance.of_floats(epsilon).rounding)
     wanted = np.asarray(wanted, float)
     with np.errstate(all="ignore"):
-        room = share * (np.abs(wanted) + magnitude(wanted)) + 1e3 * epsilon**2 + slack
+        room = share * (np.abs(wanted) + magnitude(wanted)) + _FLOOR * epsilon**2 + slack
         is_near = np.isfinite(wanted) & (np.abs(found - wanted) <= room)
     if is_near.all():
         return True

@@ -154,10 +154,12 @@ def _unmasked(
     values = context.scene.at(body, *np.nonzero(members)).reshape(members.sum(), -1)
     masked_by_kind = {"sum": values == 0, "max": values <= _MASKED, "min": -values <= _MASKED}
     is_masked = masked_by_kind[kind]
-    smaller = smallest_around(context, members, ~is_masked.all(1))
-    if smaller is None or is_masked.all() or not is_masked.all(1).any():
+    is_left_out = is_masked.all(axis=1)  # [pairs]
+    smaller = smallest_around(context, members, required=~is_left_out)
+    leaves_out_some = is_left_out.any() and not is_left_out.all()
+    if smaller is None or not leaves_out_some:
         return listed, empty
-    return smaller, float(values[is_masked.all(1)][0, 0])
+    return smaller, float(values[is_left_out][0, 0])
 
 
 def smallest_around(context: Context, listed: Array, required: Array) -> Neighbourhood | None:
@@ -258,7 +260,7 @@ def softmax_of(context: Context, groups: Groups) -> Term:
         reach = Reach.CALL if (pooled.nodes == NO_NODE).all() else Reach.GRAPH
         return graphs.softmax(scores, Neighbourhood(reach, own=True))
 
-    for over, kept in (("j", groups.i), ("i", groups.j)):
+    for axis, (over, kept) in enumerate([("j", groups.i), ("i", groups.j)]):
         keepers = groups.shared(kept)
         if keepers is None:
             continue
@@ -270,6 +272,6 @@ def softmax_of(context: Context, groups: Groups) -> Term:
         counts = context.counts(groups.i[~is_masked], groups.j[~is_masked])
         for neighbourhood in NEIGHBOURHOODS:
             differs = scene.members(neighbourhood) != counts
-            if not differs.take(keepers, axis="ji".index(over)).any():
+            if not differs.take(keepers, axis=axis).any():
                 return graphs.softmax(scores, neighbourhood, over)
     raise Unreadable

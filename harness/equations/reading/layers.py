@@ -2,6 +2,7 @@
 
 Each public function is a rule for ``reader``. It takes a recorded operation, with the arguments of
 the torch function, and returns ``Cells`` for each result: which term's entry each entry holds.
+``step.argument`` takes an argument's position and its name in torch's signature, and its default.
 """
 
 from dataclasses import replace
@@ -29,8 +30,8 @@ def _optional(
 def batch_norm(operands: Operands, step: Step) -> list[Cells]:
     context, x = operands.context, operands.cells(step.args[0])
     by_channel = (-1, *[1] * (x.codes.ndim - 2))
-    scale = _optional(operands, step.argument(3, "weight"), 1, by_channel)
-    shift = _optional(operands, step.argument(4, "bias"), 0, by_channel)
+    scale = _optional(operands, step.argument(3, "weight"), default=1, shape=by_channel)
+    shift = _optional(operands, step.argument(4, "bias"), default=0, shape=by_channel)
     eps = step.argument(7, "eps", 1e-5)
 
     def with_stored_statistics(*terms: Term) -> Term:
@@ -52,7 +53,8 @@ def batch_norm(operands: Operands, step: Step) -> list[Cells]:
 def layer_norm(operands: Operands, step: Step) -> list[Cells]:
     tensor, shape, weight, bias, eps = step.args
     x = operands.cells(tensor).reshape((*tensor.shape[: -len(shape)], prod(shape)))
-    scale, shift = _optional(operands, weight, 1, (-1,)), _optional(operands, bias, 0, (-1,))
+    scale = _optional(operands, weight, default=1, shape=(-1,))
+    shift = _optional(operands, bias, default=0, shape=(-1,))
     return [along_features(operands.context, "LayerNorm", [x, scale, shift], -1, eps)]
 
 

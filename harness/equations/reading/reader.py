@@ -252,7 +252,8 @@ class Reader:
         operands = self.operands
         terms = operands.terms_in(table)
         is_table = table in operands.codes and all(each.scope is Scope.NOTHING for each in terms)
-        if not is_table or index.array.dtype == bool or len(table.shape) < 1:
+        is_mask = index.array.dtype == bool
+        if not is_table or not table.shape or is_mask:
             return None
         if index not in operands.codes and not operands.is_data(index):
             is_expanded = (table.array == table.array[:1]).all()

@@ -246,9 +246,8 @@ def dot(first: Term, second: Term, axes: Sequence[int], sizes: Sequence[int]) ->
     if not axes:
         return multiply(first, second)
     # A matrix stands before the vector that it acts on, and weights before features.
-    if first.scope is not Scope.NOTHING and (
-        second.scope is Scope.NOTHING or second.size > first.size
-    ):
+    second_leads = second.scope is Scope.NOTHING or second.size > first.size
+    if first.scope is not Scope.NOTHING and second_leads:
         first, second = second, first
     coefficient = 1.0
     if first.scope is not Scope.NOTHING:  # Attention may scale the query, the key, or both.
@@ -267,7 +266,8 @@ def _with_order_in_weights(weights: Term, vector: Term) -> tuple[Term, Term]:
     if not isinstance(vector, t.Pick) or not isinstance(vector.operand, t.Concat):
         return weights, vector
     order = vector.positions.values.ravel()
-    if not vector.shape[-1] == len(order) == len(np.unique(order)) == vector.operand.size:
+    takes_each_entry_once = len(order) == len(np.unique(order)) == vector.operand.size
+    if not takes_each_entry_once or vector.shape[-1] != len(order):
         return weights, vector
     columns = positions_in(weights)[..., np.argsort(order)]
     return pick(weights, columns), reshape(vector.operand, vector.shape)

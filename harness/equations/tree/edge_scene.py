@@ -26,15 +26,14 @@ _COMBINERS: dict[str, np.ufunc] = {
 
 def stays_on_edges(terms: Iterable[Term]) -> bool:
     """Whether none of these terms needs a pair of nodes that no edge joins."""
-    for term in terms:
-        is_softmax_of_pairs = isinstance(term, t.Softmax) and term.scope is Scope.PAIR
-        if isinstance(term, t.Vec):
-            return False
-        if isinstance(term, t.Aggregate) or is_softmax_of_pairs:
-            assert isinstance(term, t.Aggregate | t.Softmax)
-            if term.neighbourhood.reach in (Reach.GRAPH, Reach.CALL):
-                return False
-    return True
+    return not any(map(_needs_all_pairs, terms))
+
+
+def _needs_all_pairs(term: Term) -> bool:
+    match term:
+        case t.Aggregate() | t.Softmax(scope=Scope.PAIR):
+            return term.neighbourhood.reach in (Reach.GRAPH, Reach.CALL)
+    return isinstance(term, t.Vec)
 
 
 class EdgeScene(Scene):
@@ -87,7 +86,7 @@ class EdgeScene(Scene):
         return np.asarray(values[self._places(i, j) if term.scope is Scope.PAIR else i])
 
     def _compute(self, term: Term, values: list[Array]) -> Any:
-        if not stays_on_edges([term]):
+        if _needs_all_pairs(term):
             raise ValueError("the term needs all pairs of nodes")
         if isinstance(term, t.At):
             return self._at_end(values[0], self._i if term.end == "i" else self._j)

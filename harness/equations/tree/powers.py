@@ -55,8 +55,9 @@ def _as_hop(term: Term) -> _Hop | None:
     signal = next((each for each in senders if each is not None), None)
     if signal is None or signal.shape != term.shape:
         return None
-    if not all(signal in each for each in zip(parts, senders, strict=True)):
-        return None
+    for part, sent in zip(parts, senders, strict=True):
+        if signal not in (part, sent):  # Each part is the node's own signal, or its neighbours'.
+            return None
     argument = t.Argument((), signal.shape, Scope.NODE)
     return _Hop(signal, graphs.replaced(term, signal, argument))
 

@@ -3,11 +3,14 @@
 Code spells out a variance, takes what depends on i alone out of an aggregate, and cuts one matrix
 into blocks, all to save work. Each rule undoes one of these, and returns an equal term. It is the
 same one if the rule does not apply. ``uses`` says how often each term is used.
+
+An aggregate combines a *message* m from each neighbour j of the node i. ``[a ‖ b]`` joins vectors.
 """
 
 from collections import Counter
 from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,18 +27,18 @@ def as_variance(term: Term, uses: Counter[Term]) -> Term:
     """The mean of (m − mean m)², or the mean of m² less (mean m)², is the variance of m."""
     match term:
         case t.Aggregate(kind="mean", empty=0, operands=[t.Product(powers=[2]) as square]):
-            if isinstance(square.operand, t.Sum) and square.coefficient == 1:
+            if isinstance(square.operand, t.Sum) and square.coefficient == 1:  # mean (m − mean m)²
                 message = square.operand.operands[0]
                 mean = graphs.at(replace(term, operands=(message,)), "i")
                 if square.operand is algebra.subtract(message, mean):
                     return replace(term, operands=(message,), kind="var")
         case t.Sum(operands=[of_squares, t.Product(coefficient=-1, powers=[2], operands=[mean])]):
-            if not isinstance(mean, t.Aggregate) or (mean.kind, mean.empty) != ("mean", 0):
-                return term
-            if of_squares is replace(mean, operands=_squared(mean.operands)):
-                return replace(mean, kind="var")
+            if isinstance(mean, t.Aggregate) and mean.kind == "mean" and mean.empty == 0:
+                mean_of_squares = replace(mean, operands=_squared(mean.operands))
+                if of_squares is mean_of_squares:  # mean m² − (mean m)²
+                    return replace(mean, kind="var")
         case t.Apply(function="ReLU", operands=[t.Aggregate(kind="var") as variance]):
-            return variance
+            return variance  # It is never negative.
     return term
 
 
@@ -50,10 +53,9 @@ def as_deviation(term: Term, uses: Counter[Term]) -> Term:
     match term:
         case t.Product(coefficient=1, powers=[0.5], operands=[t.Aggregate(kind="var") as variance]):
             return replace(variance, kind="std")
-        case (
-            t.Product(operands=[clamped, _])
-            | t.Apply(operands=[_, _, t.Product(operands=[clamped])])
-        ):
+        case t.Product(operands=[clamped, _]):  # √clamped × mask
+            return _as_cut_deviation(term, clamped) or term
+        case t.Apply(operands=[_, _, t.Product(operands=[clamped])]):  # where(test, 0, √clamped)
             return _as_cut_deviation(term, clamped) or term
     return term
 
@@ -92,63 +94,84 @@ def spread_of_whole_message(term: Term, uses: Counter[Term]) -> Term:
     if not isinstance(term, t.Concat):
         return term
     parts = [unshaped(each) for each in term.operands]
-    spreads = [each.operand if isinstance(each, t.Apply) else each for each in parts]
     messages = [each.operand for each in parts if isinstance(each, t.Aggregate)]
-    for spread in spreads:
+    for part in parts:
+        spread = part.operand if isinstance(part, t.Apply) else part  # A std may have been cut.
         if not isinstance(spread, t.Aggregate) or spread.kind not in ("var", "std"):
             continue
-        for message in messages:
-            from_senders = [each for each in message.operands if "j" in each.ends]
-            if isinstance(message, t.Sum) and from_senders == [spread.operand]:
-                whole = replace(spread, operands=(message, *spread.operands[1:]))
-                return (
-                    graphs.replaced(term, spread, whole) if message.shape == spread.shape else term
-                )
+        message = next((each for each in messages if _adds_own_part(each, spread.operand)), None)
+        if message is None:
+            continue
+        if message.shape != spread.shape:
+            return term
+        whole = replace(spread, operands=(message, *spread.operands[1:]))
+        return graphs.replaced(term, spread, whole)
     return term
+
+
+def _adds_own_part(message: Term, sent: Term) -> bool:
+    """Whether the message is ``sent`` plus terms that do not depend on the sender j."""
+    from_senders = [each for each in message.operands if "j" in each.ends]
+    return isinstance(message, t.Sum) and from_senders == [sent]
 
 
 def blocks_as_one_matrix(term: Term, uses: Counter[Term]) -> Term:
     """W[:, :k] a + s W[:, k:] b is W [a ‖ s b], if the blocks make up one whole weight."""
     if not isinstance(term, t.Sum):
         return term
-    blocks = {part: block for part in term.operands if (block := _as_block(part))}
-    for weight in dict.fromkeys(matrix.operand for matrix, _ in blocks.values()):
-        parts = [part for part, (matrix, _) in blocks.items() if matrix.operand is weight]
-        parts.sort(key=lambda part: blocks[part][0].positions.values.min())
-        if len(parts) < 2 or any(uses[part] > 1 or part.shape != term.shape for part in parts):
-            continue
-        positions = np.hstack([blocks[part][0].positions.values for part in parts])
-        if not np.array_equal(np.sort(positions, axis=None), np.arange(weight.size)):
-            continue
-        vectors = [blocks[part][1] for part in parts]
-        if algebra.widest(vectors) is Scope.PAIR and not all(each.ends for each in vectors):
-            continue
-        joined = algebra.reshape(algebra.concat(vectors, 0), (1, positions.shape[1]))
-        mapped = t.Dot((algebra.pick(weight, positions), joined), term.shape, joined.scope)
-        return algebra.add(mapped, *(each for each in term.operands if each not in parts))
+    blocks = [block for part in dict.fromkeys(term.operands) if (block := _as_block(part))]
+    for weight in dict.fromkeys(block.matrix.operand for block in blocks):
+        own = [block for block in blocks if block.matrix.operand is weight]
+        own.sort(key=lambda block: block.matrix.positions.values.min())
+        parts = [block.part for block in own]
+        can_be_merged = all(uses[part] <= 1 and part.shape == term.shape for part in parts)
+        if len(own) > 1 and can_be_merged and (mapped := _as_one_map(weight, own)):
+            return algebra.add(mapped, *(each for each in term.operands if each not in parts))
     return term
 
 
-def _as_block(part: Term) -> tuple[t.Pick, Term] | None:
-    """For s W x with a number s and a part W of a weight: W, and the flat vector s x."""
+class _Block(NamedTuple):
+    """A ``part`` of a sum that is s W x. The ``matrix`` W is part of a weight, and s a number."""
+
+    part: Term
+    matrix: t.Pick
+    scaled_vector: Term
+
+
+def _as_one_map(weight: Term, blocks: list[_Block]) -> Term | None:
+    """W [a ‖ s b], or None if the blocks do not hold each entry of the weight once."""
+    positions = np.hstack([block.matrix.positions.values for block in blocks])
+    if not np.array_equal(np.sort(positions, axis=None), np.arange(weight.size)):
+        return None
+    vectors = [block.scaled_vector for block in blocks]
+    if algebra.widest(vectors) is Scope.PAIR and not all(each.ends for each in vectors):
+        return None
+    joined = algebra.reshape(algebra.concat(vectors, 0), (1, positions.shape[1]))
+    return t.Dot((algebra.pick(weight, positions), joined), blocks[0].part.shape, joined.scope)
+
+
+def _as_block(part: Term) -> _Block | None:
     coefficient, factors = algebra.factors_of(part)
-    scales = [each for each in factors if not each[0].shape]
-    match [each for each in factors if each[0].shape]:
+    scales = [(base, power) for base, power in factors if not base.shape]
+    match [(base, power) for base, power in factors if base.shape]:
         case [(factor, 1)]:
             mapped = factor.operand if isinstance(factor, t.At) else factor
         case _:
             return None
-    match mapped:
-        case t.Dot(
-            operands=[t.Pick(operands=[t.Weight(shape=[_, _])], shape=[_, _]) as matrix, vector]
-        ):
-            if vector.shape[0] != 1 or vector.scope is Scope.NOTHING:
-                return None
-            vector = algebra.reshape(vector, (vector.size,))
-            if isinstance(factor, t.At):
-                vector = graphs.at(vector, factor.end)
-            return matrix, algebra.product([*scales, (vector, 1.0)], coefficient)
-    return None
+    if not isinstance(mapped, t.Dot):
+        return None
+
+    matrix, vector = mapped.operands
+    if not isinstance(matrix, t.Pick) or not isinstance(matrix.operand, t.Weight):
+        return None
+    is_part_of_a_matrix = len(matrix.shape) == len(matrix.operand.shape) == 2
+    is_one_vector = vector.shape[0] == 1 and vector.scope is not Scope.NOTHING
+    if not (is_part_of_a_matrix and is_one_vector):
+        return None
+    vector = algebra.reshape(vector, (vector.size,))
+    if isinstance(factor, t.At):
+        vector = graphs.at(vector, factor.end)
+    return _Block(part, matrix, algebra.product([*scales, (vector, 1.0)], coefficient))
 
 
 def scalers_times_vector(term: Term, uses: Counter[Term]) -> Term:

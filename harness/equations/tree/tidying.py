@@ -136,7 +136,8 @@ def _slice_of_weights(term: Term, uses: Uses) -> Term:
         return term
     positions = term.positions.values
     rows = positions.ravel()
-    if not len(np.unique(rows)) == len(rows) < term.operand.size:
+    takes_some_rows_once = len(np.unique(rows)) == len(rows) and len(rows) < term.operand.size
+    if not takes_some_rows_once:
         return term
     parts = term.operand.operands if isinstance(term.operand, t.Sum) else (term.operand,)
     maps = [each for each in parts if _maps_one_vector(each)]
@@ -200,17 +201,21 @@ def _matrix_of_each_edge(term: Term, uses: Uses) -> Term:
     """Σ_j M_ij x_j, where code sums over the neighbours first and over the entries of x_j after."""
     match term:
         case t.Reduce(kind="sum", axes=[0], operands=[t.Aggregate(kind="sum" | "mean") as total]):
-            coefficient, factors = algebra.factors_of(total.operand)
-            match sorted(factors, key=lambda each: each[0].size):
-                case [(t.At() as vector, 1), (matrix, 1)] if matrix.ends == {"i", "j"}:
-                    is_column = len(matrix.shape) == 2 and vector.shape == (matrix.shape[0], 1)
-                    if is_column and uses[total] == 1 and not total.empty:
-                        mapped = algebra.dot(matrix, vector, (0,), matrix.shape)
-                        body = algebra.product([(mapped, 1.0)], coefficient)
-                        return replace(
-                            total, operands=(body, *total.operands[1:]), shape=term.shape
-                        )
+            if uses[total] == 1 and not total.empty and (body := _as_matrix_product(total.operand)):
+                return replace(total, operands=(body, *total.operands[1:]), shape=term.shape)
     return term
+
+
+def _as_matrix_product(message: Term) -> Term | None:
+    """For a matrix of each pair times a column at one end: that, summed over the column."""
+    coefficient, factors = algebra.factors_of(message)
+    match sorted(factors, key=lambda each: each[0].size):
+        case [(t.At() as vector, 1), (matrix, 1)] if matrix.ends == {"i", "j"}:
+            is_column = len(matrix.shape) == 2 and vector.shape == (matrix.shape[0], 1)
+            if is_column:
+                mapped = algebra.dot(matrix, vector, axes=(0,), sizes=matrix.shape)
+                return algebra.product([(mapped, 1.0)], coefficient)
+    return None
 
 
 def _has_no_weights(term: Term) -> bool:
