@@ -6,12 +6,25 @@ Each gives candidates: one side's ``Unknowns`` with some of them rescaled, for t
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from gnncheck.compare.side import by_name
 from gnncheck.compare.unknowns import Unknowns
 from gnncheck.reference.graphs.graph import Array
+
+
+class _Half(NamedTuple):
+    """Of a matrix that takes two inputs side by side: the first or the second along an axis."""
+
+    axis: int
+    place: int
+
+
+#: The likeliest first: in torch's ``[outputs, inputs]``, the columns of the second input.
+_HALVES = [_Half(axis, place) for axis in (1, 0) for place in (1, 0)]
 
 
 def weight_sets(unknowns: Unknowns) -> list[list[str]]:
@@ -23,17 +36,16 @@ def weight_sets(unknowns: Unknowns) -> list[list[str]]:
     return [*together, *([weight.name] for weight in unknowns.side.weights)]
 
 
-def led_by(unknowns: Unknowns, names: list[str], part: tuple[int, int] | None = None) -> Array:
-    """A mask of the unknowns in these weights. ``part`` is an axis, and which half of it."""
+def led_by(unknowns: Unknowns, names: list[str], half: _Half | None = None) -> Array:
+    """A mask of the unknowns in these weights, or only in that half of each that is a matrix."""
     marked = np.zeros(len(unknowns.group), bool)
     views = by_name(unknowns.side.weights, marked)
     for name in names:
-        if part is None:
-            views[name][...] = True
-            continue
-        axis, half = part
-        if views[name].ndim == 2 and views[name].shape[axis] % 2 == 0:
-            np.split(views[name], 2, axis)[half][...] = True
+        view = views[name]
+        if half is None:
+            view[...] = True
+        elif view.ndim == 2 and view.shape[half.axis] % 2 == 0:
+            np.split(view, 2, half.axis)[half.place][...] = True
     return np.asarray(marked[unknowns.leaders])
 
 
@@ -57,11 +69,9 @@ def with_signs_reversed(unknowns: Unknowns) -> Iterator[Unknowns]:
         layers[weight.name.rpartition(".")[0]].append(weight.name)
     whole_layers = [names for names in layers.values() if len(names) > 1]
 
-    halves = [(1, 1), (1, 0), (0, 1), (0, 0)]  # Of a matrix that takes two inputs side by side.
-    candidates: list[tuple[list[str], tuple[int, int] | None]]
-    candidates = [(names, None) for names in (*sets, *whole_layers)]
-    candidates += [(names, half) for names in sets for half in halves]
-    for names, part in candidates:
-        chosen = led_by(unknowns, names, part) & ~unknowns.is_variance
+    wholes = (led_by(unknowns, names) for names in (*sets, *whole_layers))
+    halves = (led_by(unknowns, names, half) for names in sets for half in _HALVES)
+    for candidate in chain(wholes, halves):
+        chosen = candidate & ~unknowns.is_variance
         if chosen.any():
             yield unknowns.scaled(np.where(chosen, -1, 1))

@@ -15,10 +15,13 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.graphs.libraries import to_array
 from gnncheck.torch_models.torch_model import TorchModel
 
+#: Without it the loss would be odd, and its gradient blind to the sign of the outputs.
+_OFFSET = 0.3
+
 
 def loss_of(*outputs: Tensor) -> Tensor:
     """A loss that no layout changes. It is curved: a plain sum has no gradient after a softmax."""
-    return torch.stack([(out[out.isfinite()] + 0.3).asinh().sum() for out in outputs]).sum()
+    return torch.stack([(out[out.isfinite()] + _OFFSET).asinh().sum() for out in outputs]).sum()
 
 
 class _Backward:

@@ -11,7 +11,7 @@ import numpy as np
 from gnncheck.compare.inputs import in_the_domain
 from gnncheck.compare.side import CannotRun
 from gnncheck.compare.torch_side import Input, TorchSide
-from gnncheck.compare.unknowns import random_entries
+from gnncheck.compare.unknowns import Leaning, random_entries
 from gnncheck.generators.spec.spec import Batching
 from gnncheck.torch_models.binding import Binding
 
@@ -38,7 +38,7 @@ def _heeded_forms(side: TorchSide, calls: list[Input], rng: np.random.Generator)
     """Under random weights, since a gate that starts at zero would hide an argument."""
     heeded = set()
     for trial in range(0, len(calls), 2):
-        weights = random_entries(side, rng, leaning=1.0)
+        weights = random_entries(side, rng, Leaning.SLIGHT)
         try:
             in_form = side.run(weights, trial, gradient=False).outputs
             as_usual = side.run(weights, trial + 1, gradient=False).outputs

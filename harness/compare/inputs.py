@@ -16,6 +16,9 @@ from gnncheck.torch_models.binding import Binding
 _ENOUGH_NODES = 7
 #: The matcher takes its inputs in turn and may stop early, so a form's are spread among the first.
 _PLACES_OF_A_FORM = (2, 6, 10)
+#: The narrowest families: graphs of one degree, and graphs that are so many lone edges.
+_REGULAR = (basic.cycle(8), basic.complete(5), basic.cycle(9), basic.complete(4))
+_LONE_EDGES = (4, 5, 6)
 
 
 def _ordinary(spec: Spec, seed: int) -> list[Graph]:
@@ -82,11 +85,10 @@ def narrower_families(binding: Binding, seed: int) -> Iterator[tuple[str, list[I
         yield f"on undirected graphs{without}", list(map(Input, graphs))
 
     rng = np.random.default_rng(seed)
-    regular = [basic.cycle(8), basic.complete(5), basic.cycle(9), basic.complete(4)]
-    pairs = [Graph.join([basic.path(2)] * count) for count in (4, 5, 6)]
+    pairs = [Graph.join([basic.path(2)] * count) for count in _LONE_EDGES]
     besides = " besides itself" if domain.self_loops == "all" else ""
     for words, structures in (
-        (f"on regular undirected graphs{without}", regular),
+        (f"on regular undirected graphs{without}", _REGULAR),
         (f"where each node has one neighbour{besides}", pairs),
     ):
         graphs = [spec.schema.make_input(domain.vary(each, rng), rng) for each in structures]

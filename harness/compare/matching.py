@@ -25,7 +25,7 @@ from gnncheck.compare.refinement import (
 )
 from gnncheck.compare.side import AGREEMENT, CannotRun, Side, cotangent, gap_between
 from gnncheck.compare.transfer import Transfer
-from gnncheck.compare.unknowns import IDLE, Unknowns, random_entries
+from gnncheck.compare.unknowns import IDLE, Leaning, Unknowns, random_entries
 from gnncheck.properties.engine.tolerance import step_size
 from gnncheck.reference.graphs.graph import Array
 
@@ -36,6 +36,17 @@ _MOST_REFINED_CONVENTIONS = 2
 _MOST_ABSORBERS = 400
 #: In a thorough match, so many probes in a row must find no further entry that matters.
 _PATIENT_PROBES = 12
+#: The weights on which a pairing is confirmed, and those on which idle entries are moved.
+_TO_CONFIRM = (Leaning.CENTRED, Leaning.SLIGHT, Leaning.OWN_SCALES, Leaning.OWN_SCALES)
+_TO_WAKE = (Leaning.CENTRED, Leaning.SLIGHT, Leaning.OWN_SCALES, Leaning.ALL_POSITIVE)
+#: Slopes are measured along so many directions, of which one may cross a kink.
+_DIRECTIONS = 3
+#: All weights move at once, so each takes this share of the usual step.
+_SHARE_OF_A_STEP = 0.1
+#: A central difference is far less exact than two runs of one formula.
+_SLOPE_GAP = 100 * AGREEMENT.rounding
+#: A further weight is absorbed if a fit with so many spare equations misses by less than this.
+_SPARE_EQUATIONS, _ABSORBED_MISS = 16, 1e-3
 
 
 @dataclass(frozen=True)
@@ -143,7 +154,7 @@ def _confirmed(model: Unknowns, reference: Unknowns, partners: Array) -> Matched
     """Tries the pairing with a value in every entry, also in those that were set aside."""
     transfer = Transfer.between(model, reference, partners)
     rng = np.random.default_rng(0)
-    for trial, leaning in enumerate((0.0, 1.0, None, None)):
+    for trial, leaning in enumerate(_TO_CONFIRM):
         theirs = random_entries(reference.side, rng, leaning)
         at = Witness(transfer(theirs), theirs, trial)
         if _shows_difference(model, reference, at):
@@ -166,7 +177,7 @@ def _idle_entries_matter(unknowns: Unknowns) -> bool:
     if not is_idle.any():
         return False
     rng = np.random.default_rng(0)
-    for trial, leaning in enumerate((0.0, 1.0, None, np.inf)):
+    for trial, leaning in enumerate(_TO_WAKE):
         entries = random_entries(unknowns.side, rng, leaning)
         at = Witness(entries, np.where(is_idle, random_entries(unknowns.side, rng), entries), trial)
         if _shows_difference(unknowns, unknowns, at):
@@ -194,17 +205,17 @@ def _gradients_are_slopes(unknowns: Unknowns) -> bool:
     """Whether autograd agrees with central differences, along a few random directions."""
     side, rng = unknowns.side, np.random.default_rng(0)
     agreeing = 0
-    for trial in range(3):
-        entries = random_entries(side, rng, leaning=1.0)
-        step = 0.1 * step_size(side.epsilon) * random_entries(side, rng)
+    for trial in range(_DIRECTIONS):
+        entries = random_entries(side, rng, Leaning.SLIGHT)
+        step = _SHARE_OF_A_STEP * step_size(side.epsilon) * random_entries(side, rng)
         gradient = side.run(entries, trial, gradient=True).gradient
         assert gradient is not None
         ahead = side.run(entries + step, trial, gradient=False).outputs
         behind = side.run(entries - step, trial, gradient=False).outputs
         rise = cotangent(len(ahead), trial) @ (ahead - behind) / 2
         gap = gap_between(np.array([gradient @ step]), np.array([rise]))
-        agreeing += gap is not None and gap <= 100 * AGREEMENT.rounding
-    return agreeing >= 2  # One step may cross a kink.
+        agreeing += gap is not None and gap <= _SLOPE_GAP
+    return agreeing >= _DIRECTIONS - 1
 
 
 def _with_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
@@ -236,7 +247,7 @@ def _with_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
 def _cannot_be_absorbed(unknowns: Unknowns, further: Array) -> bool:
     """Whether these unknowns move the outputs in a direction that the others cannot.
 
-    A bias before a linear layer cannot, since that layer's own bias does the same.
+    A bias before a linear layer is absorbed, since that layer's own bias can do the same.
     """
     others = ~further
     is_vector = unknowns.fans == 1
@@ -247,11 +258,11 @@ def _cannot_be_absorbed(unknowns: Unknowns, further: Array) -> bool:
         return False
 
     rng = np.random.default_rng(0)
-    entries = random_entries(unknowns.side, rng, leaning=1.0)
+    entries = random_entries(unknowns.side, rng, Leaning.SLIGHT)
     direction = rng.standard_normal(further.sum())
     rows, wanted = [], []
     # Fit the gradient along that direction by the others' gradients, with equations to spare.
-    for trial in range(others.sum() + 16):
+    for trial in range(others.sum() + _SPARE_EQUATIONS):
         of_entries = unknowns.side.run(entries, trial, gradient=True).gradient
         assert of_entries is not None
         gradient = unknowns.gradient(of_entries)
@@ -261,4 +272,4 @@ def _cannot_be_absorbed(unknowns: Unknowns, further: Array) -> bool:
     if not (np.isfinite(matrix).all() and np.isfinite(target).all()):
         return False
     rest = target - matrix @ np.linalg.lstsq(matrix, target, rcond=None)[0]
-    return bool(np.linalg.norm(rest) > 1e-3 * np.linalg.norm(target))
+    return bool(np.linalg.norm(rest) > _ABSORBED_MISS * np.linalg.norm(target))

@@ -1,4 +1,8 @@
-"""Changes to torch's functions while weights are being matched."""
+"""Changes to torch's functions while two models' weights are being matched.
+
+To *match* them is to find which weight of one stands for which of the other. That goes by their
+gradients, so every number that is to be matched must get one.
+"""
 
 from typing import Any
 
@@ -18,9 +22,12 @@ class DifferentiableStatistics(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is functional.batch_norm and args[1] is not None and not kwargs["training"]:
-            x, mean, variance = args
-            return _normalised(x, mean, variance, kwargs["weight"], kwargs["bias"], kwargs["eps"])
+        if func is functional.batch_norm:
+            x, mean, variance = args  # torch hands a mode these by position, and the rest by name.
+            uses_running_statistics = mean is not None and not kwargs["training"]
+            if uses_running_statistics:
+                scale, bias, eps = kwargs["weight"], kwargs["bias"], kwargs["eps"]
+                return _normalised(x, mean, variance, scale, bias, eps)
         return func(*args, **kwargs)
 
 
@@ -47,9 +54,17 @@ class NeverDetached(TorchFunctionMode):
 
 
 class OneActivation(TorchFunctionMode):
-    """Puts one smooth function in the place of every activation."""
+    """Puts one function in the place of every activation.
+
+    Two models that differ, and agree under this mode, differ only in an activation.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "").removesuffix("_") in _ACTIVATIONS and args:
-            return 0.4 * args[0] + 0.5 * (args[0] + 0.3).sin()
+            return _any_activation(args[0])
         return func(*args, **(kwargs or {}))
+
+
+def _any_activation(x: Tensor) -> Tensor:
+    """Smooth, flat on no interval, and neither odd nor even. Other such numbers would do too."""
+    return 0.4 * x + 0.5 * (x + 0.3).sin()

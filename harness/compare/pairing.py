@@ -208,7 +208,8 @@ class Pair:
         """A state dict from flat weights, which are rounded since a script may show them."""
         state = by_name(weights_of(binding, self._with_constants), entries.round(6))
         for direction, length, dim in normed_weights(binding):
-            state[length] = torch.norm_except_dim(torch.tensor(state[direction]), 2, dim).numpy()
+            weight = torch.tensor(state[direction])
+            state[length] = torch.norm_except_dim(weight, pow=2, dim=dim).numpy()
         return state
 
     def _where_they_agree(self) -> str | None:
@@ -306,10 +307,11 @@ def _corresponding_names(model: ModelCopy, other: ModelCopy) -> dict[str, str] |
     mine, theirs = list(roles_in(model)), list(roles_in(other))
     if len(mine) != len(theirs):
         return None
-    names = (
-        dict(zip(mine, theirs, strict=True)) if set(mine) != set(theirs) else {n: n for n in mine}
-    )
-    return names if all(a.endswith(b) or b.endswith(a) for a, b in names.items()) else None
+    if set(mine) == set(theirs):
+        return {name: name for name in mine}
+    in_order = dict(zip(mine, theirs, strict=True))
+    differ_by_a_prefix = all(a.endswith(b) or b.endswith(a) for a, b in in_order.items())
+    return in_order if differ_by_a_prefix else None
 
 
 def _are_equal(names: Mapping[str, str], model: ModelCopy, other: ModelCopy) -> bool:

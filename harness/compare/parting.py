@@ -19,6 +19,8 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 #: A value with fewer distinct entries than this may be found on the other side by chance.
 _TELLING_ENTRIES = 2
+#: Two values are equal to within so many epsilons, and always to within this share.
+_ROUNDING_EPSILONS, _LEAST_ROUNDING = 30, 1e-9
 
 
 class Parting(NamedTuple):
@@ -80,11 +82,14 @@ class _Trace:
     def _is_own(self, key: StepKey, other: "_Trace", rounding: float) -> bool | None:
         """Whether the other side lacks what this step gave. None if the step does not show it."""
         values = self.values[key]
+        is_telling = len(values) >= _TELLING_ENTRIES
         if key in self._computing:
             if _are_among(values, other._computed, rounding):
-                return None if len(values) < _TELLING_ENTRIES else False
+                return False if is_telling else None
             return not self._holds_edge_values_of(other, key, rounding)
-        if len(values) >= _TELLING_ENTRIES and other._has_exactly(values, rounding):
+
+        # The step only moves numbers, or leaves some out.
+        if is_telling and other._has_exactly(values, rounding):
             return False
         if self._blanks_entries(key) and not other._blanks_alike(values, rounding):
             return True
@@ -111,6 +116,7 @@ class _Trace:
         )
 
     def _blanks_alike(self, left: Array, rounding: float) -> bool:
+        """Whether this side's blanking steps leave the same values, or likewise none."""
         if not len(left):
             return not all(map(len, self._left_by_blanking))
         return _are_among(left, _union(self._left_by_blanking), rounding)
@@ -130,16 +136,17 @@ class _Trace:
 
     def _last_shared_module(self, parting: Step, other: "_Trace", rounding: float) -> str | None:
         inside = parting.location.module
-        found, is_shared = None, False
+        found = None
         for key, step in self.history.steps.items():
             if step is parting:
                 break
             module = step.location.module
             encloses = f"{inside}.".startswith(f"{module}.") or module.startswith(f"{inside}.")
             values = self.values[key]
-            if module and not encloses and len(values) >= _TELLING_ENTRIES:
-                is_shared = _are_among(values, other.pool, rounding)
-                found = _outermost_apart(module, inside) if is_shared else found
+            is_apart = bool(module) and not encloses
+            is_telling = len(values) >= _TELLING_ENTRIES
+            if is_apart and is_telling and _are_among(values, other.pool, rounding):
+                found = _outermost_apart(module, inside)
         return found
 
 
@@ -180,5 +187,5 @@ def find_parting(model: TorchModel, other: TorchModel, graphs: Sequence[Graph]) 
     precise = None not in epsilons
     epsilon = max(each or model.binding.own_epsilon for each in epsilons)
     mine, theirs = (_Trace(each, graphs, precise) for each in (model, other))
-    rounding = max(1e-9, 30 * epsilon)
+    rounding = max(_LEAST_ROUNDING, _ROUNDING_EPSILONS * epsilon)
     return [mine.parting_from(theirs, rounding), theirs.parting_from(mine, rounding)]

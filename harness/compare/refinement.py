@@ -9,7 +9,7 @@ The *unknowns* of a model are the numbers that its function depends on: see ``un
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,20 @@ _MOST_ROUNDS = 1500
 _CONFIRMING_ROUNDS = 5
 #: After so many rounds in a row that could not be read, or that split nothing, it stops waiting.
 _PATIENCE = 20
+#: A colour must keep together for so many rounds before its members are paired by choice.
+_ROUNDS_IF_HASTY, _ROUNDS_IF_CAREFUL = 2, 4
+#: Colours differ in value by a factor from this range.
+_VALUE_FACTORS = (0.5, 1.5)
+
+#: Two runs differ if their gap is so many times what shaking the weights causes. A shake is so
+#: many epsilons, and at most this share.
+_TIMES_A_SHAKE, _SHAKE_EPSILONS, _LARGEST_SHAKE = 30, 1e3, 1e-6
+#: Partners' gradients agree to within this share of their size.
+_GRADIENT_GAP = 10 * AGREEMENT.rounding
+#: Any gradient may be off by so many epsilons of the largest, and tells only if far above that.
+_GRADIENT_EPSILONS, _TIMES_ROUNDING = 500, 1e3
+#: A step splits a colour if it is so many times the gap between the sides, and at least this share.
+_TIMES_THE_NOISE, _LEAST_STEP = 20, 1e-11
 
 
 class _Draw(NamedTuple):
@@ -43,8 +57,8 @@ _DRAWS = (
     _Draw(gain=2, share_negative=0.15),
     _Draw(gain=1.6, share_negative=0),
 )
-#: For the calls in which all unknowns have one value.
-_TIED_GAINS = (1.0, 3.0, -2.0)
+#: For the calls in which all unknowns have one value: to compare outputs, and gradients.
+_TIED_GAINS, _TIED_GAIN_OF_GRADIENTS = (0.7, 2.1, -1.4), 1.5
 
 
 class Choosing(Enum):
@@ -80,9 +94,9 @@ class Refined(NamedTuple):
 
 def differ_when_tied(model: Unknowns, reference: Unknowns) -> Witness | None:
     """Gives every unknown one value. No rearrangement can explain a difference then."""
-    fan = max(model.fans.max(initial=1), reference.fans.max(initial=1))
+    fan = _largest_fan(model, reference)
     for trial, gain in enumerate(_TIED_GAINS):
-        value = float(f"{0.7 * gain / fan:.2g}")  # Short, since a script may show it.
+        value = float(f"{gain / fan:.2g}")  # Short, since a script may show it.
         entries = [
             side.entries(np.where(side.is_variance, abs(value), value))
             for side in (model, reference)
@@ -100,17 +114,22 @@ def differ_when_tied(model: Unknowns, reference: Unknowns) -> Witness | None:
 
 def gradients_agree_when_tied(model: Unknowns, reference: Unknowns) -> bool:
     """A sharper first test than that of the outputs, which a final softmax makes all alike."""
-    fan = max(model.fans.max(initial=1), reference.fans.max(initial=1))
+    value = _TIED_GAIN_OF_GRADIENTS / _largest_fan(model, reference)
     gradients = []
     for unknowns in (model, reference):
-        entries = unknowns.entries(np.full(len(unknowns), 1.5 / fan))
+        entries = unknowns.entries(np.full(len(unknowns), value))
         try:
-            gradient = unknowns.side.run(entries, 0, gradient=True).gradient
+            gradient = unknowns.side.run(entries, trial=0, gradient=True).gradient
         except CannotRun:
             return True
         assert gradient is not None
         gradients.append(np.sort(unknowns.gradient(gradient)))
-    return (gap_between(*gradients) or 0) <= 10 * AGREEMENT.rounding
+    return (gap_between(*gradients) or 0) <= _GRADIENT_GAP
+
+
+def _largest_fan(model: Unknowns, reference: Unknowns) -> Any:
+    """The most terms that any layer of the two sums."""
+    return max(model.fans.max(initial=1), reference.fans.max(initial=1))
 
 
 def outputs_differ(model: Unknowns, at: Witness, first: Run, second: Run) -> bool | None:
@@ -124,9 +143,10 @@ def outputs_differ(model: Unknowns, at: Witness, first: Run, second: Run) -> boo
     if gap <= AGREEMENT.rounding:
         return False
     noise = np.random.default_rng(0).standard_normal(len(at.model))
-    shaken = at.model * (1 + min(1e3 * model.side.epsilon, 1e-6) * noise)
+    shaken = at.model * (1 + min(_SHAKE_EPSILONS * model.side.epsilon, _LARGEST_SHAKE) * noise)
     moved = gap_between(model.side.run(shaken, at.trial, gradient=False).outputs, first.outputs)
-    return True if moved is not None and moved < gap / 30 else None
+    is_clear = moved is not None and moved < gap / _TIMES_A_SHAKE
+    return True if is_clear else None
 
 
 class Refinement:
@@ -202,7 +222,7 @@ class Refinement:
         if draw.keeps_scales:
             scales = np.full(colours, np.inf, dtype=np.float32)
             np.minimum.at(scales, self._colours, self._scales)
-        values = self._rng.uniform(0.5, 1.5, colours) * draw.gain * scales / np.sqrt(alike)
+        values = self._rng.uniform(*_VALUE_FACTORS, colours) * draw.gain * scales / np.sqrt(alike)
         is_negative = self._rng.random(colours) < draw.share_negative
         is_negative[self._colours[self._variances]] = False
         return np.where(is_negative, -values, values)
@@ -220,7 +240,7 @@ class Refinement:
         )
         if not np.isfinite(gradients).all():
             return False
-        rounding = 500 * self._epsilon * np.abs(gradients).max()
+        rounding = _GRADIENT_EPSILONS * self._epsilon * np.abs(gradients).max()
 
         members = self._open_members(sorted_by=gradients)
         colours, gradients = self._colours[members], gradients[members]
@@ -263,7 +283,7 @@ class Refinement:
         ``stalled`` counts the rounds since anything split. Gives whether it paired any.
         """
         is_hasty = self._choosing is Choosing.IN_ORDER
-        needed = 2 if is_hasty else 4
+        needed = _ROUNDS_IF_HASTY if is_hasty else _ROUNDS_IF_CAREFUL
         is_ready = self._sizes > 1
         if stalled < _PATIENCE:
             is_ready &= self._rounds_together >= needed
@@ -272,11 +292,11 @@ class Refinement:
         ready = np.flatnonzero(is_ready)
         colour = int(ready[np.argmin(self._sizes[ready])])
         # If taking one pair left the rest together, they can be exchanged at will.
-        is_interchangeable = (
-            self._tried is not None and self._sizes[self._tried[0]] == self._tried[1]
-        )
-        if self._tried is not None and is_interchangeable:
-            colour = self._tried[0]
+        is_interchangeable = False
+        if self._tried is not None:
+            tried_colour, size_then = self._tried
+            if self._sizes[tried_colour] == size_then:
+                colour, is_interchangeable = tried_colour, True
 
         mine, theirs = np.split(np.flatnonzero(self._colours == colour), 2)
         if self._choosing is Choosing.AT_RANDOM:
@@ -312,9 +332,9 @@ def _tolerances(
     largest = np.maximum.reduceat(np.abs(gradients), starts)
     deviations = np.abs(gradients[of_model] - gradients[~of_model])
     noise = np.maximum.reduceat(deviations, starts // 2)
-    sides_agree = noise <= 10 * AGREEMENT.rounding * largest + rounding
-    allowed = rounding + 1e-11 * largest + np.where(sides_agree, 20 * noise, 0)
-    return allowed, sides_agree & (largest > 1e3 * rounding)
+    sides_agree = noise <= _GRADIENT_GAP * largest + rounding
+    allowed = rounding + _LEAST_STEP * largest + np.where(sides_agree, _TIMES_THE_NOISE * noise, 0)
+    return allowed, sides_agree & (largest > _TIMES_ROUNDING * rounding)
 
 
 def _gets_new_colour(is_balanced: Array, first_clusters: Array) -> Array:

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from gnncheck.compare.modes import DifferentiableStatistics, NeverDetached
 from gnncheck.compare.side import CannotRun, Role, Run, Weight, by_name, cotangent, gap_between
 from gnncheck.compare.state import roles_in, state_of
-from gnncheck.compare.unknowns import random_entries
+from gnncheck.compare.unknowns import Leaning, random_entries
 from gnncheck.compare.weight_norm import DirectionAsWeight, normed_weights
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import Level
@@ -23,6 +23,9 @@ from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.caller import Caller, Returned
 from gnncheck.torch_models.measuring import widest_epsilon
+
+#: Two calls of one model on one graph round alike, to within so many epsilons.
+_REPEATABLE_EPSILONS = 1e3
 
 
 class Input(NamedTuple):
@@ -68,8 +71,8 @@ class TorchSide:
         self.keeps_state = False
         self._renew_copy()
         rng = np.random.default_rng(0)
-        self._undo_detaching_if_possible(random_entries(self, rng, leaning=1.0))
-        self.keeps_state = self._earlier_call_matters(random_entries(self, rng, leaning=1.0))
+        self._undo_detaching_if_possible(random_entries(self, rng, Leaning.SLIGHT))
+        self.keeps_state = self._earlier_call_matters(random_entries(self, rng, Leaning.SLIGHT))
 
     def on(self, inputs: Sequence[Input]) -> "TorchSide":
         """The same side on other inputs. It spares finding out again how the model must be run."""
@@ -81,25 +84,27 @@ class TorchSide:
         """Weights behind ``detach()`` need gradients too. It ends with a call of trial 0."""
         self._modes.append(NeverDetached())
         try:
-            self.run(values, 0, gradient=True)
+            self.run(values, trial=0, gradient=True)
         except CannotRun:  # It needs detached tensors, to write into them or to hand them to NumPy.
             self._modes.pop()
             self._renew_copy()
             with suppress(CannotRun):
-                self.run(values, 0, gradient=True)
+                self.run(values, trial=0, gradient=True)
 
     def _earlier_call_matters(self, values: Array) -> bool:
         """Whether the copy, which has been called once, now gives other outputs than a new one."""
         try:
-            later = self.run(values, 1, gradient=True).outputs
+            later = self.run(values, trial=1, gradient=True).outputs
         except CannotRun:
             later = None
         self._renew_copy()
         try:
-            fresh = self.run(values, 1, gradient=False).outputs
+            fresh = self.run(values, trial=1, gradient=False).outputs
         except CannotRun:
             return False
-        return later is None or (gap_between(later, fresh) or 0) > 1e3 * self.epsilon
+        return (
+            later is None or (gap_between(later, fresh) or 0) > _REPEATABLE_EPSILONS * self.epsilon
+        )
 
     def _renew_copy(self) -> None:
         self._copy = self._binding.template.copy()
@@ -157,7 +162,9 @@ def weights_of(binding: Binding, with_constants: bool = False) -> list[Weight]:
         is_table = with_constants and tensor.is_floating_point() and tensor.numel() > 1
         if tensor.numel() and name not in lengths and (name in roles or is_table):
             role = roles.get(name, Role.LEARNT)
-            scale = float(tensor.detach().float().square().mean().sqrt().nan_to_num(1, 1))
+            scale = float(
+                tensor.detach().float().square().mean().sqrt().nan_to_num(nan=1, posinf=1)
+            )
             weights.setdefault(id(tensor), Weight(name, tuple(tensor.shape), role, scale))
     return list(weights.values())
 

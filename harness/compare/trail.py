@@ -20,12 +20,14 @@ import numpy as np
 from gnncheck.compare.refinement import Choosing, Refinement, Witness, outputs_differ
 from gnncheck.compare.side import CannotRun, Run, Side, Weight, for_each_entry
 from gnncheck.compare.transfer import Transfer
-from gnncheck.compare.unknowns import Unknowns, random_entries
+from gnncheck.compare.unknowns import Leaning, Unknowns, random_entries
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 
-#: For the rounds that tell optional weights apart. Positive weights wake units behind a ReLU.
-_LEANINGS = (0.0, np.inf, 1.0, 0.0)
+#: For the rounds that tell optional weights apart.
+_LEANINGS = (Leaning.CENTRED, Leaning.ALL_POSITIVE, Leaning.SLIGHT, Leaning.CENTRED)
+#: A gradient below this share of the largest is none.
+_NO_EFFECT = 1e-6
 #: An optional weight may have the other sign, or belong to one of several heads that are averaged.
 _FACTORS = (1, -1, *range(2, 9), *(1 / heads for heads in range(2, 9)))
 _MOST_ENTRIES_TO_PAIR = 300
@@ -166,9 +168,9 @@ def _last_rounds(unknowns: Unknowns) -> list[Round]:
 def _stand_ins(wanted: Array, offers: Array) -> list[tuple[int, float]]:
     """Rows of ``offers``, each with a factor, that add up to the ``wanted`` gradients."""
     size = np.abs(wanted).max()
-    if size < 1e-6:  # It has no effect.
+    if size < _NO_EFFECT:
         return []
-    allowed = ROUGHLY.rounding * size + 1e-6
+    allowed = ROUGHLY.rounding * size + _NO_EFFECT
     for factor in _FACTORS:
         gaps = np.abs(factor * offers - wanted).max(axis=1)
         if gaps.min() <= allowed:

@@ -9,6 +9,7 @@ A *side* is one of the two models. An *entry* is one number of its weights, laid
 """
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
@@ -19,10 +20,38 @@ from gnncheck.reference.graphs.graph import Array
 #: In ``Unknowns.group``, an entry that has no effect.
 IDLE = -1
 _MOST_PROBES = 64
-#: The ``leaning`` that each probe in turn passes to ``random_entries``.
-_LEANINGS = (0.0, 2.0, None, np.inf, None, 1.0, None)
 #: The scale of a weight that is zero, as a new bias is.
 _LEAST_SCALE = 0.03
+#: Drawn at their own scales, weights are this much larger, and no variance is below this.
+_OWN_SCALE_GAIN, _LEAST_VARIANCE = 1.5, 0.5
+#: As shares of a probe's largest gradient: one below the first is rounding, and two that differ by
+#: less than the second are equal. Each is so many epsilons, and at most this share.
+_ROUNDING_EPSILONS, _MOST_ROUNDING = 1e4, 1e-6
+_EQUAL_EPSILONS, _MOST_EQUAL = 1e6, 1e-5
+
+
+class Leaning(Enum):
+    """How random weights lean to positive values, which wake units that a ReLU has switched off."""
+
+    CENTRED = auto()
+    SLIGHT = auto()
+    STRONG = auto()
+    ALL_POSITIVE = auto()
+    OWN_SCALES = auto()  # Centred, with each weight at the scale of its own values.
+
+
+#: What the weights that a unit sums add up to, on average.
+_MEAN_SUMS = {Leaning.CENTRED: 0.0, Leaning.SLIGHT: 1.0, Leaning.STRONG: 2.0}
+#: Of each probe in turn.
+_LEANINGS = (
+    Leaning.CENTRED,
+    Leaning.STRONG,
+    Leaning.OWN_SCALES,
+    Leaning.ALL_POSITIVE,
+    Leaning.OWN_SCALES,
+    Leaning.SLIGHT,
+    Leaning.OWN_SCALES,
+)
 
 
 @dataclass(frozen=True)
@@ -136,24 +165,20 @@ def _fan(weight: Weight) -> int:
     return max(long_axes) if len(long_axes) > 1 else 1
 
 
-def random_entries(side: Side, rng: np.random.Generator, leaning: float | None = 0.0) -> Array:
-    """Flat weights of a size that keeps each layer's outputs about as large as its inputs.
-
-    Args:
-        leaning: how far they lean to positive values, which wake units that a ReLU has switched
-            off. With 0 they are centred, and with infinity all are positive. With None they are
-            centred, and each weight keeps the scale of its own values.
-    """
+def random_entries(
+    side: Side, rng: np.random.Generator, leaning: Leaning = Leaning.CENTRED
+) -> Array:
+    """Flat weights of a size that keeps each layer's outputs about as large as its inputs."""
     fans = fans_of(side)
     noise = rng.standard_normal(len(fans))
-    if leaning is None:
-        entries = 1.5 * noise * scales_of(side)
-    elif np.isinf(leaning):
+    if leaning is Leaning.OWN_SCALES:
+        entries = _OWN_SCALE_GAIN * noise * scales_of(side)
+    elif leaning is Leaning.ALL_POSITIVE:
         entries = np.abs(noise) / fans * signs_of(side)
     else:
-        entries = noise / np.sqrt(fans) + leaning / fans * signs_of(side)
+        entries = noise / np.sqrt(fans) + _MEAN_SUMS[leaning] / fans * signs_of(side)
     is_variance = has_role(side, Role.VARIANCE)
-    entries[is_variance] = 0.5 + np.abs(entries[is_variance])
+    entries[is_variance] = _LEAST_VARIANCE + np.abs(entries[is_variance])
     return np.asarray(entries)
 
 
@@ -171,7 +196,7 @@ class _Gradients:
         self._fingerprints = np.zeros((2, size))
         #: The sum of each entry's absolute gradients, each as a share of its probe's largest.
         self._magnitudes = np.zeros(size)
-        self._rounding = min(1e4 * side.epsilon, 1e-6)
+        self._rounding = min(_ROUNDING_EPSILONS * side.epsilon, _MOST_ROUNDING)
 
     def probe(self, patience: int) -> None:
         """Add gradients until ``patience`` in a row show no further entry that matters."""
@@ -230,7 +255,8 @@ class _Gradients:
 
     def _differs_from_previous(self, entries: Array) -> Array:
         """For each of these entries, whether a fingerprint tells it from the one before."""
-        allowed = min(1e6 * self._side.epsilon, 1e-5) * self._magnitudes[entries[1:]]
+        share = min(_EQUAL_EPSILONS * self._side.epsilon, _MOST_EQUAL)
+        allowed = share * self._magnitudes[entries[1:]]
         differs = np.zeros(len(entries), bool)
         differs[0] = True
         for fingerprint in self._fingerprints:

@@ -26,7 +26,8 @@ _MOST_TRIES = 200
 #: A large model gets fewer tries, so that no more numbers than this are copied.
 _MOST_COPIED = 500_000_000
 _FEWEST_TRIES = 4
-_CASES_LOOKED_AT = 24
+#: A guess is tested on so many cases, from among the record's first.
+_CASES_TESTED, _CASES_LOOKED_AT = 3, 24
 
 
 class _Group(NamedTuple):
@@ -129,5 +130,5 @@ def _cases_to_test_guesses(replay: Replay) -> Sequence[Case]:
     perturbed = [case for case in replay.cases if case.way == Way(perturbed=True)]
     single = [case for case in perturbed if len(case.graphs) == 1] or replay.cases
     by_size = sorted(single[:_CASES_LOOKED_AT], key=edges_then_nodes)
-    # The three next to the largest, which may be the record's graph of hundreds of nodes.
-    return by_size[-4:-1] or single[:1]
+    without_largest = by_size[:-1]  # That may be the record's graph of hundreds of nodes.
+    return without_largest[-_CASES_TESTED:] or single[:1]

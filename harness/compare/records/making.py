@@ -1,4 +1,8 @@
-"""Makes the record of a bound model: chooses the cases, and keeps those that are repeatable."""
+"""Makes the record of a bound model: chooses the cases, and keeps those that are repeatable.
+
+A *record* holds a model's weights, and its outputs in some cases, for later code to be held to. A
+*case* is some graphs and a ``Way`` to run them, such as with perturbed weights or in training.
+"""
 
 import platform
 import sys
@@ -38,6 +42,14 @@ _ROUNDING = Tolerance.of_floats(FLOAT32_EPSILON).rounding
 #: An output that rounding may move by this share of its size would show no fault.
 _UNREPEATABLE = 0.02
 _FEWEST_CASES = 10
+#: The most numbers in one case: usually, and in the first ones, which are kept whatever their sum.
+_LARGEST_CASE, _LARGEST_NEEDED_CASE = _MOST_NUMBERS / 5, _MOST_NUMBERS / 10
+#: A sum that cancels keeps the rounding of its terms. So no output counts as smaller than this
+#: share of its usual size.
+_LEAST_SCALE = 0.1
+_LARGE_NODES, _LARGE_DEGREE = 300, 200
+#: Gradients and training each get one in so many ordinary graphs. Training gets some batches too.
+_ONE_IN, _TRAINING_BATCHES = 3, 2
 _LIBRARIES = ("torch", "torch_geometric", "numpy", "dgl", "jax")
 
 
@@ -114,7 +126,7 @@ def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planne
         return [_Planned(way, [graph]) for graph in graphs]
 
     given, perturbed = Way(), Way(perturbed=True)
-    large = corpus.large(nodes=300, degree=200)
+    large = corpus.large(nodes=_LARGE_NODES, degree=_LARGE_DEGREE)
     yield alone(perturbed, corpus.ordinary)
     yield alone(perturbed, called_alone(corpus))
     yield alone(perturbed, [large] if large is not None else [])
@@ -128,11 +140,11 @@ def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planne
 
     # Ties and zeros have several right gradients, so these get ordinary graphs.
     if model.traits.has_gradients:
-        yield alone(Way(perturbed=True, gradients=True), corpus.ordinary[::3])
+        yield alone(Way(perturbed=True, gradients=True), corpus.ordinary[::_ONE_IN])
     if model.traits.cannot_train is None and not model.traits.training:
         training = Way(perturbed=True, training=True)
-        yield alone(training, corpus.ordinary[1::3])
-        yield [_Planned(training, batch) for batch in batches[-2:]]
+        yield alone(training, corpus.ordinary[1::_ONE_IN])  # Others than the gradients got.
+        yield [_Planned(training, batch) for batch in batches[-_TRAINING_BATCHES:]]
     for form in model.forms:
         of_form = Corpus(model.copy(Setup(form=form)).spec, corpus.seed)
         yield alone(Way(perturbed=True, form=form), called_alone_in_a_form(of_form))
@@ -152,8 +164,8 @@ def _within_the_limit(wanted: Sequence[_Planned], model: TorchModel) -> list[_Pl
     numbers = 0.0
     for planned in wanted:
         size = sum(max(_numbers_in(g), outputs_per_node * g.num_nodes) for g in planned.graphs)
-        is_needed = len(kept) < 2 * _FEWEST_CASES and size < _MOST_NUMBERS / 10
-        fits = numbers + size <= _MOST_NUMBERS and size < _MOST_NUMBERS / 5
+        is_needed = len(kept) < 2 * _FEWEST_CASES and size < _LARGEST_NEEDED_CASE
+        fits = numbers + size <= _MOST_NUMBERS and size < _LARGEST_CASE
         if fits or is_needed:
             kept.append(planned)
             numbers += size
@@ -256,12 +268,12 @@ def _with_allowances(
         largest = max((magnitude(part.values) for part in output.values()), default=0.0)
         expected = {}
         for path, (level, values) in output.items():
-            # A sum that cancels keeps the rounding of its terms, whose usual size stands in.
-            scale = max(magnitude(values), 0.1 * typical[way, path])
+            scale = max(magnitude(values), _LEAST_SCALE * typical[way, path])
             if way.gradients:  # That of a bias before a norm is nothing but rounding.
                 scale = max(scale, largest * rounding_of_gradients(FLOAT32_EPSILON) / _ROUNDING)
             allowed = max(_ROUNDING * scale, PERSISTENCE * moves[path])
-            if not allowed <= _UNREPEATABLE * scale:
+            is_repeatable = allowed <= _UNREPEATABLE * scale  # It is not, if either is NaN.
+            if not is_repeatable:
                 return None
             expected[path] = Expected(str(level), values, allowed)
         outputs.append(expected)

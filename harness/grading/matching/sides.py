@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gnncheck.compare.side import CannotRun, Run, Side, Weight, by_name, cotangent
-from gnncheck.compare.unknowns import random_entries
+from gnncheck.compare.unknowns import Leaning, random_entries
 from gnncheck.grading.key.cases import Cases, TaskCase
 from gnncheck.grading.running.answers import Shape
 from gnncheck.grading.running.callee import Callee, Mode, Question
@@ -86,7 +86,7 @@ def has_true_gradients(side: Side) -> bool:
     """Whether autograd agrees with a measured slope. ``detach()`` or NumPy would spoil that."""
     rng = np.random.default_rng(0)
     for trial in range(2):  # One step may cross a kink.
-        values, direction = random_entries(side, rng, leaning=1.0), random_entries(side, rng)
+        values, direction = random_entries(side, rng, Leaning.SLIGHT), random_entries(side, rng)
         try:
             gradient = side.run(values, trial, gradient=True).gradient
             slope = _slope(side, values, direction, trial)
