@@ -24,7 +24,10 @@ def lead_own_family() -> None:
 
 
 def kill_family(pid: int) -> None:
-    """Kill all that a process has started, and the process too if it leads a process group."""
+    """Kill all that a process has started, and the process too if it leads a process group.
+
+    Windows has no groups, so there the caller must kill the process itself.
+    """
     if not hasattr(os, "killpg"):
         kill_descendants(pid)
         return
@@ -40,8 +43,9 @@ def kill_descendants(pid: int, *, outside_its_group: bool = False) -> None:
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error, ProcessLookupError):
-                if not outside_its_group or os.getpgid(child.pid) != pid:
-                    child.kill()
+                if outside_its_group and os.getpgid(child.pid) == pid:
+                    continue
+                child.kill()
 
 
 def ending(code: int) -> str:

@@ -8,14 +8,17 @@ from gnncheck.reference.isomorphism.refinement import color_refinement
 def refinement_examples() -> dict[str, list[list[Figure]]]:
     """Each example's text, and a row of figures for each of its graphs."""
     path = Graph.from_edges(3, [(0, 1), (1, 2)])
-    bonds = [(0, 1), (1, 2), (2, 3), (1, 4), (1, 5), (2, 6), (2, 7)]
-    molecule = Graph.from_edges(8, bonds).with_node(label=list("FCCOHHHH"))
+    atoms = list("FCCOHHHH")
+    backbone = [(0, 1), (1, 2), (2, 3)]
+    to_hydrogens = [(1, 4), (1, 5), (2, 6), (2, 7)]
+    molecule = Graph.from_edges(len(atoms), backbone + to_hydrogens).with_node(label=atoms)
+    shuffled = molecule.relabel([5, 7, 0, 2, 6, 1, 4, 3])
     return {
         "On the path, the first round parts the ends from the middle. The second parts no more.": (
             _rounds(path)
         ),
         "Two numberings of one molecule share a palette, and get one histogram in every round.": (
-            _rounds(molecule, molecule.relabel([5, 7, 0, 2, 6, 1, 4, 3]))
+            _rounds(molecule, shuffled)
         ),
     }
 
@@ -33,4 +36,4 @@ def _figure(graph: Graph, number: int, colours: Array) -> Figure:
     """The graph after the round with this number. A node with no label shows its colour."""
     when = f"round {number}" if number else "start"
     labels = graph.node.get("label", colours)
-    return Figure(graph, when, colours.tolist(), labels.tolist(), round=number)
+    return Figure(graph, when, colours=colours.tolist(), labels=labels.tolist(), round=number)

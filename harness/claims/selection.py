@@ -1,4 +1,4 @@
-"""Says which claims to run and how, in plain values that need no torch and can go to a worker.
+"""Plain values that say which claims to run, and what the catalogue lists. They need no torch.
 
 A *component* is a reference layer or function, such as ``GINLayer``, that the user may replace with
 their own. A *target* is text that names theirs, such as ``mine.py:MyGIN``.
@@ -18,7 +18,13 @@ Components: TypeAlias = Mapping[str, Callable[..., Any] | str]
 
 @dataclass(frozen=True)
 class ClaimOptions:
-    """Which claims to run, and how. No ``names`` means all. Paths are relative to ``folder``."""
+    """Which claims to run, and how. It can be sent to a worker.
+
+    Attributes:
+        names: ids or topics. With none, all claims are run.
+        part: only those of part 1 of the course, up to GIN, or of part 2, beyond it.
+        folder: what the paths in targets are relative to.
+    """
 
     names: tuple[str, ...] = ()
     part: int | None = None

@@ -14,7 +14,13 @@ from gnncheck.equations.printing import boxes
 from gnncheck.equations.printing.boxes import EMPTY, Box, Form
 from gnncheck.equations.printing.rendering import as_mathml
 
-_TOKEN = re.compile(r'"[^"]*"|[A-Za-z]{2,}|\d+(?:\.\d+)?|\}/\{|\S\u0302?')
+_TOKEN = re.compile(
+    r'"[^"]*"'  # Words.
+    r"|[A-Za-z]{2,}"  # A name.
+    r"|\d+(?:\.\d+)?"  # A number.
+    r"|\}/\{"  # The bar of a fraction.
+    r"|\S\u0302?"  # Any other sign or letter, with its hat if it has one.
+)
 _SPACED_SIGNS = set("=≟≠<>≤≥+−·×⇒⇔←↦‖⊙⊗∈⊆∩∶")
 _FACTORS = (Form.LETTER, Form.SCRIPTS, Form.FRACTION)
 _BRACES = {"⦃": "{{", "⦄": "}}"}
@@ -60,13 +66,14 @@ def _row(tokens: deque[str]) -> Box:
 
 
 def _atom(tokens: deque[str]) -> Box:
+    """Take one token, or a whole group or fraction."""
     token = tokens.popleft()
     if token == "{":
         group = _row(tokens)
-        if tokens.popleft() == "}":
+        if tokens.popleft() == "}":  # Otherwise it is the bar, and the group a numerator.
             return group
         denominator = _row(tokens)
-        tokens.popleft()
+        tokens.popleft()  # Its closing brace.
         return Box(Form.FRACTION, parts=(group, denominator))
     if token.startswith('"'):
         return boxes.words(token.strip('"'))

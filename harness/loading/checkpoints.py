@@ -20,6 +20,8 @@ from gnncheck.reference.errors import InputError, listing
 _COMPILED = "_orig_mod."
 #: The search for tables stops after this many dicts and lists.
 _MOST_CONTAINERS = 100_000
+#: Of torch's error, which may list every weight.
+_SHOWN_CHARACTERS = 400
 
 
 class LoadedWeights(NamedTuple):
@@ -129,7 +131,7 @@ def load_weights(model: Any, source: Path | str) -> LoadedWeights:
     try:
         model.load_state_dict(weights)
     except (RuntimeError, TypeError, AttributeError) as error:
-        problem = " ".join(str(error).split())[:400]
+        problem = " ".join(str(error).split())[:_SHOWN_CHARACTERS]
         raise InputError(f"{path} does not fit the model: {problem}") from error
 
     if not others:

@@ -13,11 +13,26 @@ from gnncheck.reference.graphs.graph import Array
 _WIDTH, _HEIGHT = 200, 125
 _LEFT, _RIGHT, _TOP, _BOTTOM = 26, 188, 20, 108
 _MOST_TICKS = 5
+#: The room at each end of the x axis: for bars in its own units, and else as a share of its span.
+_BAR_MARGIN, _MARGIN = 0.5, 0.03
+#: Of the room at one x, the bars take this share.
+_BAR_SHARE = 0.8
+#: In pixels: font sizes, and the space between a mark and its text.
+_SMALL_FONT, _GAP = 9, 4
+#: In pixels: the thickness of a grid line and of a series' line, and the height of a bar for 0.
+_GRID_LINE, _SERIES_LINE, _LOWEST_BAR = 0.7, 2, 1.5
+#: In pixels: the heights at which the x axis has its numbers and its name.
+_X_NUMBERS, _X_NAME = _BOTTOM + 11, _BOTTOM + 3
+#: In pixels: the legend's height on the page, the side of a sample, and the space after an entry.
+_LEGEND, _SAMPLE, _AFTER_ENTRY = 7, 8, 6
 #: In pixels: a table's rows, the space around a cell's text, and the side of a cell without text.
 _ROW_HEIGHT, _PADDING, _SMALL_CELL = 18, 10, 9
 #: Of the series in turn. Those who confuse red and green can tell them apart.
 _COLOURS = ("#1565c0", "#e66a00", "#1b1b1b")
-_GREY = "#555"
+_GREY, _PALE_GREY = "#555", "#ddd"
+#: A cell's hue for each sign. Then its least lightness in percent: behind text, and without any.
+_BLUE, _RED = 212, 15
+_DARKEST_BEHIND_TEXT, _DARKEST = 70, 35
 
 
 def draw_chart(chart: Chart) -> Markup:
@@ -26,7 +41,7 @@ def draw_chart(chart: Chart) -> Markup:
     if not np.isfinite(y).all():
         return Markup("<p>Some of the numbers are not finite.</p>")
     has_bars = any(series.style == "bars" for series in chart.series)
-    margin = 0.5 if has_bars else 0.03 * np.ptp(x)
+    margin = _BAR_MARGIN if has_bars else _MARGIN * np.ptp(x)
     low = np.array([x.min() - margin, y.min()])
     span = np.array([np.ptp(x) + 2 * margin or 1, np.ptp(y) or 1])
 
@@ -38,16 +53,16 @@ def draw_chart(chart: Chart) -> Markup:
     shapes = []
     for value in _ticks(low[1], span[1]):
         height = on_page(np.array([0, value]))[1]
-        colour = _GREY if value == 0 else "#ddd"
-        shapes.append(_line(np.array([(_LEFT, height), (_RIGHT, height)]), colour, 0.7))
-        shapes.append(text(_tick_text(value), _LEFT - 4, height, 9, _GREY, "end"))
+        colour = _GREY if value == 0 else _PALE_GREY
+        shapes.append(_line(np.array([(_LEFT, height), (_RIGHT, height)]), colour, _GRID_LINE))
+        shapes.append(_tick(value, _LEFT - _GAP, height, anchor="end"))
     if not has_bars:
         for value in _ticks(low[0], span[0]):
             across = on_page(np.array([value, 0]))[0]
-            shapes.append(text(_tick_text(value), across, _BOTTOM + 11, 9, _GREY))
-        shapes.append(text(chart.x_name, _WIDTH, _BOTTOM + 3, 10, _GREY, "end"))
+            shapes.append(_tick(value, across, _X_NUMBERS, anchor="middle"))
+        shapes.append(text(chart.x_name, _WIDTH, _X_NAME, colour=_GREY, anchor="end"))
 
-    bar_width = 0.8 * (_RIGHT - _LEFT) / span[0] / len(chart.series)
+    bar_width = _BAR_SHARE * (_RIGHT - _LEFT) / span[0] / len(chart.series)
     floor = on_page(np.zeros(2))[1]
     for place, series in enumerate(chart.series):
         points = on_page(np.stack([series.x, series.y], axis=1))  # [points, 2]
@@ -57,7 +72,7 @@ def draw_chart(chart: Chart) -> Markup:
         elif series.style == "dots":
             shapes += [_dot(x, y, _COLOURS[place]) for x, y in points]
         else:
-            shapes.append(_line(points, _COLOURS[place], 2))
+            shapes.append(_line(points, _COLOURS[place], _SERIES_LINE))
     return svg("chart", chart.caption, _WIDTH, _HEIGHT, shapes + _legend(chart.series))
 
 
@@ -65,25 +80,32 @@ def _ticks(low: float, span: float) -> Array:
     """A few round numbers from ``low`` to ``low + span``."""
     power = 10 ** np.floor(np.log10(span / _MOST_TICKS))
     step = next(power * each for each in (1, 2, 5, 10) if span / (power * each) <= _MOST_TICKS)
-    ticks: Array = step * np.arange(np.ceil(low / step), np.floor((low + span) / step + 1e-9) + 1)
+    first = np.ceil(low / step)
+    last = np.floor((low + span) / step + 1e-9)  # Rounding must not lose a tick at the very end.
+    ticks: Array = step * np.arange(first, last + 1)
     return ticks
 
 
-def _tick_text(value: float) -> str:
-    return f"{value + 0.0:g}".replace("-", "−")  # Adding 0.0 turns -0.0 into 0.0.
+def _tick(value: float, x: float, y: float, anchor: str) -> Markup:
+    number = f"{value + 0.0:g}".replace("-", "−")  # Adding 0.0 turns -0.0 into 0.0.
+    return text(number, x, y, size=_SMALL_FONT, colour=_GREY, anchor=anchor)
 
 
 def _legend(every_series: Sequence[Series]) -> list[Markup]:
+    """For each series from left to right, a sample of its style and then its name."""
     shapes = []
-    left = 8.0
+    left: float = _SAMPLE
     for series, colour in zip(every_series, _COLOURS, strict=False):
         if series.style == "dots":
-            shapes.append(_dot(left + 4, 7, colour))
+            shapes.append(_dot(left + _SAMPLE / 2, _LEGEND, colour))
         else:
-            thickness = 2 if series.style == "line" else 8
-            shapes.append(_line(np.array([(left, 7), (left + 8, 7)]), colour, thickness))
-        shapes.append(text(series.name, left + 12, 7, 9, colour, "start"))
-        left += text_width(series.name, 9) + 18
+            thickness = _SERIES_LINE if series.style == "line" else _SAMPLE
+            ends = np.array([(left, _LEGEND), (left + _SAMPLE, _LEGEND)])
+            shapes.append(_line(ends, colour, thickness))
+        left += _SAMPLE + _GAP
+        name = text(series.name, left, _LEGEND, size=_SMALL_FONT, colour=colour, anchor="start")
+        shapes.append(name)
+        left += text_width(series.name, _SMALL_FONT) + _AFTER_ENTRY
     return shapes
 
 
@@ -99,8 +121,8 @@ def _dot(x: float, y: float, colour: str) -> Markup:
 
 
 def _bar(left: float, top: float, floor: float, width: float, colour: str) -> Markup:
-    height = max(abs(floor - top), 1.5)  # So that a zero shows too.
-    return _box(left, min(top, floor), width, height, colour, "none")
+    height = max(abs(floor - top), _LOWEST_BAR)
+    return _box(left, min(top, floor), width, height, fill=colour, stroke="none")
 
 
 def _box(x: float, y: float, width: float, height: float, fill: str, stroke: str) -> Markup:
@@ -125,7 +147,8 @@ def draw_table(table: Table) -> Markup:
     for column, name in enumerate(table.columns):
         shapes.append(text(name, left + (column + 0.5) * width, top - height / 2, colour=_GREY))
     for row, name in enumerate(table.rows):
-        shapes.append(text(name, left - 5, top + (row + 0.5) * height, colour=_GREY, anchor="end"))
+        middle = top + (row + 0.5) * height
+        shapes.append(text(name, left - _PADDING / 2, middle, colour=_GREY, anchor="end"))
     for row, cells in enumerate(table.cells):
         for column, cell in enumerate(cells):
             x, y = left + column * width, top + row * height
@@ -139,6 +162,6 @@ def draw_table(table: Table) -> Markup:
 
 
 def _fill(shade: float, has_text: bool) -> str:
-    hue = 212 if shade > 0 else 15
-    darkest = 70 if has_text else 35  # As a percentage of lightness. Text must stay legible.
+    hue = _BLUE if shade > 0 else _RED
+    darkest = _DARKEST_BEHIND_TEXT if has_text else _DARKEST
     return f"hsl({hue} 85% {100 - (100 - darkest) * abs(shade):.0f}%)"

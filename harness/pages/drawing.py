@@ -31,6 +31,12 @@ _LEAST_DETOUR = 1.3
 _ARROW_LENGTH, _ARROW_HALF_WIDTH = 8, 4
 #: Where values stand beside the nodes, the nodes lie this many times further apart.
 _ROOM_FOR_VALUES = 1.3
+#: A value is tried in so many directions from its node, against so many points along each edge.
+_DIRECTIONS, _POINTS_ON_AN_EDGE = 16, 9
+#: In pixels: half a value's height, and its distance from the node's rim.
+_HALF_A_LINE, _VALUE_GAP = 5, 3
+#: A label of more characters than this gets the smaller font.
+_LONGEST_IN_FULL_SIZE, _SMALL_FONT = 3, 8
 _GOLDEN_ANGLE = 137.508  # Successive hues stay far apart however many are needed.
 
 
@@ -79,12 +85,12 @@ def draw_graph(
 
 def _value(value: str, node: int, points: Array, graph: Graph) -> Markup:
     """A value beside its node, in the direction that is furthest from edges and other nodes."""
-    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
-    directions = np.stack([np.sin(angles), -np.cos(angles)], axis=1)  # [16, 2], upwards first.
-    half_size = np.array([text_width(value) / 2, 5])
-    places = points[node] + directions * (half_size + _RADIUS + 3)  # [16, 2]
+    angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False)
+    directions = np.stack([np.sin(angles), -np.cos(angles)], axis=1)  # Upwards first.
+    half_size = np.array([text_width(value) / 2, _HALF_A_LINE])
+    places = points[node] + directions * (half_size + _RADIUS + _VALUE_GAP)  # [directions, 2]
 
-    along_edges = [np.linspace(points[u], points[v], 9) for u, v in graph.edges()]
+    along_edges = [np.linspace(points[u], points[v], _POINTS_ON_AN_EDGE) for u, v in graph.edges()]
     obstacles = np.concatenate([np.delete(points, node, axis=0), *along_edges])
     is_own = np.linalg.norm(obstacles - points[node], axis=1) < _RADIUS
     room = cdist(places, obstacles[~is_own]).min(axis=1, initial=_EDGE_LENGTH)
@@ -100,7 +106,7 @@ def draw_node(point: Array, label: object, colour: int | None, is_marked: bool) 
     fill = fill_of(colour)
     # The CSS class, and the colour and the width of the outline.
     ring = ("node marked", "#c62828", 4) if is_marked else ("node", "#333", 1)
-    font = _RADIUS if len(str(label)) < 4 else 8
+    font = _RADIUS if len(str(label)) <= _LONGEST_IN_FULL_SIZE else _SMALL_FONT
     return Markup(
         '<circle class="{}" stroke="{}" stroke-width="{}" cx="{x:.1f}" cy="{y:.1f}" r="{r}"'
         ' fill="{fill}"/><text x="{x:.1f}" y="{y:.1f}" dy=".35em" font-size="{font}"'

@@ -22,6 +22,8 @@ _CORNERS = np.array(list(product((0, 1), repeat=3)))
 #: In pixels: the size of a curve's drawing, and where its axes end.
 _WIDTH, _HEIGHT = 320, 170
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 312, 8, 148
+#: In pixels: how far the numbers stand beside the y axis, and below the x axis.
+_BESIDE, _BELOW = 4, 14
 _GREY, _BLUE, _PALE_BLUE, _RED = "#888", "#1565c0", "#7aa5d2", "#c62828"
 
 
@@ -80,10 +82,10 @@ def draw_curve(curve: Curve) -> Markup:
         _polyline("curve", on_page[:count_before], _BLUE),
         _polyline("curve", on_page[count_before:], _BLUE),
         _polyline("jump", jump, _RED, is_dashed=True),
-        _label(high[1], (_LEFT - 4, _TOP + 4), "end"),
-        _label(low[1], (_LEFT - 4, _BOTTOM), "end"),
-        _label(low[0], (_LEFT, _BOTTOM + 14), "start"),
-        _label(high[0], (_RIGHT, _BOTTOM + 14), "end"),
+        _label(high[1], (_LEFT - _BESIDE, _TOP + _BESIDE), anchor="end"),
+        _label(low[1], (_LEFT - _BESIDE, _BOTTOM), anchor="end"),
+        _label(low[0], (_LEFT, _BOTTOM + _BELOW), anchor="start"),
+        _label(high[0], (_RIGHT, _BOTTOM + _BELOW), anchor="end"),
     ]
     dot = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}"/>')
     shapes += [dot.format(x, y, _RED) for x, y in jump]

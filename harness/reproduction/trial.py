@@ -1,4 +1,7 @@
-"""Runs a script on private copies of the user's models, to see whether it fails as it should."""
+"""Runs a script on private copies of the user's models, to see whether it fails as it should.
+
+The script names the user's model ``model``, and a second one that is compared with it ``other``.
+"""
 
 import traceback
 from collections.abc import Mapping
@@ -22,13 +25,14 @@ _SEED = 12345
 
 def error_from(script: str, model: TorchModel, given: Mapping[str, Any]) -> BaseException | None:
     """What the script raises. ``given`` has the user's own ``model`` and ``other``."""
-    before_a_call()
+    before_a_call()  # Running the script counts against the check's time budget.
     is_compiled = any(map(_runs_compiled, bindings_by_name(model).values()))
-    with quietly(_SEED, model.caller.device):
+    with quietly(seed=_SEED, device=model.caller.device):
         variables = _variables(model, given)
         try:
+            code = compile(script, _FILE_NAME, "exec", optimize=0)  # With asserts, even under -O.
             with compiling(allowed=is_compiled):
-                exec(compile(script, _FILE_NAME, "exec", optimize=0), variables)
+                exec(code, variables)
         except (Exception, SystemExit) as error:
             return error
     return None
@@ -90,4 +94,5 @@ def _deep_copy(value: Any) -> Any:
 
 
 def _runs_compiled(binding: Binding) -> bool:
+    """Only a caller that runs the model's compiled code keeps a record of compilations."""
     return binding.caller.compilations is not None

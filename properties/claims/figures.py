@@ -65,8 +65,8 @@ def show_renumbered(
     """
     colours = range(graph.num_nodes)
     trial.show(
-        Figure(graph, "as given", colours, values=before),
-        Figure(graph, "renumbered", colours, new_numbers.tolist(), values=after),
+        Figure(graph, "as given", colours=colours, values=before),
+        Figure(graph, "renumbered", colours=colours, labels=new_numbers.tolist(), values=after),
     )
 
 

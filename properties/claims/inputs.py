@@ -55,7 +55,9 @@ def two_sizes() -> Inputs:
             for graph in atlas(more):
                 yield complete, graph
 
-    return Inputs(sweep, st.tuples(graphs(max_nodes=8), graphs(min_nodes=9, max_nodes=40)))
+    return Inputs(
+        sweep=sweep, strategy=st.tuples(graphs(max_nodes=8), graphs(min_nodes=9, max_nodes=40))
+    )
 
 
 def atlas_pairs(

@@ -22,14 +22,19 @@ _MOST_WHOLE_NUMBERS, _MOST_FRACTIONS = 10, 4
 #: A larger matrix is shown by its shades alone.
 _MOST_NUMBERED_ROWS = 8
 _MOST_DIGITS = 6
+#: A whole number below this is written in full.
+_LONGEST_WHOLE = 1e7
+#: The decimal places that are kept to drop rounding: in a number that is written, in two that are
+#: told apart, and in the gap between two.
+_WRITTEN_PLACES, _VALUE_PLACES, _GAP_PLACES = 10, 9, 8
 #: The shade of a number that differs.
 _DIFFERS = -0.5
 
 
 def written(value: float, digits: int = 3) -> str:
     """A number for a figure. A whole one is given in full."""
-    value = round(float(value), 10) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
-    is_short_and_whole = value.is_integer() and abs(value) < 1e7
+    value = round(float(value), _WRITTEN_PLACES) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
+    is_short_and_whole = value.is_integer() and abs(value) < _LONGEST_WHOLE
     text = f"{value:.0f}" if is_short_and_whole else f"{value:.{digits}g}"
     return text.replace("-", "−").replace("nan", "NaN")
 
@@ -47,12 +52,13 @@ def beside_nodes(*outputs: Any) -> list[list[str]]:
 
     It is the first, unless the outputs differ. Then it is that in which they differ most.
     """
-    arrays = [as_floats(output).reshape(len(output), -1).round(9) for output in outputs]
+    arrays = [as_floats(output).reshape(len(output), -1).round(_VALUE_PLACES) for output in outputs]
     channel = 0
     if all(array.shape == arrays[0].shape for array in arrays):
         gaps = np.ptp(arrays, axis=0).max(axis=0)  # [channels]
-        channel = int(gaps.round(8).argmax())
-    texts = iter(_told_apart(np.concatenate([array[:, channel] for array in arrays]), 2))
+        channel = int(gaps.round(_GAP_PLACES).argmax())
+    shown = np.concatenate([array[:, channel] for array in arrays])
+    texts = iter(_told_apart(shown, fewest_digits=2))
     return [list(islice(texts, len(array))) for array in arrays]
 
 
@@ -60,7 +66,7 @@ def _told_apart(values: Array, fewest_digits: int) -> list[str]:
     """The numbers, with as many digits as it takes for those that differ to look different."""
     for digits in range(fewest_digits, _MOST_DIGITS + 1):
         texts = [written(value, digits) for value in values]
-        if len(set(texts)) == len(set(values.round(9))):
+        if len(set(texts)) == len(set(values.round(_VALUE_PLACES))):
             break
     return texts
 
@@ -91,17 +97,19 @@ def show_compared(
     names = [str(column) for column in columns][:width]
     if width < len(flat[0]):
         caption += f", the first {width} of {len(flat[0])}"
-    trial.show(Table(caption, cells, list(rows), names, (_DIFFERS * differs).tolist()))
+    trial.show(
+        Table(caption, cells, rows=list(rows), columns=names, shades=(_DIFFERS * differs).tolist())
+    )
 
 
 def matrix_table(caption: str, matrix: Any, columns: Sequence[str] = ()) -> Table:
     """A matrix with a row for each node, shaded by its entries. Zeros are left blank."""
-    entries = as_floats(matrix).round(10)
-    cells = [[written(round(value, 2)) if value else "" for value in row] for row in entries]
+    entries = as_floats(matrix).round(_WRITTEN_PLACES)
     if len(entries) > _MOST_NUMBERED_ROWS:
         return shaded(caption, entries)
+    cells = [[written(round(value, 2)) if value else "" for value in row] for row in entries]
     rows = [str(node) for node in range(len(entries))]
-    return Table(caption, cells, rows, columns, _shades(entries))
+    return Table(caption, cells, rows=rows, columns=columns, shades=_shades(entries))
 
 
 def shaded(caption: str, matrix: Any) -> Table:
@@ -126,6 +134,6 @@ def show_bars(trial: Trial, caption: str, rows: Mapping[str, Any]) -> None:
         return
     series = []
     for name, values in rows.items():
-        heights = as_floats(values).round(10).tolist()
+        heights = as_floats(values).round(_WRITTEN_PLACES).tolist()
         series.append(Series(name, "bars", range(1, len(heights) + 1), heights))
     trial.show(Chart(caption, series))

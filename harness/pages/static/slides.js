@@ -3,7 +3,10 @@
 "use strict";
 
 /** A node's radius is 11 pixels at scale 1. This keeps it within 1/16 of the screen's height. */
-const LARGEST_SCALE_PER_PIXEL = 1 / 176;
+const LARGEST_SCALE_PER_PIXEL = 1 / (11 * 16);
+const SMALLEST_SCALE = 0.2;
+/** The search for a scale ends when it is known to within this. */
+const SCALE_PRECISION = 0.08;
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
@@ -48,9 +51,9 @@ function arrive(slide) {
 /** Enlarge the slide's drawings as far as they all still fit, by bisection. */
 function fit() {
   const area = slides[current].querySelector(".figures");
-  let fitting = 0.2;
+  let fitting = SMALLEST_SCALE;
   let tooLarge = window.innerHeight * LARGEST_SCALE_PER_PIXEL;
-  while (tooLarge - fitting > 0.08) {
+  while (tooLarge - fitting > SCALE_PRECISION) {
     const scale = (fitting + tooLarge) / 2;
     area.style.setProperty("--scale", scale);
     if (holdsItsFigures(area)) fitting = scale;

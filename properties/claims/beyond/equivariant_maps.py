@@ -20,7 +20,7 @@ from gnncheck.reference.graphs.graph import Graph
 def node_counts(fewest: int, most: int) -> Inputs:
     """A graph with no edges, of which only the size is used."""
     sized = [Graph(n) for n in range(fewest, most + 1)]
-    return Inputs(lambda: sized, st.sampled_from(sized), effort=0.15)
+    return Inputs(sweep=lambda: sized, strategy=st.sampled_from(sized), effort=0.15)
 
 
 def spans_invariant_tensors(trial: Trial, tensors: Sequence[Tensor], name: str = "maps") -> bool:

@@ -94,7 +94,10 @@ def show_cliques(trial: Trial, graphs: Sequence[Graph]) -> None:
         colours = [1 if node in clique else None for node in range(graph.num_nodes)]
         trial.show(
             Figure(
-                graph, f"{name}, with a largest clique", colours, bold=list(combinations(clique, 2))
+                graph,
+                f"{name}, with a largest clique",
+                colours=colours,
+                bold=list(combinations(clique, 2)),
             )
         )
 
@@ -127,7 +130,7 @@ def _ties_and_rings() -> Iterator[Pair]:
 @refuted(
     "gsn.triangles_reach_fwl2",
     "With triangle counts, some weights split all that folklore 2-WL splits.",
-    Inputs(_ties_and_rings, WL_TIES.strategy),
+    Inputs(sweep=_ties_and_rings, strategy=WL_TIES.strategy),
 )
 def triangles_reach_fwl2(case: ClaimCase, trial: Trial) -> bool:
     """Counts help only where the pattern occurs. In graphs without triangles they are all 0, and

@@ -2,7 +2,7 @@
 
 ``wl`` colours nodes, and ``distance-wl`` also sees how far apart they are. ``local-wl2`` and the
 folklore test ``fwl2`` colour pairs of nodes, and ``fwl3`` colours triples. A test *splits* two
-graphs if it tells them apart, and *ties* them otherwise.
+graphs if it tells them apart, and *ties* them otherwise. ``wl_test`` is true for a tie.
 """
 
 from collections.abc import Sequence
@@ -30,8 +30,8 @@ _TESTS = ("wl", "distance-wl", "local-wl2", "fwl2", "fwl3")
     "hierarchy.ordered",
     "Each of wl, distance-wl, local-wl2, fwl2 and fwl3 splits whatever the one before it splits.",
     Inputs(
-        lambda: chain(atlas_pairs(6, sharing=degree_sequence), strong_ties()),
-        same_size_pairs() | WL_TIES.strategy | tied_by("local-wl2").strategy,
+        sweep=lambda: chain(atlas_pairs(6, sharing=degree_sequence), strong_ties()),
+        strategy=same_size_pairs() | WL_TIES.strategy | tied_by("local-wl2").strategy,
         effort=0.25,
     ),
 )
@@ -43,9 +43,9 @@ def ordered(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(g.num_nodes == h.num_nodes)
     split = [not wl_test(g, h, test=test) for test in _TESTS]
     trial.note("Split by: {}.", dict(zip(_TESTS, split, strict=True)))
-    trial.prefer(not all(split) and any(split))
+    trial.prefer(any(split) and not all(split))  # The example to show is one where they disagree.
     answers = [["splits" if splits else "ties"] for splits in split]
-    trial.show(Table("from the weakest test to the strongest", answers, _TESTS))
+    trial.show(Table("from the weakest test to the strongest", answers, rows=_TESTS))
     return all(stronger for weaker, stronger in pairwise(split) if weaker)
 
 
@@ -75,9 +75,11 @@ def fwl2_complete(case: ClaimCase, trial: Trial) -> bool:
     is linked. So the first colouring of the pairs is already stable.
     """
     trial.assume(wl_test(*case.graphs, test="fwl2"))
+    if isomorphic(*case.graphs):
+        return True
     trial.note("The colours of the pairs agree in every round, but the graphs are not isomorphic.")
     show_neighbourhoods(trial, case.graphs)
-    return isomorphic(*case.graphs)
+    return False
 
 
 def show_neighbourhoods(trial: Trial, graphs: Sequence[Graph]) -> None:
@@ -90,6 +92,11 @@ def show_neighbourhoods(trial: Trial, graphs: Sequence[Graph]) -> None:
         neighbours = np.flatnonzero(is_neighbour).tolist()
         around = graph.subgraph(neighbours)
         trial.show(
-            Figure(graph, name, colours, marked=[0]),
-            Figure(around, f"node 0's neighbours in {name}", [1] * len(neighbours), neighbours),
+            Figure(graph, name, colours=colours, marked=[0]),
+            Figure(
+                around,
+                f"node 0's neighbours in {name}",
+                colours=[1] * len(neighbours),
+                labels=neighbours,
+            ),
         )

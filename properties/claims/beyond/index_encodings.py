@@ -30,7 +30,7 @@ def one_sample_invariant(case: ClaimCase, trial: Trial) -> bool:
     show_renumbered(trial, graph, new_numbers)
     trial.note("The network separates a graph from itself, so its other splits prove nothing.")
 
-    network = trial.module(OneHotIdGNN(WIDTH, HIDDEN, 2, max_nodes=n))
+    network = trial.module(OneHotIdGNN(WIDTH, HIDDEN, num_layers=2, max_nodes=n))
     before, after = outputs(trial, network, [graph, renumbered])
     show_compared(trial, "the network's output", {"as given": before, "renumbered": after})
     return trial.same(before, after)
@@ -43,19 +43,19 @@ def one_sample_invariant(case: ClaimCase, trial: Trial) -> bool:
 )
 def full_average_invariant(case: ClaimCase, trial: Trial) -> bool:
     """Renumbering the graph only reorders the n! terms of the average."""
-    network = trial.module(RelationalPooling(WIDTH, HIDDEN, 2))
+    network = trial.module(RelationalPooling(WIDTH, HIDDEN, num_layers=2))
     return commutes_with_relabelling(trial, network, case.graph, per_node=False)
 
 
 @refuted(
     "index_pe.full_average_bounded_by_wl",
     "Graphs that the WL test ties get equal averages over all assignments of ids.",
-    Inputs(lambda: small_ties(6), wl_tied_pairs(max_nodes=6), effort=0.2),
+    Inputs(sweep=lambda: small_ties(6), strategy=wl_tied_pairs(max_nodes=6), effort=0.2),
 )
 def full_average_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """In every term the nodes can be told apart, so the network can see cycles. Averaging removes
     the numbering and keeps that.
     """
-    network = trial.module(RelationalPooling(WIDTH, 2 * HIDDEN, 2, activation="sine"))
+    network = trial.module(RelationalPooling(WIDTH, 2 * HIDDEN, num_layers=2, activation="sine"))
     why = "With ids, a node sees when two of its neighbours share a neighbour."
     return stays_within(case, trial, network, "wl", why)

@@ -36,8 +36,9 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 #: The small graphs to try in turn, and then the strategy from which Hypothesis draws more.
 _CONNECTED = Inputs(
-    lambda: small_graphs(5),
-    graphs(min_nodes=4, connected=True) | graphs(min_nodes=4, connected=True, regular=True),
+    sweep=lambda: small_graphs(5),
+    strategy=graphs(min_nodes=4, connected=True)
+    | graphs(min_nodes=4, connected=True, regular=True),
 )
 
 

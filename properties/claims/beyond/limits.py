@@ -73,7 +73,9 @@ def _other_surroundings(trial: Trial, graph: Graph, hops: dict[int, int], radius
     "limits.depth_bounds_sight",
     "Nodes with isomorphic (L + 1)-hop neighbourhoods, features included, get equal outputs from L "
     "one-hop layers. L hops suffice unless the shift is normalised by degree.",
-    Inputs(lambda: small_graphs(5), graphs(min_nodes=6, tree=True) | graphs(min_nodes=4)),
+    Inputs(
+        sweep=lambda: small_graphs(5), strategy=graphs(min_nodes=6, tree=True) | graphs(min_nodes=4)
+    ),
 )
 def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     """Each layer carries news one hop. A normalised shift also reads the degrees at the rim, which
@@ -123,7 +125,13 @@ def show_balls(trial: Trial, graph: Graph, other: Graph, hops: dict[int, int]) -
         labels = [ball.get(node, "") for node in range(drawn.num_nodes)]
         centre = next(iter(ball))
         trial.show(
-            Figure(drawn, f"{name}, with the hops that both share", colours, labels, [centre])
+            Figure(
+                drawn,
+                f"{name}, with the hops that both share",
+                colours=colours,
+                labels=labels,
+                marked=[centre],
+            )
         )
 
 
@@ -160,5 +168,5 @@ def wl_counts_triangles(case: ClaimCase, trial: Trial) -> bool:
     first, second = map(_facts, case.graphs)
     trial.note("Refinement ties {} with {}.", first, second)
     cells = [[_in_a_cell(first[fact]), _in_a_cell(second[fact])] for fact in first]
-    trial.show(Table("some facts about each", cells, list(first), ["G", "H"]))
+    trial.show(Table("some facts about each", cells, rows=list(first), columns=["G", "H"]))
     return first["triangles"] == second["triangles"]

@@ -32,7 +32,7 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
     graph = case.graph
     linked = graph.adjacency()
     common = linked @ linked  # [n, n]: how many neighbours two nodes share
-    (colours,) = color_refinement(graph).colours  # [n]: each node's final WL colour
+    colours = color_refinement(graph).colours[0]  # [n]: each node's final WL colour
     missing = [pair for pair in combinations(range(graph.num_nodes), 2) if not linked[pair]]
 
     # Look for two missing links that need different scores, but whose ends look alike.
@@ -41,8 +41,8 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
         if not look_alike or common[one] == common[other]:
             continue
         trial.show(
-            Figure(graph, "one missing link", colours.tolist(), marked=one),
-            Figure(graph, "another", colours.tolist(), marked=other),
+            Figure(graph, "one missing link", colours=colours.tolist(), marked=one),
+            Figure(graph, "another", colours=colours.tolist(), marked=other),
         )
         trial.note("The pairs' ends have the same colours, so all weights give one score.")
 
@@ -53,7 +53,7 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
         show_compared(trial, "common neighbours", {"one": common[one], "another": common[other]})
         show_compared(trial, "the decoder's score", {"one": first, "another": second})
         return not trial.same(first, second)
-    return True
+    return True  # This graph has no two such links, and so is no counterexample.
 
 
 def _counting_network(trial: Trial) -> MarkedLinkPredictor:
@@ -70,7 +70,7 @@ def _counting_network(trial: Trial) -> MarkedLinkPredictor:
     # Layer 1 reads only the marks, and relu(marks - 1) is 1 where both are heard.
     network.get_parameter("layers.0.mlp.0.weight")[0, :WIDTH] = 0
     network.get_parameter("layers.0.mlp.0.bias").fill_(-1)
-    # Both ends now hold the count, so the decoder halves their sum.
+    # The decoder takes [u + v, u * v]. Both ends now hold the count, so it halves their sum.
     network.get_parameter("decoder.0.weight").copy_(trial.tensor([[0.5, 0]]))
     return network
 

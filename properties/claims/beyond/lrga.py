@@ -56,7 +56,7 @@ def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
     # The formula as it is written, with the n × n matrix.
     u, v, z, t = layer.attention.factors(x).relu().chunk(4, dim=1)  # Each is [n, k].
     scores = u @ v.T  # [n, n]
-    eta = scores.sum() / n + 1e-6
+    eta = scores.sum() / n + 1e-6  # The layer adds as much, so as never to divide by 0.
     attended = (scores / eta) @ z  # [n, k]
     trial.assume(attended.any())
     expected = layer.mix(torch.cat([x, attended, t, layer.gnn(x, edges)], dim=1))

@@ -31,6 +31,10 @@ from gnncheck.reference.architectures.ring import RingGNN
 from gnncheck.reference.architectures.smp import SMP, SMPLayer
 from gnncheck.reference.architectures.sparse_wl import SparseWLGNN
 
+#: Numbers of layers. Two are enough to split what WL ties.
+_SHALLOW, _DEEP = 2, 3
+#: The equivariant linear maps on matrices, and the invariant biases.
+_MAPS, _BIASES = 15, 2
 _PRODUCT = "A matrix product counts the common neighbours of each pair of nodes."
 
 
@@ -45,19 +49,19 @@ def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
     things have 15 partitions. Small n cannot realise them all.
     """
     n = case.graph.num_nodes
-    layer = trial.module(IGNLayer(in_channels=1, out_channels=15))
+    layer = trial.module(IGNLayer(in_channels=1, out_channels=_MAPS))
     # Output channel k is map k alone, and the first two have one bias each.
-    layer.weight.copy_(trial.tensor(np.eye(15)).unsqueeze(2))
-    layer.bias.copy_(trial.tensor(np.eye(2, 15)))
+    layer.weight.copy_(trial.tensor(np.eye(_MAPS)).unsqueeze(2))
+    layer.bias.copy_(trial.tensor(np.eye(_BIASES, _MAPS)))
 
     # A linear map is known by what it does to each matrix that has a single 1.
     units = trial.tensor(np.eye(n * n)).view(n * n, 1, n, n)
     at_zero = layer(trial.tensor(np.zeros((1, 1, n, n))))  # [1, 15, n, n]
     images = layer(units) - at_zero  # [n², 15, n, n]
 
-    maps = images.view(n, n, 15, n, n).unbind(2)  # 15 of [n, n, n, n]
-    biases = at_zero[0, :2]  # [2, n, n]
-    trial.prefer(n == 4)
+    maps = images.view(n, n, _MAPS, n, n).unbind(2)  # 15 of [n, n, n, n]
+    biases = at_zero[0, :_BIASES]  # [2, n, n]
+    trial.prefer(n == 4)  # The fewest nodes on which all the maps differ.
     show_maps(trial, maps)
     return spans_invariant_tensors(trial, maps) and spans_invariant_tensors(trial, biases, "biases")
 
@@ -82,7 +86,7 @@ def ign_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """The 15 maps only copy, transpose and sum rows, columns and diagonals. None combines the
     entries (u, w) and (w, v), which seeing a triangle would take.
     """
-    network = trial.module(trial.component(IGN)(WIDTH, HIDDEN, 3))
+    network = trial.module(trial.component(IGN)(WIDTH, HIDDEN, _DEEP))
     return keeps_tie(case, trial, network, "wl")
 
 
@@ -95,7 +99,7 @@ def ppgn_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     """Entry (u, v) of a matrix product sums over the pairs of (u, w) and (w, v). That is a function
     of the multiset that folklore 2-WL keeps.
     """
-    network = trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 3))
+    network = trial.module(trial.component(PPGN)(WIDTH, HIDDEN, _DEEP))
     return keeps_tie(case, trial, network, "fwl2")
 
 
@@ -104,7 +108,7 @@ def ppgn_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """A² counts the common neighbours of each pair, and so finds triangles. Colour refinement
     cannot.
     """
-    network = trial.module(trial.component(PPGN)(WIDTH, HIDDEN, 2))
+    network = trial.module(trial.component(PPGN)(WIDTH, HIDDEN, _SHALLOW))
     return stays_within(case, trial, network, "wl", _PRODUCT)
 
 
@@ -117,7 +121,7 @@ def ring_bounded_by_fwl2(case: ClaimCase, trial: Trial) -> bool:
     """It is built from equivariant linear maps and matrix products, and a round of folklore 2-WL
     sees all that either does.
     """
-    network = trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 3))
+    network = trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, _DEEP))
     return keeps_tie(case, trial, network, "fwl2")
 
 
@@ -128,7 +132,7 @@ def ring_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """Its linear maps alone stay within WL. The product of two of them can be A², which finds
     triangles.
     """
-    network = trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, 2))
+    network = trial.module(trial.component(RingGNN)(WIDTH, HIDDEN, _SHALLOW))
     return stays_within(case, trial, network, "wl", _PRODUCT)
 
 
@@ -156,7 +160,9 @@ def sparse_wl_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
 
 
 def _sparse_wl(trial: Trial) -> SparseWLGNN:
-    return trial.module(trial.component(SparseWLGNN)(WIDTH, 2 * HIDDEN, 2, activation="sine"))
+    return trial.module(
+        trial.component(SparseWLGNN)(WIDTH, 2 * HIDDEN, _SHALLOW, activation="sine")
+    )
 
 
 @holds(
@@ -170,7 +176,7 @@ def smp_equivariant(case: ClaimCase, trial: Trial) -> bool:
     moves the rows.
     """
     graph, n = case.graph, case.graph.num_nodes
-    network = trial.module(SMP(WIDTH, HIDDEN, 2))
+    network = trial.module(SMP(WIDTH, HIDDEN, num_layers=2))
     if not commutes_with_relabelling(trial, network.embed_nodes, graph):
         return False
 
@@ -195,5 +201,5 @@ def smp_equivariant(case: ClaimCase, trial: Trial) -> bool:
 def smp_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """A node tracks whom each message came from, so it can find short cycles."""
     why = "Each node has a row for every other, so it sees when two walks meet."
-    network = trial.module(SMP(WIDTH, HIDDEN, 2))
+    network = trial.module(SMP(WIDTH, HIDDEN, num_layers=2))
     return stays_within(case, trial, network, "wl", why)

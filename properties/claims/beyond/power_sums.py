@@ -30,7 +30,7 @@ def multiset_pairs(most_items: int, sharing: Callable[[Multiset], Hashable]) -> 
 
     # Items are drawn two at a time, one for each multiset, so that the sizes are equal.
     rows = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=2, max_size=8)
-    return Inputs(sweep, rows.map(lambda pairs: tuple(zip(*pairs, strict=True))))
+    return Inputs(sweep=sweep, strategy=rows.map(lambda pairs: tuple(zip(*pairs, strict=True))))
 
 
 def as_batch(case: ClaimCase, trial: Trial) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from gnncheck.reference.architectures.deep_sets import DeepSets, EquivariantSetL
 @holds("sets.invariant", "ρ(Σ φ(x)) does not depend on the order of the items.", node_counts(2, 40))
 def invariant(case: ClaimCase, trial: Trial) -> bool:
     """φ treats each item alike, and a sum ignores order."""
-    network = trial.module(DeepSets(WIDTH, HIDDEN, 2))
+    network = trial.module(DeepSets(WIDTH, HIDDEN, num_layers=2))
     return commutes_with_relabelling(trial, lambda x, _: network(x), case.graph, per_node=False)
 
 
@@ -29,12 +29,13 @@ def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
     """A matrix that every renumbering leaves alone has one value on its diagonal and one off it."""
     n = case.graph.num_nodes
     trial.assume(n > 1)
-    layer = trial.module(EquivariantSetLayer(1, 4))  # Each of 4 channels is a random such map.
+    num_maps = 4  # Each channel is a random such map.
+    layer = trial.module(EquivariantSetLayer(in_channels=1, out_channels=num_maps))
 
     # A linear map is known by what it does to the n unit vectors. Each is one set of a batch.
     units = trial.tensor(np.eye(n)).view(n * n, 1)
     batch = trial.index(np.arange(n).repeat(n))
-    maps = layer(units, batch).view(n, n, 4).unbind(2)  # 4 of [n, n]
+    maps = layer(units, batch).view(n, n, num_maps).unbind(2)  # Each is [n, n].
     trial.prefer(n == 4)
     show_matrices(trial, {"one random map": maps[0], "another": maps[1]})
     return spans_invariant_tensors(trial, maps)
@@ -43,12 +44,12 @@ def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
 @refuted(
     "sets.two_power_sums_suffice",
     "With φ(x) = (x, x²), the sum tells apart different multisets of one size.",
-    multiset_pairs(3, sharing=sum),
+    multiset_pairs(most_items=3, sharing=sum),
 )
 def two_power_sums_suffice(case: ClaimCase, trial: Trial) -> bool:
     """The sum and the sum of squares fix the mean and the variance. Three numbers have a third
     degree of freedom.
     """
-    first, second = power_sums(case, trial, 2)
+    first, second = power_sums(case, trial, order=2)
     trial.note("It takes n power sums to fix n numbers. See pna.moments_identify_multiset.")
     return first != second

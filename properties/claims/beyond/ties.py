@@ -6,7 +6,7 @@ and Chang's, and the pairs that Cai, Fürer and Immerman (CFI) build from any ba
 """
 
 from collections.abc import Iterator
-from itertools import chain, combinations
+from itertools import combinations
 
 from hypothesis import strategies as st
 
@@ -20,19 +20,24 @@ from gnncheck.reference.graphs.graph import Graph
 
 #: Enough for a CFI pair that `local-wl2` ties and `fwl2` splits.
 _CFI_NODES = 30
+#: Colour refinement ties no smaller graphs.
+_FEWEST_TIED_NODES = 6
+#: A tied pair is grown by up to so many nodes.
+_EXTRA_NODES = 3
 
 
 def small_ties(max_nodes: int = 7) -> Iterator[Pair]:
-    """Every pair on up to 7 nodes that colour refinement ties. There is none below 6."""
-    return chain.from_iterable(map(hard_pairs.all_wl_tied_pairs, range(6, max_nodes + 1)))
+    """Every pair that colour refinement ties, up to this size. The atlas ends at 7 nodes."""
+    for n in range(_FEWEST_TIED_NODES, max_nodes + 1):
+        yield from hard_pairs.all_wl_tied_pairs(n)
 
 
 def strong_ties() -> Iterator[Pair]:
     """The small ties, which the tests on pairs of nodes all split, then larger ones."""
     yield from small_ties()
     yield hard_pairs.rook_and_shrikhande()
-    sun = Graph.from_edges(6, [*cycles(6).edges(), (0, 2), (2, 4), (0, 4)])
-    yield hard_pairs.cfi_pair(sun)
+    hexagon_with_a_triangle = Graph.from_edges(6, [*cycles(6).edges(), (0, 2), (2, 4), (0, 4)])
+    yield hard_pairs.cfi_pair(hexagon_with_a_triangle)
     yield from combinations(hard_pairs.chang_graphs()[:3], 2)
 
 
@@ -62,9 +67,10 @@ def tied_by(test: str, effort: float = 0.15) -> Inputs:
     pairs = st.deferred(
         lambda: strongly_regular_pairs() | cfi_pairs(tied_by=test, max_nodes=_CFI_NODES)
     )
-    grown = st.builds(_grown, pairs, graphs(max_nodes=3), st.binary(min_size=3, max_size=3))
-    return Inputs(strong_ties, pairs | grown, effort)
+    coins = st.binary(min_size=_EXTRA_NODES, max_size=_EXTRA_NODES)
+    grown = st.builds(_grown, pairs, graphs(max_nodes=_EXTRA_NODES), coins)
+    return Inputs(sweep=strong_ties, strategy=pairs | grown, effort=effort)
 
 
 #: Pairs that colour refinement ties.
-WL_TIES = Inputs(small_ties, wl_tied_pairs(), effort=0.4)
+WL_TIES = Inputs(sweep=small_ties, strategy=wl_tied_pairs(), effort=0.4)

@@ -33,6 +33,8 @@ from gnncheck.reference.lectures.aggregation_readout import readout
 _CLASSES_ON_SIX_NODES = {"wl": 152, "fwl2": 156}
 _TESTS = list(_CLASSES_ON_SIX_NODES)
 _COLUMNS = ["classes", "by class", "by graph"]
+#: Targets are whole numbers, so a fit is either this near, or off by at least a half.
+_FIT = 1e-3
 
 
 def _small_sets() -> Iterator[tuple[Graph, ...]]:
@@ -44,7 +46,9 @@ def _embeddings(trial: Trial, members: Sequence[Graph]) -> dict[str, Tensor]:
     """For each exact test, an embedding that should tie the same small graphs as that test does."""
     colours = joined(color_refinement(*members).colours)
     codes = torch.nn.functional.one_hot(trial.index(colours)).double()
-    network = trial.module(PPGN(WIDTH, 8, 3, activation="sine", gain=2), redraw=False)
+    hidden_channels, num_layers = 8, 3
+    ppgn = PPGN(WIDTH, hidden_channels, num_layers, activation="sine", gain=2)
+    network = trial.module(ppgn, redraw=False)
     return {
         "wl": readout(codes, trial.index(batch_vector(members)), "sum"),
         "fwl2": outputs(trial, network, members),
@@ -68,7 +72,7 @@ def _fitted(trial: Trial, embedding: Tensor, targets: Tensor) -> list[bool]:
     hidden = torch.exp(-((distances / width) ** 2))  # [graphs, bumps]
     weights = torch.linalg.pinv(hidden, rtol=1e-3) @ targets  # [bumps, columns]
     errors = (hidden @ weights - targets).abs()  # [graphs, columns]
-    return list((errors.amax(dim=0) < 1e-3).tolist())
+    return list((errors.amax(dim=0) < _FIT).tolist())
 
 
 @holds(
@@ -76,8 +80,8 @@ def _fitted(trial: Trial, embedding: Tensor, targets: Tensor) -> list[bool]:
     "On a finite set of graphs, a head can fit a target exactly when the target is constant on the "
     "embedding's ties. Of the 156 graphs on 6 nodes, wl sees 152 classes and fwl2 sees 156.",
     Inputs(
-        _small_sets,
-        st.builds(
+        sweep=_small_sets,
+        strategy=st.builds(
             lambda tie, others: (*tie, *others),
             wl_tied_pairs(max_nodes=7),
             st.lists(graphs(max_nodes=7), max_size=8),
@@ -102,14 +106,8 @@ def fits_iff_separates(case: ClaimCase, trial: Trial) -> bool:
         fits_classes, fits_graphs = _fitted(trial, embedding, targets)
         cells.append([str(count), yes_or_no(fits_classes), yes_or_no(fits_graphs)])
         trial.figures.clear()  # The table grows by a row for each test.
-        trial.show(
-            Table(
-                "can a head fit a value for each class, or for each graph?",
-                list(cells),
-                _TESTS[: len(cells)],
-                _COLUMNS,
-            )
-        )
+        caption = "can a head fit a value for each class, or for each graph?"
+        trial.show(Table(caption, list(cells), rows=_TESTS[: len(cells)], columns=_COLUMNS))
 
         has_no_ties = count == total
         if not fits_classes or fits_graphs != has_no_ties:

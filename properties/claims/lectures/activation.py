@@ -48,7 +48,7 @@ def show_activation(trial: Trial, slope: Fraction, low: Fraction, high: Fraction
     "leaky_relu.injective",
     "For a slope α > 0 the leaky ReLU is strictly increasing over the rationals. In floats it "
     "never decreases, and equals torch's.",
-    Inputs(_small_cases, st.builds(_case, _POSITIVE, _RATIONAL, _POSITIVE)),
+    Inputs(sweep=_small_cases, strategy=st.builds(_case, _POSITIVE, _RATIONAL, _POSITIVE)),
 )
 def injective(case: ClaimCase, trial: Trial) -> bool:
     """Both halves are lines with a positive slope, and they meet at 0. The plain ReLU sends all

@@ -269,7 +269,7 @@ def _small_scores() -> Iterator[tuple[Multiset]]:
 @refuted(
     "gat.ratio_scores_defined",
     "Non-zero scores can always be divided by their neighbourhood's sum before the softmax.",
-    Inputs(_small_scores, st.tuples(multisets(st.integers(-10, 10)).map(tuple))),
+    Inputs(sweep=_small_scores, strategy=st.tuples(multisets(st.integers(-10, 10)).map(tuple))),
     Erratum(
         taught="Divide each score ρ(a·[x_i H' ‖ x_j H']) by the sum of the scores over N(i), and "
         "then take the softmax.",
@@ -292,10 +292,9 @@ def ratio_scores_defined(case: ClaimCase, trial: Trial) -> bool:
     trial.note("At slope 0.2 they become {}, which sum to {}.", rectified, rectified.sum())
     trial.note("The coefficients come out as {}.", alpha)
     if trial.explaining:
-        rows = [
-            [*map(written, row), written(row.sum())] for row in map(as_floats, (rectified, alpha))
-        ]
+        numbers = as_floats(rectified), as_floats(alpha)
+        cells = [[*map(written, row), written(row.sum())] for row in numbers]
         names = ["after the leaky ReLU", "coefficients"]
-        trial.show(Table("at slope 0.2", rows, names, [*map(written, raw), "sum"]))
+        trial.show(Table("at slope 0.2", cells, rows=names, columns=[*map(written, raw), "sum"]))
 
     return bool(alpha.isfinite().all())

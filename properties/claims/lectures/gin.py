@@ -51,6 +51,7 @@ from gnncheck.reference.lectures.aggregation_readout import readout
 from gnncheck.reference.lectures.gin import GIN, GINLayer
 
 _VARIANTS = ("sum", "mean", "max")
+_HIDDEN = 4
 
 
 def _one_hot(trial: Trial, colours: Sequence[int]) -> Tensor:
@@ -72,7 +73,9 @@ def _network(trial: Trial, depth: int, aggr: str = "sum") -> GIN:
     """A GIN with random weights. It is made of the user's layers, if they gave one."""
     build = trial.component(GIN)
     layer = partial(_layer, trial)
-    network = build(WIDTH, 4, depth, train_eps=True, aggr=aggr, activation=nn.Softsign, layer=layer)
+    network = build(
+        WIDTH, _HIDDEN, depth, train_eps=True, aggr=aggr, activation=nn.Softsign, layer=layer
+    )
     return trial.module(network)
 
 
@@ -177,7 +180,7 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
 @holds(
     "gin.reaches_wl",
     "Some weights give exactly colour refinement's partition in every round.",
-    Inputs(lambda: chain(atlas_pairs(4), REFINABLE.sweep()), REFINABLE.strategy),
+    Inputs(sweep=lambda: chain(atlas_pairs(4), REFINABLE.sweep()), strategy=REFINABLE.strategy),
 )
 def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     """On one-hot colours the sum counts the neighbours of each colour, and ε = 1/2 marks the node's
@@ -203,14 +206,15 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
 @refuted(
     "gin.any_weights_reach_wl",
     "A random ReLU GIN of width 16 and depth 3 splits every pair that 3 rounds split.",
-    Inputs(lambda: atlas_pairs(7, sharing=degree_sequence), same_size_pairs()),
+    Inputs(sweep=lambda: atlas_pairs(7, sharing=degree_sequence), strategy=same_size_pairs()),
 )
 def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
     """The theorem says that suitable weights exist. It does not say that random ones, or trained
     ones, are suitable.
     """
     trial.assume(not wl_test(*case.graphs, rounds=3))
-    network = trial.module(GIN(1, 16, 3, layer=partial(_layer, trial)), redraw=False)
+    gin = GIN(in_channels=1, hidden_channels=16, num_layers=3, layer=partial(_layer, trial))
+    network = trial.module(gin, redraw=False)
     union = Graph.join(case.graphs)
     x = trial.tensor(np.ones((union.num_nodes, 1)))
     batch = trial.index(batch_vector(case.graphs))
@@ -234,7 +238,7 @@ def _require_epsilon(trial: Trial) -> None:
     trial.require(trial.takes(GINLayer, "eps"), "your layer has no ε to set, or ignores it")
 
 
-_ANY_PAIR = Inputs(lambda: atlas_pairs(5), same_size_pairs())
+_ANY_PAIR = Inputs(sweep=lambda: atlas_pairs(5), strategy=same_size_pairs())
 
 
 @refuted(
@@ -279,7 +283,9 @@ def show_layer(trial: Trial, graph: Graph, colours: Sequence[int], eps: float) -
     layer = trial.module(_layer(trial, nn.Identity(), eps), redraw=False)
     rows = layer(_one_hot(trial, colours), trial.edges(graph)).tolist()
     values = [f"({', '.join(map(written, row))})" for row in rows]
-    trial.show(Figure(graph, f"a layer with ε = {eps:g}", colours, colours, values=values))
+    trial.show(
+        Figure(graph, f"a layer with ε = {eps:g}", colours=colours, labels=colours, values=values)
+    )
     trial.legend = "Beside each node is its new row, with an entry for each colour."
 
 
@@ -357,7 +363,8 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     aggr = trial.choice(_VARIANTS) if trial.takes(GINLayer, "aggr") else "sum"
     trial.note("Here ε = {}, with the {}.", eps, aggr)
 
-    mlp = nn.Sequential(nn.Linear(WIDTH, 4), nn.Softsign(), nn.Linear(4, OUT))  # Both share it.
+    # Both layers share it.
+    mlp = nn.Sequential(nn.Linear(WIDTH, _HIDDEN), nn.Softsign(), nn.Linear(_HIDDEN, OUT))
     theirs = trial.module(GINConv(mlp, eps, train_eps, aggr=aggr), redraw=False)
     ours = trial.module(_layer(trial, mlp, eps, train_eps, aggr), redraw=False)
 

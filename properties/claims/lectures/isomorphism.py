@@ -105,7 +105,10 @@ def checker_agrees(case: ClaimCase, trial: Trial) -> bool:
     others = ["renumbered", "as given", "an edge more or less", "an edge moved", "a label changed"]
     trial.show(
         Table(
-            "is that renumbering an isomorphism onto it?", answers, others, ["checker", "networkx"]
+            "is that renumbering an isomorphism onto it?",
+            answers,
+            rows=others,
+            columns=["checker", "networkx"],
         )
     )
     trial.note("Both accept the mapping {}, and they agree on three edited copies.", mapping)
@@ -128,7 +131,7 @@ def degrees_invariant(case: ClaimCase, trial: Trial) -> bool:
 @refuted(
     "degrees.split_cospectral",
     "Graphs with one Laplacian spectrum that are not isomorphic differ in their degrees.",
-    Inputs(lambda: atlas_pairs(7, sharing=spectrum_key), cospectral_pairs()),
+    Inputs(sweep=lambda: atlas_pairs(7, sharing=spectrum_key), strategy=cospectral_pairs()),
 )
 def split_cospectral(case: ClaimCase, trial: Trial) -> bool:
     """The degrees split both cospectral pairs on 6 nodes, but that is luck. On 7 nodes some pairs

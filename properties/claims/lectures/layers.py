@@ -109,7 +109,7 @@ def show_reach(
     colours = [1 if near else None for near in is_near]
     largest = change.abs().reshape(len(change), -1).amax(dim=1)
     [values] = beside_nodes(largest)
-    trial.show(Figure(graph, caption, colours, marked=[node], values=values))
+    trial.show(Figure(graph, caption, colours=colours, marked=[node], values=values))
     trial.legend = "Beside each node is how much its output changes."
 
 
@@ -144,7 +144,9 @@ def runs_on_each(
         cells.append([str(count_parameters(module)), " × ".join(map(str, y.shape))])
 
     names = [f"n = {graph.num_nodes}" for graph in graphs]
-    trial.show(Table("one module on both graphs", cells, names, ["parameters", "output"]))
+    trial.show(
+        Table("one module on both graphs", cells, rows=names, columns=["parameters", "output"])
+    )
     trial.note("The same {} parameters serve both graphs.", parameters)
     return count_parameters(module) == parameters  # It must not have grown new ones.
 

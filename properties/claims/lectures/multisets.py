@@ -38,7 +38,7 @@ def _pairs(*sharing: str) -> Inputs:
     any_multiset = multisets(st.integers(1, 9))
     independent = st.tuples(any_multiset, any_multiset)
     drawn = st.one_of(*map(colliding_multisets, sharing), independent)
-    return Inputs(_small_pairs, drawn.map(lambda pair: tuple(map(tuple, pair))))
+    return Inputs(sweep=_small_pairs, strategy=drawn.map(lambda pair: tuple(map(tuple, pair))))
 
 
 def _collide(case: ClaimCase, trial: Trial, aggr: str, *, one_hot: bool = False) -> bool:

@@ -106,8 +106,8 @@ def _block_choices(choices: list[int], all_equal: bool) -> ClaimCase:
     "readout.dense_invariant_iff_blocks_equal",
     "With ρ the identity, a dense readout is invariant exactly when C's n blocks are equal.",
     Inputs(
-        lambda: ((choices,) for n in range(2, 6) for choices in product((0, 1), repeat=n)),
-        st.builds(_block_choices, multisets(min_size=2), st.booleans()),
+        sweep=lambda: ((choices,) for n in range(2, 6) for choices in product((0, 1), repeat=n)),
+        strategy=st.builds(_block_choices, multisets(min_size=2), st.booleans()),
     ),
 )
 def dense_invariant_iff_blocks_equal(case: ClaimCase, trial: Trial) -> bool:
@@ -144,8 +144,8 @@ def _sizes(nodes: int, inputs: int, outputs: int) -> ClaimCase:
     "readout.dense_parameter_count",
     "A dense readout has n · d_L · d parameters.",
     Inputs(
-        lambda: (_sizes(*sizes) for sizes in product(range(1, 5), repeat=3)),
-        st.builds(_sizes, st.integers(1, 100), st.integers(1, 16), st.integers(1, 16)),
+        sweep=lambda: (_sizes(*sizes) for sizes in product(range(1, 5), repeat=3)),
+        strategy=st.builds(_sizes, st.integers(1, 100), st.integers(1, 16), st.integers(1, 16)),
     ),
 )
 def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:

@@ -54,7 +54,8 @@ def _small_pairs() -> Iterator[Pair]:
 
 
 _ONE_SIZE = Inputs(
-    _small_pairs, same_size_pairs() | wl_tied_pairs(max_nodes=9) | cospectral_pairs(max_nodes=9)
+    sweep=_small_pairs,
+    strategy=same_size_pairs() | wl_tied_pairs(max_nodes=9) | cospectral_pairs(max_nodes=9),
 )
 
 
@@ -138,7 +139,7 @@ def show_polynomial(trial: Trial, coefficients: Sequence[int], graph: Graph, oth
     "spectrum.filter_separates",
     "If L has an eigenvalue that L' lacks, the characteristic polynomial h of L' has h(L') = 0 and "
     "h(L) ≠ 0. A constant input shows nothing: h(L)1 = 0 too.",
-    Inputs(_small_pairs, same_size_pairs() | wl_tied_pairs(max_nodes=9)),
+    Inputs(sweep=_small_pairs, strategy=same_size_pairs() | wl_tied_pairs(max_nodes=9)),
 )
 def filter_separates(case: ClaimCase, trial: Trial) -> bool:
     """h(L) has the eigenvalues h(λ), and h is 0 at just the eigenvalues of L'. A constant vector
@@ -258,7 +259,7 @@ def white_input_gives_moments(case: ClaimCase, trial: Trial) -> bool:
 @refuted(
     "spectrum.complete",
     "Graphs with one Laplacian spectrum are isomorphic.",
-    Inputs(lambda: atlas_pairs(7, sharing=spectrum_key), cospectral_pairs()),
+    Inputs(sweep=lambda: atlas_pairs(7, sharing=spectrum_key), strategy=cospectral_pairs()),
 )
 def complete(case: ClaimCase, trial: Trial) -> bool:
     """Equal spectra make two Laplacians similar by some orthogonal matrix. An isomorphism needs

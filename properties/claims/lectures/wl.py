@@ -50,11 +50,11 @@ from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
 from gnncheck.reference.isomorphism.spectra import spectral_test
 
 #: Only graphs with the same degrees can tie, so these pairs hold all the small ties.
-TIED = Inputs(lambda: atlas_pairs(6, sharing=degree_sequence), wl_tied_pairs())
+TIED = Inputs(sweep=lambda: atlas_pairs(6, sharing=degree_sequence), strategy=wl_tied_pairs())
 #: Most labelled graphs are stable after a round or two. Trees and tied pairs give the long runs.
 REFINABLE = Inputs(
-    lambda: chain(small_labelled_graphs(), TIED.sweep()),
-    st.one_of(any_labelled_graphs().strategy, graphs(tree=True), TIED.strategy),
+    sweep=lambda: chain(small_labelled_graphs(), TIED.sweep()),
+    strategy=st.one_of(any_labelled_graphs().strategy, graphs(tree=True), TIED.strategy),
 )
 
 
@@ -92,7 +92,7 @@ def step_injective(case: ClaimCase, trial: Trial) -> bool:
 @holds(
     "wl.sound",
     "Different colour histograms mean that the graphs are not isomorphic, with or without labels.",
-    Inputs(small_labelled_graphs, with_labels(graphs(min_nodes=2))),
+    Inputs(sweep=small_labelled_graphs, strategy=with_labels(graphs(min_nodes=2))),
 )
 def sound(case: ClaimCase, trial: Trial) -> bool:
     """By induction on the rounds, an isomorphism maps each node to one of the same colour. So
@@ -118,9 +118,11 @@ def complete(case: ClaimCase, trial: Trial) -> bool:
     all those trees are alike, whatever the cycles.
     """
     trial.assume(trial.component(wl_test)(*case.graphs))
+    if isomorphic(*case.graphs):
+        return True
     show_refinement(trial, case.graphs)
     trial.note("The histograms agree in every round, but the graphs are not isomorphic.")
-    return isomorphic(*case.graphs)
+    return False
 
 
 @holds(
@@ -191,7 +193,7 @@ def colours_stop_changing(case: ClaimCase, trial: Trial) -> bool:
 @refuted(
     "wl.separate_palettes_suffice",
     "Each graph may number its colours by itself: equal histograms still mean a tie.",
-    Inputs(lambda: atlas_pairs(5), same_size_pairs()),
+    Inputs(sweep=lambda: atlas_pairs(5), strategy=same_size_pairs()),
 )
 def separate_palettes_suffice(case: ClaimCase, trial: Trial) -> bool:
     """A colour's number means nothing by itself. With two palettes, one number may stand for degree
@@ -222,7 +224,7 @@ def separate_palettes_suffice(case: ClaimCase, trial: Trial) -> bool:
 def first_round_is_degrees(case: ClaimCase, trial: Trial) -> bool:
     """All nodes start with one colour, so the multisets of neighbours differ only in size."""
     show_refinement(trial, case.graphs, rounds=1)
-    (colours,) = color_refinement(case.graph, rounds=1).colours
+    colours = color_refinement(case.graph, rounds=1).colours[0]
     trial.show(Figure(case.graph, "each node's degree", labels=case.graph.degrees().tolist()))
     return partition(colours) == partition(case.graph.degrees())
 
@@ -266,8 +268,10 @@ def _rewired(tree: Graph, choice: int) -> Pair:
     "wl.identifies_trees",
     "The WL test tells a tree from every graph that is not isomorphic to it.",
     Inputs(
-        _trees_and_rivals,
-        st.builds(_rewired, graphs(min_nodes=8, max_nodes=16, tree=True), st.integers(0, 255)),
+        sweep=_trees_and_rivals,
+        strategy=st.builds(
+            _rewired, graphs(min_nodes=8, max_nodes=16, tree=True), st.integers(0, 255)
+        ),
     ),
 )
 def identifies_trees(case: ClaimCase, trial: Trial) -> bool:
