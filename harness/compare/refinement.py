@@ -318,7 +318,8 @@ class Refinement:
 def _by_colour(colours: Array) -> Array:
     """The stable argsort. Sorting (colour, place) as one number is several times faster."""
     count = max(len(colours), 1)
-    return np.sort(colours * count + np.arange(len(colours))) % count
+    keys = colours * count + np.arange(len(colours))
+    return np.asarray(np.sort(keys) % count)
 
 
 def _tolerances(
