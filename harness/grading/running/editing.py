@@ -135,19 +135,20 @@ class AnswersUnderEdits:
 
 @dataclass(frozen=True)
 class EditInWords:
-    """An examination: an edit's `place` and `slip`, and the code there `before` and `after` it."""
+    """An examination: an edit's `place`, `slip`, `is_exchange`, and code `before` and `after`."""
 
     number: int
     after: int | None = None
 
-    def __call__(self, subject: Subject) -> dict[str, str]:
+    def __call__(self, subject: Subject) -> dict[str, str | bool]:
         change = _changes_of(subject.definition, self.after)[self.number]
-        text, (start, end, new, slip) = change.own.text.encode(), change.edit
+        text, (start, end, new, slip, is_exchange) = change.own.text.encode(), change.edit
         head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
         tail = text[end:].decode().partition("\n")[0].partition("  #")[0]
         before = _on_one_line(head + text[start:end].decode() + tail)
         after = _on_one_line(head + new.replace(PREFIX, "") + tail)
-        return {"place": change.place, "slip": slip, "before": before, "after": after}
+        words = {"place": change.place, "slip": slip, "before": before, "after": after}
+        return {**words, "is_exchange": is_exchange}
 
 
 def _on_one_line(code: str) -> str:

@@ -86,12 +86,14 @@ class Edit(NamedTuple):
 
     Attributes:
         slip: what is wrong if this edit puts the work right, as "`row` is the wrong variable".
+        is_exchange: whether it only puts two things in the other order.
     """
 
     start: int
     end: int
     new: str
     slip: str
+    is_exchange: bool = False
 
     def applied_to(self, text: bytes) -> bytes:
         return text[: self.start] + self.new.encode() + text[self.end :]
@@ -357,7 +359,8 @@ class Editor:
         (start, middle), (later, end) = self._span(first), self._span(second)
         between = self._text[middle:later].decode()
         slip = f"{self._quoted(first)} and {self._quoted(second)} are in the wrong order"
-        return Edit(start, end, self._code(second) + between + self._code(first), slip)
+        code = self._code(second) + between + self._code(first)
+        return Edit(start, end, code, slip, is_exchange=True)
 
 
 def _own_attributes(nodes: Iterable[ast.AST]) -> Iterator[str]:

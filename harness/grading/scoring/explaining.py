@@ -153,7 +153,8 @@ def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
     if repair is None or not (repair.is_whole or attempt.key.has_one_right_answer):
         return False
     mark.mistakes.append(repair.message)
-    if repair.is_whole and not attempt.is_matched and not _transforms_its_weights(attempt):
+    proves_a_mistake = repair.is_whole and not repair.may_be_a_reordering
+    if proves_a_mistake and not attempt.is_matched and not _transforms_its_weights(attempt):
         _drop_doubt_of_layout(mark)
         attempt.fits = [Fit.SOLUTION] * len(attempt.fits)  # The repair confirms its weights.
         if mark.example is None and attempt.repeats:

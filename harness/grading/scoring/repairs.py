@@ -28,10 +28,15 @@ _MOSTLY = 2 / 3
 
 
 class Repair(NamedTuple):
-    """``message`` is for the student. A *whole* repair makes the work right on every case."""
+    """``message`` is for the student. A *whole* repair makes the work right on every case.
+
+    One that *may be a reordering* could also turn a right layer into the solution's layout, as by
+    exchanging two things that are concatenated. Two edits can always do that.
+    """
 
     message: str
     is_whole: bool
+    may_be_a_reordering: bool
 
 
 class _Cure(NamedTuple):
@@ -64,6 +69,7 @@ class _Slip(NamedTuple):
     before: str
     slip: str
     after: str
+    is_exchange: bool
 
 
 class _EditSearch:
@@ -108,7 +114,8 @@ class _EditSearch:
 
     def slip(self, number: int) -> _Slip:
         found = self._attempt.work.examine(self._case, EditInWords(number, self._after)).value
-        return _Slip(*(message_text(found[part]) for part in _Slip._fields))
+        words = {part: message_text(found[part]) for part in ("place", "before", "slip", "after")}
+        return _Slip(**words, is_exchange=bool(found["is_exchange"]))
 
     def _cures(self, candidates: Sequence[int]) -> list[_Cure]:
         """Those of these edits that spoil no right answer, and cure most wrong ones."""
@@ -160,7 +167,11 @@ def _repair(attempt: Attempt, slips: Sequence[_Slip], failures: int) -> Repair:
         change = f"With `{first.after}` in its place"
     count = len(attempt.answers)
     cases = f"{count - failures} of {count} cases" if failures else "every case"
-    return Repair(f"{message}. {change}, it is right on {cases}", is_whole=not failures)
+    return Repair(
+        f"{message}. {change}, it is right on {cases}",
+        is_whole=not failures,
+        may_be_a_reordering=first.is_exchange or bool(further),
+    )
 
 
 def _second_slip(first: _Slip, second: _Slip) -> str:

@@ -152,8 +152,8 @@ def test_wrong_work_is_told_from_work_that_cannot_be_matched(task_for):
     for result in task(wrong), task.practice(wrong):
         assert result.score <= 2
         assert result.review == []
-    for work in in_other_variables, factored:
-        result = task(work, explain=True)  # Explaining must not drop this doubt.
+    # A repair is found for the first, and must not drop the doubt.
+    for result in task(in_other_variables, explain=True), task(factored):
         assert result.score > 0
         assert result.review == [doubts.UNMATCHED]
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from coursework import changed
+from gnncheck.grading.matching.search import Fit, Match, Search
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.scoring import explaining
+from gnncheck.grading.scoring import doubts, explaining
 from gnncheck.grading.scoring.relations import relation
 from gnncheck.sandbox.errors import Exhausted
 from setting import IMPORTS, OneTask
@@ -79,6 +80,22 @@ def test_the_teacher_may_show_the_solutions_equation(set_task):
         result = mark("def f(x, adj): return adj @ x")
         assert "tanh" in result.solution_equation.text
         assert "With `def f(x, adj): return tanh(adj @ x)` in its place" in result.mistakes[0]
+
+
+JOINED = changed(
+    GCN,
+    "Linear(in_channels,",
+    "Linear(2 * in_channels,",
+    "lin(x)",
+    "lin(torch.cat((x, x.sin()), 1))",
+)
+
+
+def test_a_repair_that_only_reorders_leaves_the_doubt_of_layout(set_task, monkeypatch):
+    monkeypatch.setattr(Search, "run", lambda self, **_: Match(Fit.UNMATCHED, self.guess))
+    result = set_task(JOINED, FEW_CASES)(changed(JOINED, "(x, x.sin())", "(x.sin(), x)"))
+    assert "in the wrong order" in result.mistakes[0]
+    assert result.review == [doubts.UNMATCHED]
 
 
 def test_a_step_that_is_missing_is_told_by_its_kind_alone(set_task):

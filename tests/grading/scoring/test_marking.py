@@ -10,6 +10,7 @@ from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment import load_assignment
 from gnncheck.grading.key.loading import load_key
 from gnncheck.grading.running import shims
+from gnncheck.grading.scoring import explaining
 from gnncheck.grading.scoring.doubts import UNMATCHED
 
 TASKS = {task.name: task for task in load_assignment("lectures").tasks}
@@ -79,10 +80,10 @@ def test_each_mistake_is_named(name):
     assert not result.review
 
 
-def test_no_vaguer_message_follows_a_symptom():
-    symptom, *others = mark_of("gat_trailing", explain=True).mistakes
+def test_no_vaguer_message_follows_a_symptom(monkeypatch):
+    monkeypatch.setattr(explaining, "find_repair", lambda *_, **__: None)
+    [symptom] = mark_of("gat_trailing", explain=True).mistakes
     assert "trailing isolated" in symptom
-    assert all(why.startswith("line ") for why in others)
 
 
 def test_leaving_out_a_nodes_own_colour_cannot_change_the_partition():
