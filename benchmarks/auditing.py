@@ -7,6 +7,7 @@ graphs of a million edges.
 
 import gc
 import json
+import pickle
 import resource
 import sys
 import time
@@ -66,15 +67,19 @@ def link_task(nodes, edges, features):
 def graph_task(nodes, edges, features):
     """As many nodes, in graphs of 20 and batches of 32."""
     import torch
-    from torch_geometric.data import Data
+    from torch_geometric.data import Data, InMemoryDataset
     from torch_geometric.loader import DataLoader
     from torch_geometric.nn import GIN, global_add_pool
 
     count = nodes // 20
-    graphs = [
+    members = [
         Data(torch.rand(20, 16), torch.randint(20, (2, edges // count)), y=torch.randint(2, (1,)))
         for _ in range(count)
     ]
+    graphs = InMemoryDataset()
+    graphs.data, graphs.slices = pickle.loads(
+        pickle.dumps(graphs.collate(members))
+    )  # As from a file.
     model = GIN(16, 64, 3, 2)
 
     def logits(batch):

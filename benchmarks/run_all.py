@@ -10,6 +10,7 @@ BENCHMARKS = {
     "checking": [],
     "comparing": [],
     "equations": [],
+    "auditing": [],
     "cold_start": [],
     "detection": ["--seeds", "10"],
     "corpus": ["caught", "--set-aside", "--seeds", "10"],

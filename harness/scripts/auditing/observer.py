@@ -57,6 +57,8 @@ _ASKS = {
 }
 #: The attributes of a tensor that are made of its entries.
 _VIEWS = frozenset({"data", "T", "mT"})
+#: A data set makes many of these calls to cut each graph out of its arrays.
+_CUTS = frozenset({"getitem", "narrow", "__int__"})
 _STEP_RAISED = "those after a step that raised an error"
 _OPERATORS = frozenset({"add", "sub", "mul", "truediv", "and", "or"})
 
@@ -141,11 +143,22 @@ class Observer:
         if kind is _Kind.BACKWARD:
             self._take_note(self.record.weights.before_backward)
         result = function(*args, **kwargs)
+        if name in _CUTS and self._needs_no_note(kind, args, result):
+            return result
         if kind is _Kind.COMPUTES:
             self._take_note(self._follow, name, function, args, kwargs, result)
         else:
             self._take_note(self._note_event, kind, args, kwargs)
         return result
+
+    def _needs_no_note(self, kind: _Kind, args: Sequence[Any], result: Any) -> bool:
+        """A view of an untouched array gets its lineage on demand, from its place in memory."""
+        if not args or not self.notes.is_untouched(args[0]):
+            return False
+        if kind is _Kind.READS_OUT:
+            return True
+        has_plain_index = len(args) > 1 and type(args[1]) is int
+        return has_plain_index and result._base is not None
 
     def _take_note(self, work: Callable[..., Any], *args: Any) -> None:
         if os.getpid() != self._pid:  # A loader's worker, which was forked from the script.

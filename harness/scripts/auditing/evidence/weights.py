@@ -15,6 +15,9 @@ from gnncheck.instruments.memory import is_freed
 from gnncheck.scripts.auditing.following.flows import UNTRAINED, Site, digest
 from gnncheck.scripts.auditing.following.notes import Notes, has_entries
 
+#: Idle weights are common, as for types of node that are not scored, but more than this are busy.
+_BUSY_SHARE = 0.25
+
 
 @dataclass(eq=False)
 class Weight:
@@ -152,8 +155,7 @@ class WeightWatch:
         self._note_idle([each for each in built if each.requires_grad], len(stepped))
 
     def _note_idle(self, tensors: list[Tensor], with_gradients: int) -> None:
-        """A few idle weights are common, as in layers that an option switches off."""
-        are_most_idle = len(tensors) > 2 * with_gradients
+        are_most_idle = with_gradients < _BUSY_SHARE * len(tensors)
         if not are_most_idle and not self.idle:
             return
         site = users_stack()

@@ -23,6 +23,8 @@ ROOT_SHIFT = 36
 NOWHERE = -1
 #: A longer recipe would keep ever more indices alive, so its result becomes a root.
 MOST_MOVES = 24
+#: A data set may join an array for each of its graphs. So many of those stand for them all.
+_MOST_ROOTS = 64
 
 _root_numbers = count(1)
 
@@ -88,7 +90,7 @@ class Lineage:
     """
 
     __slots__ = (
-        *("_recipe", "depth", "hides_entries", "is_mask", "joins_rows"),
+        *("_numbers", "_recipe", "_was_asked", "depth", "hides_entries", "is_mask", "joins_rows"),
         *("known_members", "parts", "portion", "roots", "shape"),
     )
 
@@ -96,6 +98,8 @@ class Lineage:
         self, tensor: Tensor, recipe: Callable[[], Tensor], parents: Sequence["Lineage"] = ()
     ) -> None:
         self._recipe = recipe
+        self._numbers: Tensor | None = None
+        self._was_asked = False
         self.shape = tensor.shape
         self.parts: Sequence[Lineage] = ()
         self.known_members: Sequence[Member] = ()
@@ -113,12 +117,18 @@ class Lineage:
         self.hides_entries = first.hides_entries
         self.is_mask = self.is_mask or first.is_mask
         if len(parents) > 1:
-            self.roots = self.roots.union(*(parent.roots for parent in parents))
+            self.roots = _some_of(self.roots.union(*{parent.roots for parent in parents}))
             self.depth = max(parent.depth for parent in parents) + 1
 
     def numbers(self) -> Tensor:
-        """The number of each entry, in the tensor's shape."""
-        return self._recipe()
+        """The number of each entry, in the tensor's shape. Do not write into it."""
+        if self._numbers is not None:
+            return self._numbers
+        numbers = self._recipe()
+        if self._was_asked:  # Every graph's label may be picked out of this one array.
+            self._numbers = numbers
+        self._was_asked = True
+        return numbers
 
     def members(self) -> Sequence["Member"]:
         """The arrays that it joins or was computed from, such as the features of each graph."""
@@ -142,6 +152,12 @@ class Lineage:
         if self.parts:
             return np.concatenate([part.entries_from(roots) for part in self.parts])
         return self.numbers().numpy().ravel()
+
+
+def _some_of(roots: frozenset[Root]) -> frozenset[Root]:
+    if len(roots) <= _MOST_ROOTS:
+        return roots
+    return frozenset(sorted(roots, key=lambda root: root.number)[:_MOST_ROOTS])
 
 
 def rooted(tensor: Tensor, root: Root) -> Lineage:

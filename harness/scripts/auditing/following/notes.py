@@ -86,6 +86,13 @@ class Notes:
         if note.flow is None and tensor.requires_grad:
             note.flow = Flow(is_learned=True, step=self.step)
 
+    def is_untouched(self, tensor: Any) -> bool:
+        """Whether it is plain data, of which nothing has been noted."""
+        if type(tensor) is not Tensor or tensor.requires_grad:
+            return False
+        note = self._notes.get(id(tensor))
+        return note is None or (note.flow is None and note.lineage is None)
+
     def is_learned(self, tensor: Tensor) -> bool:
         flow = self.flow_of(tensor)
         return flow is not None and flow.is_learned

@@ -113,9 +113,7 @@ def _is_more_than_training(standing: Standing) -> bool:
 
 def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) -> str:
     """What to say of two held-out sets that have items in common."""
-    if first.noun != second.noun or (
-        first.scored.is_from_training and second.scored.is_from_training
-    ):
+    if first.noun != second.noun:
         return ""
     shared = first.items[are_in(first.items, second.items)]
     smaller, larger = sorted((len(first.items), len(second.items)))
@@ -123,6 +121,8 @@ def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) ->
     if len(shared) == larger and _are_two_evaluations(first, second, standings):
         return f"the same {first.size} are scored {where}{first.examples(shared)}"
     if any(each.is_ranking for each in first.scored.of_pairs):  # Candidates are for all to use.
+        return ""
+    if first.scored.is_from_training:  # Sampled subgraphs share nodes.
         return ""
     tolerated = _CHANCE_SHARE * smaller if first.noun == "pair" else 0
     if tolerated < len(shared) < smaller and _are_scored_alike(first, second):
