@@ -2,7 +2,7 @@
 
 A leaf is one tensor of the example, and ``leaf.read_as`` gives it its field. Its ``role`` is what
 the user declared, its ``hint`` is that or else what its name suggests, and its ``uses`` are what
-the model was seen to do with it. ``side`` is the number of nodes that graphs are padded to.
+the model was seen to do with it. Graphs are *joined* end to end, or else padded to ``side`` nodes.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Listed, Padded
 from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame
+from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame, group_of_each
 from gnncheck.inference.example.leaf import Leaf, is_member_lists, unread
 from gnncheck.inference.example.node_axes import StackShape, is_padding_last
 from gnncheck.inference.example.pointers import is_category, was_not_followed
@@ -26,36 +26,42 @@ _BY_VALUES = "Its values mark off the graphs"
 
 
 def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
-    """For joined graphs: a batch vector, a list of boundaries, of sizes or of members."""
+    """For joined graphs of ``n`` nodes in all: a batch vector, or boundaries, sizes or members.
+
+    If several leaves mark off the graphs, they must agree with the first.
+    """
     owner = None
-    vectors = [leaf for leaf in unread(leaves) if leaf.is_index and len(leaf.shape) == 1]
-    for leaf in sorted(vectors, key=lambda leaf: leaf.hint != "batch"):
-        is_collated_value = leaf.in_data and leaf.name not in ("batch", "ptr")
-        is_something_else = leaf.role not in ("", "batch") or leaf.names_nodes
-        if is_collated_value or is_something_else or not leaf.shape[0]:
-            continue
+    candidates = list(filter(_may_mark_off_graphs, unread(leaves)))
+    for leaf in sorted(candidates, key=lambda leaf: leaf.hint != "batch"):
         if (found := _as_boundaries(leaf, n, is_first=owner is None)) is None:
             continue
         field, counts = found
-        graph_of = np.repeat(np.arange(len(counts)), counts)
+        graph_of = group_of_each(counts)
         edges_stay_inside = (graph_of[edges[0]] == graph_of[edges[1]]).all()
         if edges_stay_inside and (owner is None or np.array_equal(owner, graph_of)):
             owner = graph_of
-            doubt = _doubt(leaf, has_edges=bool(edges.size)) if len(counts) > 1 else ""
+            is_in_doubt = len(counts) > 1 and not edges.size and _may_hold_clusters(leaf)
+            doubt = _doubt_about_clusters(leaf) if is_in_doubt else ""
             leaf.read_as(field.rows, field.kind, _BY_VALUES, doubt, layout=field.layout)
 
 
-def _doubt(leaf: Leaf, has_edges: bool) -> str:
-    """A warning for the user if this batch vector may hold cluster numbers, or else nothing.
+def _may_mark_off_graphs(leaf: Leaf) -> bool:
+    is_index_vector = leaf.is_index and len(leaf.shape) == 1 and leaf.shape[0] > 0
+    is_collated_value = leaf.in_data and leaf.name not in ("batch", "ptr")
+    is_something_else = leaf.role not in ("", "batch") or leaf.names_nodes
+    return is_index_vector and not is_collated_value and not is_something_else
 
-    Sorted clusters look just like a batch vector, unless the edges agree with it.
-    """
-    is_named = leaf.hint == "batch" or names.says(leaf.name, names.BATCH_WORDS)
-    spreads_back = any(use.how is How.GATHERS for use in leaf.uses)
-    if is_named or has_edges or not leaf.counts_up or is_member_lists(leaf.value):
-        return ""
-    if not (spreads_back or was_not_followed(leaf)):
-        return ""
+
+def _may_hold_clusters(leaf: Leaf) -> bool:
+    """With no edges to bear it out, a batch vector looks just like sorted cluster numbers."""
+    if leaf.hint == "batch" or names.says(leaf.name, names.BATCH_WORDS):
+        return False
+    is_batch_vector = leaf.counts_up and not is_member_lists(leaf.value)
+    spreads_back = leaf.was_used(How.GATHERS)  # As in pooled[cluster].
+    return is_batch_vector and (spreads_back or was_not_followed(leaf))
+
+
+def _doubt_about_clusters(leaf: Leaf) -> str:
     return (
         f"{leaf.path} was read as a batch vector. If it is, say inputs={{{leaf.path!r}: 'batch'}}; "
         "if it holds cluster numbers, 'ref:cluster'."
@@ -72,7 +78,7 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
     neighbours_differ = steps.all()
     if is_category(leaf) and not is_named:
         return None
-    picks_weights = any(use.how is How.LOOKS_UP for use in leaf.uses) and not leaf.declared
+    picks_weights = leaf.was_used(How.LOOKS_UP) and not leaf.declared
     if picks_weights and neighbours_differ:  # Ids: [0, 1, 2].
         return None
     if len(values) == n and is_member_lists(leaf.value):
@@ -92,19 +98,21 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
 
 def read_counts(leaf: Leaf, frame: Frame) -> None:
     """How many edges or rows of a further set each graph has, or where they start."""
-    if not leaf.is_index or len(leaf.shape) != 1 or leaf.declared or is_category(leaf):
+    has_joined_graphs = frame.marked and frame.mask is None and not frame.node_types
+    is_index_vector = leaf.is_index and len(leaf.shape) == 1
+    if not (has_joined_graphs and is_index_vector):
         return
-    if not frame.marked or frame.mask is not None or frame.node_types or names.is_label(leaf.name):
+    if leaf.declared or is_category(leaf) or names.is_label(leaf.name):
         return
-    if leaf.shape[0] == frame.num_graphs:
+    if leaf.shape[0] == frame.num_graphs:  # [3, 2]
         rows, counts = "graph", leaf.array
-    elif leaf.shape[0] == frame.num_graphs + 1 and leaf.array[0] == 0:
+    elif leaf.shape[0] == frame.num_graphs + 1 and leaf.array[0] == 0:  # [0, 3, 5]
         rows, counts = "batch", np.diff(leaf.array)
     else:
         return
     if frame.num_graphs == 1 and counts[0] <= LARGEST_BY_CHANCE:
         return
-    edge_counts = np.bincount(frame.owner[frame.edges[0]], minlength=frame.num_graphs)
+    edge_counts = np.bincount(frame.graphs_of_rows()[EDGES], minlength=frame.num_graphs)
     for counted in frame.sets_of_size(int(counts.sum()), prefers_edges=True):
         is_further_set = counted.name not in set(Level)
         if is_further_set or (counted == EDGES and np.array_equal(counts, edge_counts)):
@@ -162,7 +170,7 @@ def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
             continue
         if (flags := _read_node_mask(leaf, stack)) is not None:
             real = flags
-        elif _holds_sizes(leaf, *stack):
+        elif _holds_sizes(leaf, stack):
             real = np.arange(stack.side) < leaf.array[:, None]
             leaf.read_as("graph", Size(), _BY_VALUES)
     if real.all():
@@ -203,8 +211,9 @@ def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
     return real
 
 
-def _holds_sizes(leaf: Leaf, count: int, side: int) -> bool:
-    if leaf.shape != (count,) or not leaf.is_index or is_category(leaf):
+def _holds_sizes(leaf: Leaf, stack: StackShape) -> bool:
+    """``[3, 2]`` beside ``[2, 3, F]``: the largest graph fills the stack, unless a name says so."""
+    if leaf.shape != (stack.graphs,) or not leaf.is_index or is_category(leaf):
         return False
-    is_likely = names.says(leaf.name, names.SIZE_WORDS) or leaf.array.max() == side
-    return bool(is_likely and np.isin(leaf.array, range(1, side + 1)).all())
+    is_likely = names.says(leaf.name, names.SIZE_WORDS) or leaf.array.max() == stack.side
+    return bool(is_likely and np.isin(leaf.array, range(1, stack.side + 1)).all())

@@ -170,7 +170,17 @@ class Example:
         except TypeError as error:
             raise InputError(f"{path} in the example does not hold numbers. {WAY_OUT}") from error
         given = tensor.long() if tensor.dtype in _STORAGE_ONLY else tensor
-        leaf = Leaf(path, name, value, given, form, tensor.dtype, key, in_data, self._in_list)
+        leaf = Leaf(
+            path,
+            name,
+            value,
+            given,
+            form,
+            tensor.dtype,
+            key,
+            in_data=in_data,
+            in_list=self._in_list,
+        )
         declared = self._declared.get(path) or self._declared.get(name) or ""
         if isinstance(declared, Field):
             leaf.part = declared

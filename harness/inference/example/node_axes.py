@@ -159,46 +159,51 @@ def _shows_one_graph(leaf: Leaf, stack: StackShape, deep: tuple[int, ...]) -> bo
 def _indexes_the_first_axis(leaves: Sequence[Leaf], stack: StackShape) -> bool:
     """A table of neighbours, ``[N, k]``, picks rows of ``[N, k, F]``."""
     indexed = {use.size for leaf in leaves if len(leaf.shape) < 3 for use in leaf.uses}
-    return stack.graphs > 2 and stack.graphs in indexed and stack.side not in indexed
+    picks_only_first_axis = stack.graphs in indexed and stack.side not in indexed
+    return picks_only_first_axis and stack.graphs > 2  # An axis of 2 is too common to tell.
 
 
-def bring_nodes_forward(
-    leaves: Sequence[Leaf], edges: PairList | None, *, one_graph: bool
-) -> int | None:
-    """For ``[steps, N, F]`` beside a structure that shows ``N``: read it with the nodes first.
+def bring_nodes_forward(leaves: Sequence[Leaf], *, one_graph: bool) -> int | None:
+    """With no edge list: read ``[steps, N, F]`` with the nodes first, or second in a stack.
 
     Gives ``N`` if a matrix or a batch vector shows it, and shows that no axis counts graphs.
     With ``one_graph``, ``[K, N, N]`` is taken for several matrices of one graph.
     """
-    others = [leaf for leaf in unread(leaves) if edges is None or leaf not in edges.leaves]
-    if edges is not None:
-        _move_axes_of_size(others, _count_by_edges(others, edges), axis=0, num_edges=edges.length)
-        return None
-    if (n := _count_of_one_graph(others, one_graph)) is not None:
-        _move_axes_of_size(others, n, axis=0)
+    leaves = unread(leaves)
+    if (n := _count_of_one_graph(leaves, one_graph)) is not None:
+        _move_axes_of_size(leaves, n, to_axis=0)
         return n
-    stacks = [leaf for leaf in others if leaf.is_square(rank=3)]
-    stacks += filter(_is_stack_of_tables, others)
+    stacks = [leaf for leaf in leaves if leaf.is_square(rank=3)]
+    stacks += filter(_is_stack_of_tables, leaves)
     if stacks:
-        _move_axes_of_size(others, stacks[0].shape[1], axis=1)
+        _move_axes_of_size(leaves, stacks[0].shape[1], to_axis=1)
     return None
 
 
-def _move_axes_of_size(leaves: Sequence[Leaf], n: int, axis: int, num_edges: int = -1) -> None:
-    """In each leaf that has ``n`` rows only on a later axis, read that one at ``axis``."""
+def bring_ends_of_edges_forward(leaves: Sequence[Leaf], edges: PairList) -> None:
+    """For ``[steps, N, F]`` beside an edge list: read it with the nodes first."""
+    others = [leaf for leaf in unread(leaves) if leaf not in edges.leaves]
+    _move_axes_of_size(others, _count_by_edges(others, edges), to_axis=0, num_edges=edges.length)
+
+
+def _move_axes_of_size(
+    leaves: Sequence[Leaf], n: int, to_axis: int, num_edges: int | None = None
+) -> None:
+    """In each leaf that has ``n`` rows only on a later axis, read that one at ``to_axis``."""
     has_nodes_first = any(leaf.shape[:1] == (n,) and leaf.shape != (n, n) for leaf in leaves)
     for leaf in _movable(leaves):
-        later = leaf.shape[axis + 1 :]
-        if n not in later or leaf.shape[axis] == n:
+        later = leaf.shape[to_axis + 1 :]
+        if n not in later or leaf.shape[to_axis] == n:
             continue
         may_be_matrices = later == (n, n)  # [channels, N, N]
         # Beside other node features, [F, N] or [E, N, F] more likely has that width by chance.
-        is_chance = has_nodes_first and (len(leaf.shape) == 2 or leaf.shape[axis] == num_edges)
+        is_chance = has_nodes_first and (len(leaf.shape) == 2 or leaf.shape[to_axis] == num_edges)
         if not may_be_matrices and not is_chance:
-            leaf.move_axis(axis + 1 + later.index(n), axis)
+            leaf.move_axis(to_axis + 1 + later.index(n), to_axis)
 
 
 def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
+    """The number of nodes, though no array may have them first."""
     if edges.nodes_seen is not None:
         return edges.nodes_seen
     least = edges.least_nodes
@@ -211,24 +216,25 @@ def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
 
 def _count_of_one_graph(leaves: Sequence[Leaf], one_graph: bool) -> int | None:
     """The number of nodes, if a matrix or a batch vector shows that no axis counts graphs."""
-    shapes = [leaf.shape for leaf in leaves if leaf.shape]
-    deep = [shape for shape in shapes if len(shape) > 2]
-    for leaf in leaves:
-        if not leaf.shape:
-            continue
-        first, last = leaf.shape[0], leaf.shape[-1]
-        is_beside_a_later_axis = any(shape[0] != first and last in shape[1:] for shape in deep)
-        is_scattered = leaf.hint == "batch" or any(u.how is How.SCATTERS for u in leaf.uses)
-        is_batch_vector = leaf.is_index and len(leaf.shape) == 1 and is_scattered
-        is_structure = leaf.is_square(rank=2) or leaf.is_square(rank=3) or is_batch_vector
-        if is_structure and is_beside_a_later_axis:  # [N, N], [K, N, N] or [N] beside [B, N, F].
-            return last
-        if leaf.is_square(rank=3) and one_graph:
-            return last
-        is_shared = sum(last in shape for shape in shapes) > 1
-        if leaf.is_square(rank=2) and is_shared and not deep:  # [N, N] beside [N, F] or [F, N].
-            return last if last > 1 and leaf.hint != "mask" else None
+    arrays = [leaf for leaf in leaves if leaf.shape]
+    deep = [leaf.shape for leaf in arrays if len(leaf.shape) > 2]
+    for leaf in filter(_is_structure, arrays):
+        first, n = leaf.shape[0], leaf.shape[-1]
+        is_beside_samples = any(shape[0] != first and n in shape[1:] for shape in deep)  # [B, N, F]
+        if is_beside_samples or (one_graph and leaf.is_square(rank=3)):
+            return n
+        is_beside_features = not deep and sum(n in each.shape for each in arrays) > 1  # [N, F]
+        if leaf.is_square(rank=2) and is_beside_features:
+            may_be_a_stack = n <= 1 or leaf.hint == "mask"  # Of as many graphs as nodes.
+            return None if may_be_a_stack else n
     return None
+
+
+def _is_structure(leaf: Leaf) -> bool:
+    """A matrix, ``[N, N]`` or ``[K, N, N]``, or a batch vector, ``[N]``."""
+    groups_rows = leaf.hint == "batch" or leaf.was_used(How.SCATTERS)
+    is_batch_vector = leaf.is_index and len(leaf.shape) == 1 and groups_rows
+    return is_batch_vector or leaf.is_square(rank=2) or leaf.is_square(rank=3)
 
 
 def _is_stack_of_tables(leaf: Leaf) -> bool:

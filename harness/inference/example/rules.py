@@ -148,8 +148,10 @@ def _plain_frame(leaves: Sequence[Leaf], lists: Sequence[PairList], nodes: Nodes
         stack = node_axes.bring_known_axes_forward(leaves, n, has_edge_list)
     elif nodes == "last":
         node_axes.bring_last_axes_forward(leaves)
+    elif edges is not None:
+        node_axes.bring_ends_of_edges_forward(leaves, edges)
     else:
-        n = node_axes.bring_nodes_forward(leaves, edges, one_graph=nodes == "of one graph")
+        n = node_axes.bring_nodes_forward(leaves, one_graph=nodes == "of one graph")
     if n is None and not has_edge_list:
         stack = boundaries.read_key_masks(leaves) or node_axes.proposed_stack(unread(leaves))
 
