@@ -193,6 +193,8 @@ class Pair:
         notes = [f"no rearrangement of the weights makes them agree: {found.reason}"]
         if agreement := self._where_they_agree():
             notes = [f"they agree {agreement}", *notes]
+        if found.nearest is not None:
+            notes.append("this place rests on a guess at which weights are partners")
         notes.append(_MAP_HINT)
 
         mine = self._as_state(self._model, found.witness.model)
