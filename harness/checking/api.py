@@ -46,8 +46,8 @@ def same(
 ) -> Report:
     """Check that two models give the same outputs, each on its own device, and give a Report.
 
-    ``other`` may be the path of a record, whose weights the model is then given. If they were
-    rearranged past finding, ``weight_map`` turns the record's state dict into the model's.
+    ``other`` may be the path of a record, whose weights the model is then given. If gnncheck
+    cannot match them, ``weight_map`` turns the record's state dict into the model's.
     """
     if other is None:
         raise InputError("same needs two models, and the second is None")

@@ -31,7 +31,7 @@ def require_harmless(text: str) -> None:
 def _is_harmless(text: str) -> bool:
     import torch
 
-    if is_structure_file(text):  # It is read, and never run.
+    if is_structure_file(text):  # A file of atoms, such as XYZ, is read and never run.
         return True
 
     target = Target.parse(text)
@@ -41,7 +41,7 @@ def _is_harmless(text: str) -> bool:
     if is_pickle or names_a_dunder or chain not in _SHORT_CHAINS:
         return False
 
-    definition = target.definition()
+    definition = target.definition()  # This imports its module, but calls nothing yet.
     if not callable(definition):
         return True
     if isinstance(definition, type) and issubclass(definition, torch.nn.Module | BaseTransform):

@@ -2,6 +2,8 @@
 
 A model may take edges sorted by target, say. That is its convention, and no fault, so long as any
 other list that is sorted by target gives the same answer.
+
+Once a spec has an ``order``, its ``schema.repair`` sorts any graph back into that order.
 """
 
 from collections.abc import Sequence
@@ -57,8 +59,9 @@ def with_node_convention(trials: Trials, spec: Spec) -> Spec:
         if all(_give_same_values(trials, spec, graph, renumbered(graph)) for graph in graphs):
             return spec
         others = [ordered.schema.repair(renumbered(graph)) for graph in graphs]
-        are_kept = all(map(partial(_give_same_values, trials, ordered), graphs, others))
-        if are_kept and all(map(has_moved, graphs, others)):
+        outputs_agree = all(map(partial(_give_same_values, trials, ordered), graphs, others))
+        sorting_left_changes = all(map(has_moved, graphs, others))  # Or nothing was tested.
+        if outputs_agree and sorting_left_changes:
             return ordered
     return spec
 
@@ -86,7 +89,10 @@ def _relies_on_order(trials: Trials, spec: Spec) -> bool:
 
 
 def _needs_no_more(trials: Trials, spec: Spec, order: EdgeOrder, size: int) -> bool:
-    """A model that takes each node's first neighbour is wrong on sorted edges too."""
+    """Whether two numberings that both have this order give the same outputs.
+
+    A model that takes each node's first neighbour fails this, and is wrong on sorted edges too.
+    """
     graph = trials.graph(spec, size)
     if not order.holds(graph):
         return False

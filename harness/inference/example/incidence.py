@@ -1,4 +1,8 @@
-"""Reads the matrices between two sets, as hypergraphs and simplicial complexes have."""
+"""Reads the matrices between two sets, as hypergraphs and simplicial complexes have.
+
+A leaf is one tensor of the example. Its ``role`` is what the user declared it to be, and its
+``hint`` is that or else what its name suggests. The ``frame`` has the sets that are known so far.
+"""
 
 from collections.abc import Sequence
 
@@ -50,12 +54,12 @@ def _size_of_an_unlinked_set(
     for leaf in matrices:
         if not known_sizes.isdisjoint(leaf.shape):
             continue
-        with_features = [axis for axis in (0, 1) if _joins_two_sets(leaf, axis, {}, leaves)]
+        with_features = [axis for axis in (0, 1) if _is_linking(leaf, axis, leaves)]
         if not with_features:
             continue
         axis = with_features[0]
-        is_plain = len(with_features) == 2 or _is_named(leaf)
-        if is_plain or _takes_a_column_more(leaf, 1 - axis, watch):
+        is_evident = len(with_features) == 2 or _is_named(leaf)
+        if is_evident or _takes_a_column_more(leaf, 1 - axis, watch):
             return leaf.shape[axis]
     return None
 
@@ -65,8 +69,10 @@ def _is_named(leaf: Leaf) -> bool:
 
 
 def _may_be_incidence(leaf: Leaf) -> bool:
-    is_unclaimed = leaf.role in ("", "incidence") and not leaf.lines and not leaf.moved
-    return is_unclaimed and len(leaf.shape) == 2 and not leaf.is_index
+    if leaf.role not in ("", "incidence"):
+        return False
+    was_cut_or_transposed = bool(leaf.lines) or leaf.moved is not None  # By an earlier rule.
+    return not was_cut_or_transposed and len(leaf.shape) == 2 and not leaf.is_index
 
 
 def _read_incidence(
@@ -80,42 +86,64 @@ def _read_incidence(
     rows, size = known[leaf.shape[row_axis]], leaf.shape[column_axis]
 
     doubt = ""
-    is_plain = _is_named(leaf) or _joins_two_sets(leaf, column_axis, known, leaves)
-    if not is_plain:  # Only a trial tells it from features with many zeros.
-        if not (
-            _is_a_pattern(leaf, column_axis) and _takes_a_column_more(leaf, column_axis, watch)
-        ):
+    is_evident = _is_named(leaf) or _joins_two_sets(leaf, column_axis, known, leaves)
+    if not is_evident:  # Only a trial tells it from features with many zeros.
+        if not _is_a_pattern(leaf, column_axis):
             return False
-        has_the_shape_of_features = rows == NODES or row_axis == 0
-        if has_the_shape_of_features:
+        if not _takes_a_column_more(leaf, column_axis, watch):
+            return False
+        # Features are [rows, F], and those of nodes may also come as [F, N].
+        if row_axis == 0 or rows == NODES:
             doubt = (
                 f"{leaf.path} was read as a matrix of {rows.name}s by hyperedges. Say "
                 f"inputs={{{leaf.path!r}: 'incidence'}} if so, and 'node' if it holds features."
             )
 
-    columns = known.get(size)
-    if columns is None or columns == rows == NODES:
-        columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)
-        known.setdefault(size, columns)
+    columns = _set_of_the_columns(size, rows, known, frame)
     leaf.read_as(
-        "pair",
-        Incidence(columns.name, Scalar(), rows=rows.name),
-        "Its columns are rows of another set",
-        doubt,
+        rows="pair",
+        kind=Incidence(columns.name, entries=Scalar(), rows=rows.name),
+        reason="Its columns are rows of another set",
+        doubt=doubt,
         layout=Joined() if leaf.is_dense else sparse_layout(leaf),
         axes=(1, 0) if row_axis else None,
     )
     return True
 
 
+def _set_of_the_columns(size: int, rows: Rows, known: dict[int, Rows], frame: Frame) -> Rows:
+    """The known set of that size, or else the edges, or else a new set."""
+    # Nodes by nodes would be an adjacency, so here there are as many hyperedges as nodes.
+    is_square_by_chance = rows == NODES and known.get(size) == NODES
+    if size in known and not is_square_by_chance:
+        return known[size]
+    columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)
+    if not is_square_by_chance:  # In later matrices, that size still means the nodes.
+        known[size] = columns
+    return columns
+
+
 def _joins_two_sets(leaf: Leaf, axis: int, known: dict[int, Rows], leaves: Sequence[Leaf]) -> bool:
-    """``[N, edges]`` beside ``[edges, F]``, or ``[edges, edges]`` once the edges are known."""
+    """Whether this axis counts a set too, where the other axis is known to count one."""
     size = leaf.shape[axis]
-    if leaf.hint == "node" or (leaf.is_dense and not _is_a_pattern(leaf, axis)):
+    if size not in known:
+        return _is_linking(leaf, axis, leaves)
+    is_adjacency = known[size] == NODES and leaf.shape[0] == leaf.shape[1]
+    return _could_link(leaf, axis) and not is_adjacency
+
+
+def _is_linking(leaf: Leaf, axis: int, leaves: Sequence[Leaf]) -> bool:
+    """Whether it leads to the rows of another array, as ``[N, edges]`` does to ``[edges, F]``."""
+    others = (other for other in unread(leaves) if other is not leaf)
+    has_features = any(other.shape[:1] == (leaf.shape[axis],) for other in others)
+    return has_features and _could_link(leaf, axis)
+
+
+def _could_link(leaf: Leaf, axis: int) -> bool:
+    """Whether it is mostly zero, and not named as node features."""
+    if leaf.hint == "node":
         return False
-    if size in known:
-        return known[size] != NODES or leaf.shape[0] != leaf.shape[1]
-    return any(other is not leaf and other.shape[:1] == (size,) for other in unread(leaves))
+    return not leaf.is_dense or _is_a_pattern(leaf, axis)
 
 
 def _is_a_pattern(leaf: Leaf, axis: int) -> bool:

@@ -2,6 +2,8 @@
 
 Integers may be *labels*, such as classes, which keep their values when the nodes are renumbered and
 so can be compared. Or they may be *indices* of nodes or clusters, which rightly change.
+
+An output of ``[3 * N, F]`` has two *layouts*: a node's three rows are adjacent, or N apart.
 """
 
 from collections.abc import Sequence
@@ -36,19 +38,26 @@ _COPIES = 4
 def with_further_outputs(
     trials: Trials, spec: Spec, probes: Sequence[Probe], edges_moved: bool
 ) -> Spec:
-    """The spec with each such output that can be compared with no risk of a false alarm."""
+    """The spec with each such output that can be compared with no risk of a false alarm.
+
+    ``edges_moved`` says that a transform changes the edges, so no output is read as per edge.
+    """
     discrete = learn_discrete_fields(spec, probes, edges_moved)
-    unknown = [path for path, field in spec.outputs.items() if field.rows == Level.UNKNOWN]
-    # For each output that is not understood, the fields that it may be.
-    readings = {p: several_rows_each(p, spec, probes) for p in unknown if p in probes[0].arrays}
-    if not discrete and not any(readings.values()):
+    layouts_by_path = {
+        path: several_rows_each(path, spec, probes)
+        for path, field in spec.outputs.items()
+        if field.rows == Level.UNKNOWN and path in probes[0].arrays
+    }
+    if not discrete and not any(layouts_by_path.values()):
         return spec
+
     evidence, fields = _Evidence(trials, spec, probes), dict(spec.outputs)
-    for path, candidates in readings.items():
-        fitting = [field for field in candidates if evidence.follows_rows(path, field)]
-        if not fitting and evidence.mixes_rows(path):
-            fitting = candidates  # No order of the rows would be right, so either shows the fault.
-        fields[path] = next(iter(fitting), fields[path])
+    for path, layouts in layouts_by_path.items():
+        fitting = [layout for layout in layouts if evidence.follows_rows(path, layout)]
+        if fitting:
+            fields[path] = fitting[0]
+        elif layouts and evidence.scrambles_rows(path):
+            fields[path] = layouts[0]  # No layout would be right, so any shows the fault.
     for path, field in discrete.items():
         if evidence.holds_labels(path, field):
             fields[path] = field
@@ -84,15 +93,16 @@ class _Evidence:
 
     def holds_labels(self, path: str, field: Field) -> bool:
         """Whether whole numbers are labels or counts, right or wrong, and so are no indices."""
-        if self.follows_rows(path, field):
-            return not self._may_be_a_numbering(path, field)
-        # Either they are indices, or they are wrong. Only a sign of indices excuses them.
         if field.dtype == "bool":
             return True
+        if self.follows_rows(path, field):
+            return not self._may_number_clusters(path)
+        # They do not move with their rows. That is a fault, unless they show a sign of indices.
         try:
-            return not (self._only_names_groups(path, field) or self._may_grow(path))
+            are_indices = self._only_names_groups(path, field) or self._may_grow(path)
         except ModelError:  # Its rows are not what they seemed.
             return False
+        return not are_indices
 
     def follows_rows(self, path: str, field: Field) -> bool:
         """Whether values move with their rows, as numbers of nodes or clusters do not."""
@@ -149,23 +159,34 @@ class _Evidence:
         found = [probe.arrays[path] for probe in probes if path in probe.arrays]
         return max((int(values.max(initial=0)) for values in found), default=None)
 
-    def _may_be_a_numbering(self, path: str, field: Field) -> bool:
-        """Whether it counts up from zero as far as each graph needs, as ``unique`` does."""
-        if field.dtype == "bool":
-            return False
-        used = [np.unique(probe.arrays[path]) for probe in self._singles]
-        counts_up = all(np.array_equal(values, np.arange(len(values))) for values in used)
-        return counts_up and (len(set(map(len, used))) > 1 or not self._twins)
+    def _may_number_clusters(self, path: str) -> bool:
+        """Whether the values are 0, 1, ..., k, with a k that depends on the graph.
 
-    def mixes_rows(self, path: str) -> bool:
-        """Whether renumbering keeps all the values, and yet makes other rows of them."""
+        Cluster numbers from ``unique`` move with their rows, but rightly change in a batch. Classes
+        have one k for all graphs.
+        """
+        used = [np.unique(probe.arrays[path]) for probe in self._singles]
+        if not all(np.array_equal(values, np.arange(len(values))) for values in used):
+            return False
+        count_varies = len({len(values) for values in used}) > 1
+        no_batch_was_tried = not self._twins
+        return count_varies or no_batch_was_tried
+
+    def scrambles_rows(self, path: str) -> bool:
+        """Whether renumbering keeps all the values, and yet makes other rows of them.
+
+        That is what a ``view`` does where a ``transpose`` was meant. Rows that only change places
+        keep their sums.
+        """
 
         def row_sums(values: Array) -> Array:
             return np.asarray(values.reshape(len(values), -1).sum(axis=1))
 
+        numbers_of_rows = {len(probe.arrays[path]) for probe in self._singles}
+        if len(numbers_of_rows) == 1:  # The first axis does not follow the graph's size.
+            return False
         pairs = [(a.arrays[path], b.arrays[path]) for a, b in self._moved if path in b.arrays]
-        grows_first = len({len(probe.arrays[path]) for probe in self._singles}) > 1
-        return grows_first and any(
+        return any(
             holds_same_values(before, after)
             and not holds_same_values(row_sums(before), row_sums(after))
             for before, after in pairs
