@@ -18,9 +18,10 @@ from gnncheck.properties.engine.plan import Plan
 from measuring import python
 from peers import permutation_test
 
-FIRST_TEN = [
+#: The laws that every graph of the corpus is tried on.
+WHOLE_CORPUS = [
     *("permutation", "edge_order", "batching", "any_graph", "finite", "gradients"),
-    *("deterministic", "stateless", "inputs_unchanged", "trainable"),
+    *("deterministic", "stateless", "inputs_unchanged"),
 ]
 PEAK_MEMORY = """
 import resource, torch, gnncheck
@@ -73,18 +74,18 @@ def cpu_seconds(function, *arguments, **keywords):
     return time.process_time() - start, result
 
 
-def against_the_yardstick(label, model, seeds, **options):
+def against_the_yardstick(label, model, seeds):
     ours, theirs = [], []
     for seed in range(seeds + 1):  # The first warms up.
-        seconds, report = cpu_seconds(gnncheck.check, model, seed=seed, **options)
+        seconds, report = cpu_seconds(gnncheck.check, model, seed=seed)
         assert report.ok, report
         ours.append(seconds)
         theirs.append(cpu_seconds(permutation_test, model, number=seed)[0])
     ours, theirs = median(ours[1:]), median(theirs[1:])
     Inside.calls, Inside.seconds = 0, 0.0
     with model.register_forward_pre_hook(Inside.enter), model.register_forward_hook(Inside.leave):
-        report = gnncheck.check(model, **options)
-    fewest = min(report[law].decisive for law in FIRST_TEN[:-1])
+        report = gnncheck.check(model)
+    fewest = min(report[law].decisive for law in WHOLE_CORPUS)
     print(
         f"{label:<34}{ours:.2f} s against {theirs:.2f} s: {ours / theirs:.2f}; "
         f"{Inside.calls} calls, whose forward passes alone take {Inside.seconds / theirs:.2f}; "
@@ -94,7 +95,6 @@ def against_the_yardstick(label, model, seeds, **options):
 
 def passing():
     small, wide = GCN(4, 16, 3).eval(), GCN(4, 1024, 3).eval()
-    against_the_yardstick("ten laws, GCN(4, 16, 3)", small, 10, laws=FIRST_TEN)
     against_the_yardstick("default laws, GCN(4, 16, 3)", small, 10)
     against_the_yardstick("default laws, GCN(4, 1024, 3)", wide, 5)
 
@@ -114,7 +114,7 @@ def profiles():
         "nor pools": ({}, [alone, unpooled]),
     }
     model, seconds = GCN(4, 16, 3).eval(), {name: [] for name in ways}
-    for seed in range(6):
+    for seed in range(4):  # The first warms up.
         for name, (options, patches) in ways.items():
             with ExitStack() as stack:
                 for each in patches:
@@ -134,7 +134,7 @@ def failing():
         "a division by the degree": DividesByTheDegree(4, 300, 3),
     }
     seconds = {name: [] for name in models}
-    for seed in range(6):
+    for seed in range(4):  # The first warms up.
         for name, model in models.items():
             took, report = cpu_seconds(gnncheck.check, model, seed=seed)
             assert report.ok == (name == "no fault"), report
