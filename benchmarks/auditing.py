@@ -80,17 +80,18 @@ def graph_task(nodes, edges, features):
     graphs.data, graphs.slices = pickle.loads(
         pickle.dumps(graphs.collate(members))
     )  # As from a file.
+    train, test = graphs[count // 5 :], graphs[: count // 5]
     model = GIN(16, 64, 3, 2)
 
     def logits(batch):
         return global_add_pool(model(batch.x, batch.edge_index), batch.batch)
 
     def losses():
-        for batch in DataLoader(graphs[count // 5 :], 32, shuffle=True):
+        for batch in DataLoader(train, 32, shuffle=True):
             yield torch.nn.functional.cross_entropy(logits(batch), batch.y)
 
     def score():
-        batches = DataLoader(graphs[: count // 5], 32)
+        batches = DataLoader(test, 32)
         return sum(int((logits(batch).argmax(1) == batch.y).sum()) for batch in batches)
 
     return model, losses, score
