@@ -501,10 +501,8 @@ def test_items_remember_their_first_step():
 SCRIPT = """
 import sys, torch
 x, y, model = torch.randn(30, 4), torch.randint(3, (30,)), torch.nn.Linear(4, 3)
-optimiser = torch.optim.SGD(model.parameters(), 0.1)
 for epoch in range(10**9):
-    torch.nn.functional.cross_entropy(model(x)[:20], y[:20]).backward()
-    optimiser.step()
+    torch.nn.functional.cross_entropy(model(x).softmax(1)[:20], y[:20]).backward()
     (model(x)[20:].argmax(1) == y[20:]).sum().item()
     if epoch == 5:
         print("under way", flush=True)
@@ -520,12 +518,12 @@ def test_the_command_stops_before_an_older_file_and_writes_json(cli, tmp_path):
     done = cli("audit", "--json", "out.json", "--budget", "60", "--", "train.py", "older.txt")
     [report] = json.loads((tmp_path / "out.json").read_text())["reports"]
     statuses = {each["law"]: each["status"] for each in report["results"]}
-    assert (done.returncode, statuses["optimiser"], statuses["label_leak"]) == (
+    assert (done.returncode, statuses["loss"], statuses["label_leak"]) == (
         1,
         "failed",
         "passed",
     )
-    assert report["account"][0] == "trained for 6 steps, on 20 labels in line 6"
+    assert report["account"][0] == "trained for 6 steps, on 20 labels in line 5"
     assert statuses["script_runs"] == "inconclusive"
     assert "--allow-writes" in report["results"][-1]["reason"]
     assert (tmp_path / "older.txt").read_text() == "kept"

@@ -52,6 +52,7 @@ class Net(nn.Module):
 TRAIN = """
 if __name__ == "__main__":
     net = Net(leak=sys.argv[1:] == ["--leak"])
+    assert sys.gettrace() is None, "loading should run at full speed"
     print("starting")
     nap = [sys.executable, "-c", "import time; time.sleep(100)"]
     children = [subprocess.Popen(nap, start_new_session=own) for own in (False, True)]

@@ -6,7 +6,7 @@ import torch
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.evidence.readings import LabelReading
 from gnncheck.scripts.auditing.following.flows import Meeting, Track, as_array
-from gnncheck.scripts.auditing.following.lineage import ROOT_SHIFT
+from gnncheck.scripts.auditing.following.lineage import ROOT_SHIFT, Root
 
 #: With fewer nodes than this, or than so many for each class, a column could agree by chance.
 _FEWEST, _FEWEST_FOR_A_CLASS = 40, 4
@@ -17,7 +17,7 @@ def telltale_columns(reading: LabelReading, track: Track, meeting: Meeting) -> l
     """The columns of the features that are these nodes' labels, or a one-hot code of them."""
     nodes, values = reading.nodes, meeting.values
     features_root = nodes.roots[0]() if nodes and nodes.roots else None
-    if nodes is None or features_root is None or values is None:
+    if nodes is None or not isinstance(features_root, Root) or values is None:
         return []
     if values.numel() != meeting.length or len(nodes.numbers) != track.length:
         return []
