@@ -18,7 +18,10 @@ _SIGNAL_AXES = 4
 
 
 def keeps_graph(module: nn.Module, args: tuple[Any, ...]) -> bool:
-    """``args`` are those of a call of it."""
+    """Whether the module holds an adjacency or edges, or a table with a row for each node.
+
+    ``args`` are those of a call of it, whose shapes tell how many nodes there may be.
+    """
     held = arrays_in(held_values(module))
     untrained = {path: array for path, array in held.items() if not array.requires_grad}
     if any(is_sparse_matrix(array) for array in untrained.values()):

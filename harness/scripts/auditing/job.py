@@ -30,7 +30,10 @@ class AuditJob:
 
 
 def run_audit_job(job: AuditJob) -> NoReturn:
-    """A stopped script is never unwound, so this cannot return. See ``finish_job``."""
+    """Run the script under an audit, and give the report to ``finish_job``.
+
+    A stopped script is never unwound, so this cannot return.
+    """
     _AuditedRun(job).start()
 
 
@@ -65,6 +68,7 @@ class _AuditedRun:
         finish_job(reporting_errors(name, partial(self._report, name, stop)))
 
     def _report(self, name: str, stop: Stop) -> Report:
+        """The audit's report, with a word on how the script ended if it did not reach its end."""
         report = self._audit.finish(name, is_cut_short=stop != ENDED)
         way_on = f". {ALLOW_WRITES}, or give it a new folder for its output" if stop.danger else ""
         if (stop.failed or stop.danger) and not self._audit.saw_anything:

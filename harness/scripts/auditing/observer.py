@@ -105,7 +105,9 @@ class Observer:
         #: Held while notes are taken, so that another thread can close the record between calls.
         self._lock = threading.RLock()
         self._mode = FunctionCalls(self._run)
-        self._is_closed = self._is_aside = self._is_in_child = False
+        self._is_closed = self._is_in_child = False
+        #: Whether observing is paused for an optimiser's step.
+        self._is_aside = False
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -132,6 +134,7 @@ class Observer:
             self._is_closed = True
 
     def _run(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Make one torch call for the script, and take the notes that its kind needs."""
         if torch.compiler.is_compiling():
             return function(*args, **kwargs)
         known = self._kinds.get(function)
@@ -152,7 +155,11 @@ class Observer:
         return result
 
     def _needs_no_note(self, kind: _Kind, args: Sequence[Any], result: Any) -> bool:
-        """A view of an untouched array gets its lineage on demand, from its place in memory."""
+        """Whether the call only reads a number out of plain data, or takes a view of it by an
+        integer.
+
+        Where such a view's entries came from is found on demand, from its place in memory.
+        """
         if not args or not self.notes.is_untouched(args[0]):
             return False
         if kind is _Kind.READS_OUT:
@@ -161,6 +168,7 @@ class Observer:
         return has_plain_index and result._base is not None
 
     def _take_note(self, work: Callable[..., Any], *args: Any) -> None:
+        """Run ``work(*args)`` under the lock and unobserved, counting any error that it raises."""
         if os.getpid() != self._pid:  # A loader's worker, which was forked from the script.
             self._is_in_child = True
             return
@@ -177,6 +185,7 @@ class Observer:
                 self.errors[place] = self.errors.get(place, 0) + 1
 
     def _follow(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Hand a call that made or wrote tensors to the follower."""
         gives_tensors = isinstance(result, Tensor) or (
             isinstance(result, tuple | list) and result and isinstance(result[0], Tensor)
         )
@@ -192,6 +201,7 @@ class Observer:
         self._follower.follow(Call(name, function, args, kwargs, result, tensors))
 
     def _note_event(self, kind: _Kind, args: Any, kwargs: Any) -> None:
+        """Tell the record of a backward pass, a reset of weights, or values that leave torch."""
         tensors = tensors_in([*args[:1], kwargs.get("tensor"), kwargs.get("tensors")])
         if kind is _Kind.BACKWARD:
             self.record.after_backward(tensors)
@@ -220,12 +230,13 @@ class Observer:
             self._is_aside = False
 
     def _recover(self) -> None:
-        """If an optimiser's step raised an error, nothing was seen from there on."""
+        """Observe again if an optimiser's step raised an error, and note that calls went unseen."""
         if self._is_aside:
             self.errors[_STEP_RAISED] = 1
         self._step_in()
 
     def _collate(self, collate: Callable[[Any], Any], items: Any) -> Any:
+        """Make a loader's batch, and note which graphs it is made of."""
         if is_plain_collation(collate, items) and self._mode.step_aside():
             try:
                 batch = collate(items)
@@ -246,6 +257,8 @@ class Observer:
         self._take_note(self.record.at_metric, frame)
 
     def _telling_of_passes(self, start: Any) -> Any:
+        """Wrap ``DataLoader.__iter__``, to see each pass begin and each batch be collated."""
+
         @wraps(start)
         def __iter__(loader: Any) -> Any:
             if not self._is_the_script():
@@ -263,6 +276,8 @@ class Observer:
         return __iter__
 
     def _telling_of_loads(self, restore: Any) -> Any:
+        """Wrap ``Module.__setstate__``, to see each module that is unpickled."""
+
         @wraps(restore)
         def __setstate__(module: nn.Module, state: Any) -> None:
             restore(module, state)
@@ -272,6 +287,8 @@ class Observer:
         return __setstate__
 
     def _seeing_inside(self, method: Any) -> Any:
+        """Wrap ``autograd.Function.apply``, to see what custom functions take and give."""
+
         @wraps(method.__func__)
         def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
             result = method.__func__(function, *args, **kwargs)

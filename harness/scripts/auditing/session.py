@@ -95,6 +95,7 @@ class Audit:
         return self._report
 
     def _judge(self, trial: Trial) -> None:
+        """Run the rules that concern one model (a *trial*), once that model's life is over."""
         standings = standings_of(trial)
         outcomes = [
             *_without_hasty_passes(list(leaks.edge_leak(trial, standings))),
@@ -112,6 +113,7 @@ class Audit:
             self._accounts.append(account(trial, standings))
 
     def _keep(self, outcomes: Sequence[Outcome]) -> None:
+        """Keep these outcomes, each once, and at most ``_MOST_KEPT`` of a kind."""
         for outcome in outcomes:
             alike = [
                 e for e in self._of(outcome.rule, outcome.is_advice) if e.status is outcome.status
@@ -123,6 +125,7 @@ class Audit:
         return [each for each in self._outcomes if (each.rule, each.is_advice) == (rule, is_advice)]
 
     def _result(self, rule: str) -> Result:
+        """One rule's result, from its outcomes. A leak rule cannot pass if calls were missed."""
         outcomes = self._of(rule, is_advice=False)
         if not outcomes and rule in self._doubts:
             outcomes = [self._doubts[rule]]
@@ -147,7 +150,7 @@ class Audit:
 
 
 def _without_hasty_passes(outcomes: list[Outcome]) -> list[Outcome]:
-    """Within a trial, a set in doubt is not made good by another that passed."""
+    """Drop the passes if any outcome is in doubt, since one set's pass says nothing of another."""
     if any(each.status is Status.INCONCLUSIVE for each in outcomes):
         return [each for each in outcomes if each.status is not Status.PASSED]
     return outcomes

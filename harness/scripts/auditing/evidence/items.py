@@ -1,4 +1,7 @@
-"""Sets of items, such as labels or pairs of nodes, each of which is one integer."""
+"""Sets of items, such as labels or pairs of nodes, each of which is one integer.
+
+A set is a sorted array without repeats. A *step* is one backward pass of training.
+"""
 
 import weakref
 from collections.abc import Iterable, Sequence
@@ -43,17 +46,24 @@ def are_in(items: Array, ordered: Array) -> Array:
 
 
 class Entries(NamedTuple):
-    """Entries of arrays by their numbers, with the roots that those belong to."""
+    """Entries of the script's arrays by their numbers, and weak references to those arrays.
+
+    Each array is a *root*. An entry's number has its root's number above ``ROOT_SHIFT`` bits.
+    """
 
     numbers: Array
     roots: list[weakref.ref[Numbered]]
 
     @classmethod
     def of(cls, numbers: Array, roots: Iterable[Numbered]) -> "Entries":
+        """The entries with these numbers, without those that came from no array."""
         return cls(numbers[numbers != NOWHERE], [weakref.ref(root) for root in roots])
 
     def lasting(self) -> Array:
-        """Those whose array still exists. One that was made for one step identifies nothing."""
+        """The numbers of the entries whose array still exists.
+
+        An array that was made for one step identifies nothing.
+        """
         alive = [root.number for each in self.roots if (root := each())]
         if len(alive) == len(self.roots):
             return self.numbers
@@ -86,6 +96,7 @@ class TrainedItems:
         return self._items
 
     def before(self, step: int) -> Array:
+        """The items that first came before this step."""
         items = self.all()
         return items[self._steps < step]
 
@@ -95,6 +106,7 @@ class TrainedItems:
         return len(self.all()) > 0 and bool((self._steps == self._steps[0]).all())
 
     def _sort_in(self) -> None:
+        """Merge the waiting items into the set."""
         if not self._waiting:
             return
         items = np.concatenate([self._items, *(each for each, _ in self._waiting)])

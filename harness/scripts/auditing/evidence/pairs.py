@@ -1,7 +1,8 @@
-"""Reads a track of pairs, and looks them up among the edges that carried messages to them.
+"""Reads the pairs of nodes that a script scores, and looks them up among its graph's edges.
 
 Pairs are looked up in the numbering of their own call, which may be a subgraph's. They are kept in
-that of the whole graph, so that those of different calls can be compared.
+that of the whole graph, so that those of different calls can be compared. Each pair is packed into
+one integer, its *number*. Its *sign* says whether the script labels it as an edge.
 """
 
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ _RELATION_STRIDE = 0x1E3779B97F4A7C1
 _SAMPLE = 2000
 #: Drawn at random, hardly any pairs are edges. From this share on, the edges were put there.
 _PLANTED_SHARE = 0.2
+#: A node that is paired with more candidates than this is taken to be ranking them.
 _FEWEST_RANKED = 8
 
 
@@ -40,6 +42,7 @@ class PairReading(Reading):
         edges_site: where messages were passed, or None if no edges of their kind were seen.
         is_ranking: whether one node is paired with many candidates, of which one may be right.
         false_negatives: those of the negatives that carried messages.
+        is_typed: whether each pair comes with a relation, as a knowledge graph's facts do.
     """
 
     pairs: Array
@@ -65,6 +68,7 @@ class Messages(NamedTuple):
 
 
 def is_above_chance(found: int, by_chance: float) -> bool:
+    """Whether a count exceeds twice what chance gives, by three standard deviations."""
     return found > 2 * by_chance + 3 * sqrt(by_chance + 1)
 
 
@@ -110,7 +114,10 @@ def _ends(numbers: Array) -> tuple[Array, Array]:
 
 
 class Pairs:
-    """The pairs of one track."""
+    """The pairs of one track: those of a ``Pairing`` that reached a loss or a score.
+
+    ``labels_edges_zero`` says that the script's label for an edge is 0, so the signs are flipped.
+    """
 
     def __init__(
         self, track: Track, pairing: Pairing, edge_sets: EdgeSets, labels_edges_zero: bool
@@ -133,15 +140,20 @@ class Pairs:
         return bool(is_edge[signs].mean() < _PLANTED_SHARE and is_edge[~signs].mean() > 0.5)
 
     def _on_track(self, values: Array) -> Array:
+        """Of values for all the pairing's pairs, those of the pairs that the track has kept."""
         return values if self._track.rows is None else values[self._track.rows]
 
     @cached_property
     def key(self) -> tuple[int, ...]:
+        """Equal for the same pairs in the same order."""
         return digest(self._first, self._second)
 
     @cached_property
     def numbered(self) -> tuple[Array, tuple[int, int] | None]:
-        """Each pair's number in the whole graph, and the space of those numbers."""
+        """Each pair's number in the whole graph, and how many nodes each end is one of.
+
+        The latter is None for a batch of graphs, whose nodes are numbered anew in each call.
+        """
         pairing = self._pairing
         first, first_size = pairing.first.in_whole_graph()
         second, second_size = pairing.second.in_whole_graph()
@@ -174,6 +186,7 @@ class Pairs:
         return Messages(union(pairs), [*forward, *backward][0].site)
 
     def share_on_edges(self) -> float:
+        """The share of the pairs that are edges, either way, or self-loops. It is from a sample."""
         sample = slice(None, None, max(1, len(self._first) // _SAMPLE))
         first, second = self._first[sample], self._second[sample]
         forward, backward = self._look_up(first, second)
@@ -190,11 +203,16 @@ class Pairs:
         return int(np.logical_or(*self._look_up(first, second)).sum())
 
     def _by_chance(self, first: Array, second: Array) -> int:
+        """How many are edges once the second nodes are rotated among the pairs."""
         # Lists often hold their reverses in their second half, so that is no shift to take.
         return self._count_edges(first, np.roll(second, len(second) // 3 + 1))
 
     def positives(self, step: int) -> Array:
-        """The numbers of those that training takes for edges. Random negatives are left out."""
+        """The numbers of those that training takes for edges. Random negatives are left out.
+
+        Without signs, a list that is older than this step is taken to be the data set's edges. Of
+        any other list, those count that are edges, if more are than by chance.
+        """
         if self.signs is not None:
             return self.numbered[0][self.signs]
         first, second = self._pairing.first.lineage, self._pairing.second.lineage
@@ -219,6 +237,7 @@ class Pairs:
         return self._pairing.relation is None and len(as_set(numbers)) < 0.9 * len(numbers)
 
     def as_scored(self) -> PairReading:
+        """The record of these pairs as scored ones, with which of them carried messages."""
         pairing, (numbers, space) = self._pairing, self.numbered
         is_positive = np.ones(len(numbers), bool) if self.signs is None else self.signs
         forward, backward = self._look_up(self._first, self._second)

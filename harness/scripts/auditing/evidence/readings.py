@@ -1,4 +1,8 @@
-"""Turns a track that has reached a loss or a score into a *reading*: plain arrays of its items."""
+"""Records which labels reached a loss or a score, as a *reading*: plain arrays of numbers.
+
+A *meeting* is a call that compares predictions with labels, and a *track* says which of its rows
+went on to the loss or the score. A *root* is an array of the script's that data was picked out of.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +37,11 @@ class Reading:
     """What labels and pairs have in common.
 
     Attributes:
-        length: how many rows the event had.
+        how: the name of the comparing function, or "pairs", or ``READ_OUT``.
+        length: how many rows were compared or paired, before any were masked.
+        noise: the dropout or batch statistics that were on, if any.
+        is_doubtful: whether a selection of rows could not be followed.
+        tape: stands for the model's call, if that had gradients on.
         graph: the sizes of the first graph that the model was given, which differ among batches.
         metric: the name of the function of scikit-learn's that was given them, if it was seen.
         key: equal for two readings of the same items in the same order.
@@ -62,6 +70,7 @@ class LabelReading(Reading):
         samples: the graphs that they are labels of, known by their features.
         fed: those of the labels that were also inputs of the predictions.
         is_whole: whether no rows of the model's output were left out.
+        families: the dtype and number of axes of each array that they came from.
     """
 
     labels: Entries | None
@@ -83,6 +92,7 @@ class LabelReading(Reading):
 
 
 def read_labels(track: Track, meeting: Meeting, is_scored: bool) -> LabelReading:
+    """The reading of the track's labels. For scored ones, it also says which were inputs."""
     flow, lineage = meeting.flow, meeting.labels
     labels = None if lineage is None else _labels(track, meeting, lineage)
     nodes = None if meeting.is_of_pairs else _nodes(track, meeting)
@@ -110,6 +120,7 @@ def read_labels(track: Track, meeting: Meeting, is_scored: bool) -> LabelReading
 
 
 def _labels(track: Track, meeting: Meeting, lineage: Lineage) -> Entries:
+    """The entries of the labels that are on the track, and that the loss does not ignore."""
     numbers = lineage.numbers().numpy()
     if meeting.ignored is not None:
         numbers = np.where(meeting.ignored, NOWHERE, numbers)
@@ -156,6 +167,7 @@ def _samples(track: Track, meeting: Meeting) -> Entries | None:
 
 
 def _fed(labels: Array, lineage: Lineage, inputs: tuple[Lineage, ...]) -> Array:
+    """Those of the labels' numbers that are also among the entries of the model's inputs."""
     are_measurements = all(root.family[0].is_floating_point for root in lineage.roots)
     found = []
     for each in inputs:

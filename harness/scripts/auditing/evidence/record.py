@@ -1,4 +1,9 @@
-"""The record of a run: it takes the tracks that reach a backward pass or are read out."""
+"""The record of a run: what each model was trained on, and what it scored.
+
+A *trial* is the life of one model. An *event* compares predictions with labels (a ``Meeting``) or
+combines the rows of two nodes (a ``Pairing``), and a *track* holds some of its items. They count as
+trained on if they reach a backward pass, and as scored if they are only read out of torch.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -30,7 +35,9 @@ from gnncheck.scripts.auditing.following.steps import basis_of
 _MOST_WAITING = 8
 #: A round of scoring that no backward pass ends is ended after so many readings.
 _LONGEST_ROUND = 50_000
+#: Fewer rows than this, read out with no labels, may be meant only to be shown.
 _FEWEST_SCORED = 20
+#: After so many steps, untrained weights are a new model's, and no further part of this one.
 _STEPS_UNDER_WAY = 3
 
 
@@ -62,6 +69,7 @@ class Record:
         self._lone_labels: deque[tuple[Meeting, Tensor]] = deque(maxlen=4)
 
     def after_backward(self, losses: list[Tensor]) -> None:
+        """Record what these losses trained on, and end the step. A new model starts a new trial."""
         notes, site = self._notes, users_stack()
         reached = self.weights.after_backward(site)
         if not reached:  # It asked for the gradient of an input.
@@ -69,7 +77,7 @@ class Record:
         flows = [flow for loss in losses if (flow := notes.flow_of(loss))]
         tracks = [(track, track.event) for flow in flows for track in flow.tracks if track.event]
         for track, event in tracks:
-            track.event = None
+            track.event = None  # So it cannot also count as scored.
             if event.flow.tape is not None:
                 event.flow.tape.was_trained_on = True
             event.is_trained_in_full |= track.rows is None and track.entries is None
@@ -77,6 +85,7 @@ class Record:
             self._start_trial(reached)
         self.weights.were_replaced = False
 
+        # Pairs come first, since they tell whether the labels are only the pairs' ones and zeros.
         for track, event in sorted(tracks, key=lambda each: isinstance(each[1], Meeting)):
             self._train(track, event)
         if not tracks:
@@ -110,6 +119,7 @@ class Record:
         return trial.steps > 0 and (self.weights.were_replaced or is_another or has_new_part)
 
     def _start_trial(self, reached: list[Tensor]) -> None:
+        """Finish the current trial, and begin the next."""
         self._read_all()
         trials = {(self._notes.flow_of(weight) or Flow()).trial for weight in reached}
         if self.weights.were_replaced and self.trial.number in trials:
@@ -121,11 +131,13 @@ class Record:
         self.trial = Trial(self._notes.trial)
 
     def finish(self, is_cut_short: bool = False) -> None:
+        """Record all that is waiting as scored, and hand the trial to ``on_trial``."""
         self._read_all()
         self.trial.finish(self._notes.step, is_cut_short)
         self._on_trial(self.trial)
 
     def _train(self, track: Track, event: Meeting | Pairing) -> None:
+        """Record the track's items as trained on."""
         step = self._notes.step
         if isinstance(event, Pairing):
             if not event.is_message and track.length:
@@ -137,7 +149,8 @@ class Record:
         self._note_misuse(event)
         self.losses += 1
         if event.labels is not None:
-            self.trial.train_on_labels(read_labels(track, event, False), event, step)
+            reading = read_labels(track, event, is_scored=False)
+            self.trial.train_on_labels(reading, event, step)
         else:  # It was a loss on a whole table of pairs.
             self.trial.predicts_links = True
 
@@ -174,15 +187,20 @@ class Record:
                 self._give_up_on(*self._lone_predictions.popleft())
 
     def at_metric(self, frame: FrameType) -> None:
+        """Queue the items that a metric of scikit-learn's has been given in this frame."""
         self._wait(tuple(tracks_of_metric(frame, self._metrics.outputs)))
 
     def _read_out_labels(self, tensor: Tensor) -> None:
+        """Keep data that has left torch, since it may be the labels of some predictions."""
         meeting = Meeting(Flow(), len(tensor), self._notes.lineage_of(tensor), READ_OUT, ())
         self._lone_labels.append((meeting, tensor.detach()))
         self._match()
 
     def _match(self) -> None:
-        """Predictions and labels of one length that leave torch together are compared outside."""
+        """Queue as scored the latest lone predictions and labels that have the same length.
+
+        Having left torch together, they are taken to be compared outside it.
+        """
         for lone_prediction in reversed(self._lone_predictions):
             meeting, flow = lone_prediction
             for place, (candidate, labels) in reversed(list(enumerate(self._lone_labels))):
@@ -200,7 +218,10 @@ class Record:
                     return
 
     def _give_up_on(self, meeting: Meeting, flow: Flow) -> None:
-        """With no labels in sight, chosen rows of the output still tell which nodes are scored."""
+        """Queue predictions whose labels never came, if they are chosen rows of the output.
+
+        Those rows still tell which nodes are scored.
+        """
         nodes = flow.nodes
         if flow.tracks or nodes is None or not nodes.after_messages:
             return
@@ -210,6 +231,7 @@ class Record:
         self._wait((Track(meeting, meeting.length, is_doubtful=is_doubtful),))
 
     def _wait(self, tracks: tuple[Track, ...]) -> None:
+        """Queue tracks that were read out. The oldest count as scored once the queue is full."""
         for track in tracks:
             if track.event is not None and not (self._waiting and self._waiting[-1][0] is track):
                 self._waiting.append((track, self.weights.version))
@@ -219,6 +241,7 @@ class Record:
             self.trial.end_round(self._notes.step)
 
     def _read_all(self) -> None:
+        """Record everything that is waiting as scored."""
         while self._lone_predictions:
             self._give_up_on(*self._lone_predictions.popleft())
         self._lone_labels.clear()
@@ -226,6 +249,7 @@ class Record:
             self._score(*self._waiting.popleft())
 
     def _score(self, track: Track, weights_version: int) -> None:
+        """Add the track's items to this round of scoring, if they are a score of this model."""
         event, track.event = track.event, None
         if event is None or not track.length:
             return
@@ -254,7 +278,7 @@ class Record:
         self.trial.round.append(reading)
 
     def _is_of_this_trial(self, flow: Flow) -> bool:
-        """A new model that is scored before its training, or an old one after, is not."""
+        """Whether the trial's model computed it, in training or just before its first step."""
         first_step = self._notes.step - self.trial.steps
         is_before_training = flow.trial == UNTRAINED and flow.step == first_step
         return flow.trial == self.trial.number or is_before_training

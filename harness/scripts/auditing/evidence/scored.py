@@ -1,4 +1,8 @@
-"""Groups the readings of one round of scoring into *sets*, such as a test set read in batches."""
+"""Groups what was scored into *sets*, such as a test set that is read in batches.
+
+A *reading* holds the labels or pairs that one call scored. A *round* is all the readings between
+two backward passes.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -75,12 +79,12 @@ class ScoredSet:
 
     @cached_property
     def samples(self) -> Array:
-        """None are known if one graph has several labels, as when it is paired with others."""
+        """The graphs that were scored. Empty if one has several labels, as when it is in pairs."""
         found = _all_entries([each.samples for each in self.of_labels])
         return found if len(found) == sum(each.length for each in self.of_labels) else NO_ITEMS
 
     def gathered(self, part: Callable[[Any], Array]) -> Array:
-        """The set of some items of each reading."""
+        """The union of ``part(reading)`` over its readings."""
         return union([part(each) for each in self.readings])
 
     def shortfall(self) -> tuple[int, int] | None:

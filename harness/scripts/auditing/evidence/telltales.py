@@ -14,7 +14,11 @@ _MOST_NODES = 500
 
 
 def telltale_columns(reading: LabelReading, track: Track, meeting: Meeting) -> list[int]:
-    """The columns of the features that are these nodes' labels, or a one-hot code of them."""
+    """The columns of the features that are these nodes' labels, or a one-hot code of them.
+
+    ``reading`` says which nodes were scored. ``meeting`` is the comparison of predictions with
+    labels, and ``track`` says which of its rows were kept.
+    """
     nodes, values = reading.nodes, meeting.values
     features_root = nodes.roots[0]() if nodes and nodes.roots else None
     if nodes is None or not isinstance(features_root, Root) or values is None:
@@ -23,6 +27,7 @@ def telltale_columns(reading: LabelReading, track: Track, meeting: Meeting) -> l
         return []
     labels = as_array(values).ravel()
     labels = (labels if track.rows is None else labels[track.rows])[:_MOST_NODES]
+    # The low bits of a node's number are its row in the features.
     rows = torch.from_numpy(nodes.numbers[:_MOST_NODES] & ((1 << ROOT_SHIFT) - 1))
     if len(labels) < _FEWEST:
         return []
@@ -35,6 +40,7 @@ def telltale_columns(reading: LabelReading, track: Track, meeting: Meeting) -> l
 
 
 def _columns_that_tell(features: Array, labels: Array) -> list[int]:
+    """The columns that equal the labels, or else one column for each class that marks just it."""
     classes, counts = np.unique(labels, return_counts=True)
     if len(labels) - counts.max() < _FEWEST_FOR_A_CLASS:  # They are nearly all alike.
         return []

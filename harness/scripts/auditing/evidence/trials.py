@@ -1,4 +1,8 @@
-"""What one model was trained on, and what it scored. A *trial* is the life of one model."""
+"""What one model was trained on, and what it scored. A *trial* is the life of one model.
+
+A *step* is one backward pass, and a *site* is a line of the script with its callers. A *reading*
+holds the labels or pairs that one call used, and a *round* is those scored between two steps.
+"""
 
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -26,7 +30,11 @@ _MOST_LOOKS = 12
 
 
 class TrainedEntries:
-    """Entries of the data set that were trained on. Arrays that last one step are counted only."""
+    """Entries of the data set that were trained on, such as labels.
+
+    Entries wait a few steps. If their array is gone by then, it was one batch's own and identifies
+    nothing, so they only count as *lost* at the site of their loss.
+    """
 
     def __init__(self) -> None:
         self.items = TrainedItems()
@@ -41,7 +49,10 @@ class TrainedEntries:
         return bool(sites) and all(map(self._is_lost_at, sites))
 
     def add(self, entries: Entries | None, step: int, site: Site | None) -> None:
-        """With no site, they are labels that a script may well make up, which are no loss."""
+        """Take one loss's entries, or None if they are unknown, and settle those of older steps.
+
+        Labels that a script may well make up come with no site, and never count as lost.
+        """
         if entries is not None:
             self._waiting.append((entries, step, site))
         elif site is not None:
@@ -54,7 +65,7 @@ class TrainedEntries:
                 (self._kept if len(lasting) else self._lost)[its_site] += 1
 
     def finish(self) -> None:
-        """The last steps' arrays are taken to last, unless earlier ones of their loss did not."""
+        """Settle the waiting entries. They are taken to last, unless their site is lost."""
         while self._waiting:
             entries, step, site = self._waiting.popleft()
             would_last = site is not None and not self._is_lost_at(site)
@@ -139,6 +150,7 @@ class Trial:
         return may_be_lost and not self._are_samples_random
 
     def begin_pass(self) -> None:
+        """As a loader starts a pass, stop hashing graphs if two epochs did not tell them apart."""
         if self.labels.is_lost and self._samples_met > 2 * self._largest_loader > 0:
             self._are_samples_random = not self.knows_samples
 
@@ -153,6 +165,7 @@ class Trial:
         return (has_family or self.labels.is_lost) and not is_index
 
     def train_on_labels(self, reading: LabelReading, meeting: Meeting, step: int) -> None:
+        """Record labels that reached a backward pass, with their nodes and graphs."""
         self._keys.add(reading.key)
         if meeting.is_of_pairs and self.predicts_links:  # They are the pairs' ones and zeros.
             return
@@ -174,9 +187,10 @@ class Trial:
             self.loaders.add(len(reading.graphs))
 
     def train_on_pairs(self, pairs: Pairs, site: Site, step: int) -> None:
-        is_known = self.steps > 2 and pairs.key in self._earlier[0]
+        """Record pairs that reached a backward pass, unless the step before had the same ones."""
+        is_repeat = self.steps > 2 and pairs.key in self._earlier[0]
         self._keys.add(pairs.key)
-        if is_known:
+        if is_repeat:
             return
         if site not in self.pair_sites:
             self.repeats_pairs |= pairs.has_repeats()
@@ -195,12 +209,13 @@ class Trial:
                 self.pairs.add(positives, step)
 
     def look_at_values(self, reading: LabelReading, track: Track, meeting: Meeting) -> None:
-        """Copies of scored labels that were made outside torch show only by their values."""
+        """Look for copies of scored labels that were made outside torch, by their values."""
         self.twins.look_at(meeting)
         if reading.key not in self.telltales and len(self.telltales) < _MOST_LOOKS:
             self.telltales[reading.key] = telltale_columns(reading, track, meeting)
 
     def note_switches(self, loss: Flow, site: Site) -> None:
+        """Count whether this loss was computed with dropout or batch statistics on, or off."""
         switches = self.switches.setdefault(site, Switches())
         if loss.noise is not None:
             switches.on += 1
@@ -255,6 +270,7 @@ class Trial:
 
 
 def _if_lasting(entries: Entries | None) -> Entries | None:
+    """The entries whose arrays still exist, or None if there are none."""
     if entries is None:
         return None
     lasting = entries.lasting()

@@ -15,7 +15,8 @@ from gnncheck.instruments.memory import is_freed
 from gnncheck.scripts.auditing.following.flows import UNTRAINED, Site, digest
 from gnncheck.scripts.auditing.following.notes import Notes, has_entries
 
-#: Idle weights are common, as for types of node that are not scored, but more than this are busy.
+#: Idle weights are common, as for types of node that are not scored. They are noted only if
+#: less than this share of an optimiser's weights have had a gradient.
 _BUSY_SHARE = 0.25
 
 
@@ -24,6 +25,8 @@ class Weight:
     """One parameter that has had a gradient.
 
     Attributes:
+        first_values: a checksum of its values at its first gradient, or at its latest reset.
+        was_stepped: whether an optimiser has taken a step since its gradient was last looked at.
         gradients: how many backward passes gave it one that is not zero, until it moved.
         optimisers: the numbers of those that took a step with it.
         carried: over how many steps in a row its gradient has not been cleared.
@@ -48,6 +51,7 @@ class Weight:
 
 
 def _values(weight: Tensor) -> tuple[int, ...]:
+    """A checksum of the weight's bytes, or nothing if they cannot be read."""
     if is_freed(weight) or not has_entries(weight):
         return ()
     return digest(weight.detach().reshape(-1).contiguous().view(torch.uint8).cpu().numpy())
@@ -94,6 +98,7 @@ class WeightWatch:
         return [each for each in found if each is not None and not nn.parameter.is_lazy(each)]
 
     def before_backward(self) -> None:
+        """Remember each gradient as it is now, and note which have been cleared."""
         self._before = {}
         for tensor in self._parameters():
             gradient, weight = tensor.grad, self._known(tensor)
@@ -101,19 +106,20 @@ class WeightWatch:
                 self._before[id(tensor)] = gradient, gradient._version
             if weight is None:
                 continue
-            is_suspect = weight.was_stepped or weight.carried
-            if gradient is None or (is_suspect and _is_zero(gradient)):
+            needs_clearing = weight.was_stepped or weight.carried
+            if gradient is None or (needs_clearing and _is_zero(gradient)):
                 weight.carried, weight.was_stepped = 0, False
 
     def after_backward(self, site: Site) -> list[Tensor]:
-        """Gives the parameters that the pass reached."""
+        """Update the record of each parameter that the pass reached, and return them."""
         self.version += 1
         reached = []
         for tensor in self._parameters():
             gradient, before = tensor.grad, self._before.get(id(tensor))
-            if gradient is None or (
-                before and before[0] is gradient and before[1] == gradient._version
-            ):
+            if gradient is None:
+                continue
+            is_unchanged = before and before[0] is gradient and before[1] == gradient._version
+            if is_unchanged:
                 continue
             reached.append(tensor)
             weight = self._known(tensor) or self._meet(tensor, site)
@@ -128,6 +134,7 @@ class WeightWatch:
         return reached
 
     def _meet(self, tensor: Tensor, site: Site) -> Weight:
+        """Start the record of a parameter that has just had its first gradient."""
         self._names = self._names or _names_in_scope()
         name = _name(tensor, self._names)
         flow = self._notes.flow_of(tensor)
@@ -138,6 +145,7 @@ class WeightWatch:
         return weight
 
     def after_step(self, optimiser: torch.optim.Optimizer) -> None:
+        """Note which weights this optimiser stepped, whether they moved, and which lie idle."""
         self.steps += 1
         tensors = [tensor for group in optimiser.param_groups for tensor in group["params"]]
         stepped = {weight for tensor in tensors if (weight := self._known(tensor))}
@@ -155,6 +163,7 @@ class WeightWatch:
         self._note_idle([each for each in built if each.requires_grad], len(stepped))
 
     def _note_idle(self, tensors: list[Tensor], with_gradients: int) -> None:
+        """Keep ``idle`` up to date for the line of this step."""
         are_most_idle = with_gradients < _BUSY_SHARE * len(tensors)
         if not are_most_idle and not self.idle:
             return
@@ -184,7 +193,7 @@ class WeightWatch:
         note.flow = note.flow._replace(trial=trial)
 
     def after_unpickling(self, module: nn.Module) -> None:
-        """A whole model that comes from a file is taken to be the one in hand, too."""
+        """Note an unpickled module's weights as loaded, and as those of the model being trained."""
         for tensor in module.parameters(recurse=False):
             note = self._notes.note_of(tensor)
             if note.flow is not None and not self._notes.is_copy(tensor):
@@ -204,7 +213,10 @@ def _name(weight: Tensor, names: dict[int, str]) -> str:
 
 
 def _names_in_scope() -> dict[int, str]:
-    """Names for the parameters of the modules that the running code has in its variables."""
+    """Names for the parameters of the modules that the running code has in its variables.
+
+    They are keyed by id. The module with the most parameters names them first.
+    """
     modules: dict[int, tuple[str, nn.Module]] = {}
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:

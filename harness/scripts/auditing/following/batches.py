@@ -1,7 +1,8 @@
 """Says which graphs a loader's batch is made of.
 
-A batch of PyG's gets its lineages in one go. Collation makes many small calls for each graph, and
-following them would cost more than they do.
+A tensor's *lineage* says which entries of the data set it holds. A batch of PyG's gets its lineages
+in one go. Collation makes many small calls for each graph, and following them would cost more than
+they do.
 """
 
 from hashlib import blake2b
@@ -27,7 +28,7 @@ def is_plain_collation(collate: Any, items: Any) -> bool:
 
 
 def follow_batch(notes: Notes, graphs: list[Any], batch: Any) -> None:
-    """Each array whose rows are those of the graphs' arrays, end to end, gets their entries."""
+    """Give a lineage to each array of the batch that joins the graphs' arrays row after row."""
     stores = [graph.stores[0] for graph in graphs]
     for key, whole in batch.stores[0].items():
         if not isinstance(whole, Tensor) or key not in stores[0]:
@@ -45,7 +46,10 @@ def follow_batch(notes: Notes, graphs: list[Any], batch: Any) -> None:
 
 
 def number_by_contents(notes: Notes, graphs: Any, batch: Any) -> None:
-    """For a data set that builds a graph each time it is asked, so that no array lasts."""
+    """Note which graphs the batch's tensors are of, knowing each graph by a hash of its contents.
+
+    This is for a data set that builds a graph each time it is asked, so that no array lasts.
+    """
     if not isinstance(graphs, list):
         return
     members = []
@@ -60,7 +64,7 @@ def number_by_contents(notes: Notes, graphs: Any, batch: Any) -> None:
 
 
 def _number_of(graph: Any) -> int | None:
-    """None unless it is made of plain values alone, with a matrix among them."""
+    """A hash of the graph, or None unless it is plain values alone, with a matrix among them."""
     contents, has_matrix = blake2b(digest_size=7), False
     for _, part in leaves(graph, ""):
         is_dense = isinstance(part, Tensor) and has_entries(part)

@@ -1,4 +1,8 @@
-"""Works out the lineage of what a call on data gives."""
+"""Works out the lineage of the result of a torch call on data, which no weight went into.
+
+A *lineage* says which entries of which arrays a tensor holds. Those arrays are *roots*. A function
+here that gives None cannot say, and the result then counts as a root itself.
+"""
 
 from typing import Any
 
@@ -53,7 +57,7 @@ def follow_data(notes: Notes, call: Call) -> None:
 
 
 def _keep_members(notes: Notes, call: Call) -> None:
-    """What is computed from a batch's features, as by passing messages, is of the same graphs."""
+    """Note that what is computed from a batch's features is of the same graphs as they are."""
     for tensor in call.tensors:
         parent = notes.note_of(tensor).lineage
         if parent is not None and len(parent.members()) > 1:
@@ -63,7 +67,7 @@ def _keep_members(notes: Notes, call: Call) -> None:
 
 
 def _has_shape_of_lineage(notes: Notes, tensor: Tensor) -> bool:
-    """It has not after a change of shape in place, as by ``squeeze_``."""
+    """Whether its lineage still fits it, which is not so after a call such as ``squeeze_``."""
     lineage = notes.note_of(tensor).lineage
     return lineage is None or lineage.shape == tensor.shape
 
@@ -82,11 +86,8 @@ def _lineage_of_result(notes: Notes, call: Call) -> Lineage | None:
         return _after_choosing(notes, call)
     if name == "scatter":
         return _after_scattering(notes, call)
-    if (
-        name not in COPIES
-        and name not in MOVES
-        and name not in ("one_hot", "masked_fill", "argmax")
-    ):
+    is_followed = name in COPIES or name in MOVES or name in ("one_hot", "masked_fill", "argmax")
+    if not is_followed:
         return None
 
     parent = notes.lineage_of(call.tensors[0])
@@ -108,6 +109,7 @@ def _lineage_of_result(notes: Notes, call: Call) -> Lineage | None:
 
 
 def _after_moving(notes: Notes, call: Call, parent: Lineage) -> Lineage | None:
+    """For a call that picks or reorders the entries of a tensor whose lineage is ``parent``."""
     source, result = call.tensors[0], call.result
     if not call.args or call.args[0] is not source or result is source:
         return None
@@ -133,6 +135,7 @@ def _looks_up_one_hot(table: Tensor, index: Any) -> bool:
 
 
 def _portion(index: Any, shape: torch.Size) -> Portion | None:
+    """Where the index's first slice starts, and the length of the axis that it cuts."""
     parts = index if isinstance(index, tuple) else (index,)
     for part, size in zip(parts, shape, strict=False):
         if isinstance(part, slice) and part != slice(None):
@@ -148,7 +151,8 @@ def _after_joining(notes: Notes, call: Call) -> Lineage | None:
     if len(parents) < len(pieces):
         return None
     if call.name not in JOINS:  # As in `torch.tensor([label, label])`.
-        return recipes.reshaped(recipes.joined(parents, 0, call.result, True), call.result)
+        stacked = recipes.joined(parents, 0, call.result, is_stacked=True)
+        return recipes.reshaped(stacked, call.result)
     axis = call.argument(1, "dim", call.kwargs.get("axis", 0))
     return recipes.joined(parents, axis, call.result, is_stacked=call.name == "stack")
 
@@ -197,6 +201,7 @@ def _after_scattering(notes: Notes, call: Call) -> Lineage | None:
 
 
 def _after_writing(notes: Notes, call: Call) -> Lineage | None:
+    """The lineage of ``tensor`` after ``tensor[index] = value``."""
     tensor, index, value = call.args
     target = notes.lineage_of(tensor)
     if target is None:

@@ -35,6 +35,7 @@ def as_array(values: Any) -> Array:
 
 
 def digest(*arrays: Array) -> tuple[int, ...]:
+    """The size and the checksum of each array, as a key for their contents."""
     return tuple(
         each
         for array in arrays
@@ -58,6 +59,7 @@ class Gather:
     """Says that a tensor's rows are ``source[index]``, for a source of ``size`` rows.
 
     Attributes:
+        lineage: which entries of the script's data the index holds, if that is known.
         parent: how the source's own rows were picked, as for the nodes of a sampled subgraph.
         after_messages: whether messages had been passed to make the source.
     """
@@ -100,6 +102,7 @@ class Edges:
 
     @property
     def is_block(self) -> bool:
+        """Whether it is like a sampled block, which sends from more nodes than it reaches."""
         return self.sizes[0] > self.sizes[1]
 
 
@@ -245,6 +248,8 @@ class Flow(NamedTuple):
         trial: the latest trial in which one of those weights was trained.
         step: how many backward passes had run when a weight last went into it.
         inputs: data that went through a layer on the way. ``beside``: data that has yet to.
+        graphs: the edges that carried messages on the way.
+        gathers: how its rows were picked out of other tensors.
         is_quiet: whether it passed dropout or a batch norm that was set to evaluate.
         tape: if a layer on the way ran with gradients on, stands for that call of the model.
         last: the function that gave its values, where a loss cares, such as "softmax".
@@ -308,20 +313,19 @@ def merged(first: Flow, second: Flow) -> Flow:
                 last="",
             )
     return Flow(
-        first.is_learned or second.is_learned,
-        first.is_weight and second.is_weight,
-        max(first.trial, second.trial),
-        max(first.step, second.step),
-        distinct(first.graphs, second.graphs),
-        distinct(first.inputs, second.inputs),
-        distinct(first.beside, second.beside),
-        first.noise or second.noise,
-        first.is_quiet or second.is_quiet,
-        gathers,
-        tracks,
-        table,
-        "",
-        first.tape or second.tape,
+        is_learned=first.is_learned or second.is_learned,
+        is_weight=first.is_weight and second.is_weight,
+        trial=max(first.trial, second.trial),
+        step=max(first.step, second.step),
+        graphs=distinct(first.graphs, second.graphs),
+        inputs=distinct(first.inputs, second.inputs),
+        beside=distinct(first.beside, second.beside),
+        noise=first.noise or second.noise,
+        is_quiet=first.is_quiet or second.is_quiet,
+        gathers=gathers,
+        tracks=tracks,
+        table=table,
+        tape=first.tape or second.tape,
     )
 
 

@@ -1,4 +1,10 @@
-"""Looks at each call of a torch function, and keeps the notes on its results up to date."""
+"""Looks at each call of a torch function, and works out the flow of its results.
+
+A tensor's *flow* says how it was computed. It is *learned* if a weight went into it, and otherwise
+the tensor is *data*. A flow's *tracks* are the labels or pairs of nodes that are on their way to a
+loss or a score, and its *table* says that it scores rows against all nodes. Each ``_after_`` method
+gives the flow of the result of one kind of call.
+"""
 
 from numbers import Integral
 from typing import Any
@@ -46,6 +52,7 @@ class Follower:
         self._single_pairs: tuple[Flow, Track] | None = None
 
     def follow(self, call: Call) -> None:
+        """Note the flow of the call's results, and for data also where its entries came from."""
         notes, first = self._notes, call.tensors[0]
         if len(call.tensors) == 1 and call.name in _ACTIVATIONS:
             flow = notes.flow_of(first)
@@ -74,7 +81,7 @@ class Follower:
                 notes.set_flow(result, flow)
 
     def follow_foreign(self, args: Any, result: Any) -> None:
-        """For a function with its own gradient, inside which a compiled kernel may have run."""
+        """The same for a custom autograd function, inside which a compiled kernel may have run."""
         notes, tensors = self._notes, tensors_in(args)
         for output in tensors_in([result]):
             inside = notes.note_of(output).flow
@@ -93,6 +100,7 @@ class Follower:
         return is_features and not isinstance(steps.row_index(call), slice | None)
 
     def _split(self, source: Tensor, flow: Flow, parts: Any) -> None:
+        """Give each part of a split along the rows the flow of its own slice."""
         start = 0
         for part in parts:
             rows = slice(start, start + len(part))
@@ -139,6 +147,7 @@ class Follower:
         return flow
 
     def _after_copying(self, call: Call, flow: Flow, result: Tensor) -> Flow:
+        """For a copy, a new shape or a transpose. A copy of a weight is remembered as one."""
         notes, source = self._notes, call.tensors[0]
         own = notes.flow_of(source) or _BLANK
         if own.is_weight and call.name in ("data", "detach"):
@@ -148,12 +157,14 @@ class Follower:
         if call.name not in _TRANSPOSES:
             return flow._replace(last=own.last) if own.last else flow
         if own.graphs and source.dim() == 2 and own.table is None:
+            # In `z @ z.T` these nodes become the columns. The table has no rows until then.
             return without_rows(flow)._replace(
                 last="t", table=Table(0, len(source), None, own.nodes)
             )
         return without_rows(flow)._replace(table=None)
 
     def _after_picking(self, call: Call, result: Tensor) -> Flow | None:
+        """For indexing, which may pick rows, each row's class, masked entries or pairs of nodes."""
         notes, source = self._notes, call.tensors[0]
         own = notes.flow_of(source) or _BLANK
         if not source.dim() or not has_entries(source):
@@ -211,6 +222,7 @@ class Follower:
         return track
 
     def _after_looking_up(self, call: Call, result: Tensor) -> Flow | None:
+        """For a look-up in an embedding, which picks rows of its table."""
         index, table = call.argument(0, "input"), call.argument(1, "weight")
         if index.is_floating_point():  # `torch.embedding` takes them the other way round.
             index, table = table, index
@@ -224,6 +236,7 @@ class Follower:
         return flow._replace(last="embedding")
 
     def _after_masking(self, call: Call, flow: Flow, result: Tensor) -> Flow:
+        """For learned values under a mask of data. The hidden items leave the tracks."""
         notes = self._notes
         values = next(each for each in call.tensors if notes.is_learned(each))
         mask = next((each for each in call.tensors if self._is_data(each) and each.dim()), None)
@@ -247,7 +260,7 @@ class Follower:
         return flow._replace(tracks=masked.tracks)
 
     def _after_switch(self, call: Call, flow: Flow) -> Flow:
-        """Dropout and batch norms work in one way for training, and in another for scoring."""
+        """For dropout or a batch norm: notes whether it ran as in training, or as in scoring."""
         if call.name == "batch_norm":
             matters = call.argument(1, "running_mean") is not None
             what, is_on = "batch statistics", call.argument(5, "training", False)
@@ -266,7 +279,7 @@ class Follower:
         return flow._replace(noise=noise)
 
     def _squashed(self, call: Call) -> str:
-        """The ``last`` of the result of a softmax, a sigmoid or a logarithm."""
+        """The name to keep as the flow's ``last``, after a softmax, a sigmoid or a logarithm."""
         source = call.tensors[0]
         before = (self._notes.flow_of(source) or _BLANK).last
         is_twice = before in ("softmax", "sigmoid") and call.name != "log"

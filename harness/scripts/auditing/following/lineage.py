@@ -83,6 +83,7 @@ class Lineage:
 
     Attributes:
         parts: the lineages whose entries it holds in full, if it only joins or converts them.
+        depth: how many moves lie between it and its roots.
         is_mask: whether it is, or was converted from, a tensor of booleans.
         hides_entries: whether a mask replaced some of its entries by a constant.
         joins_rows: whether the rows of several tensors were put end to end, as in a batch.
@@ -131,7 +132,7 @@ class Lineage:
         return numbers
 
     def members(self) -> Sequence["Member"]:
-        """The arrays that it joins or was computed from, such as the features of each graph."""
+        """The graphs that it joins or was computed from. Anything else is one new member."""
         if not self.known_members:
             self.known_members = self.parts[0].members() if self.parts else [Member.new()]
         return self.known_members
@@ -155,6 +156,7 @@ class Lineage:
 
 
 def _some_of(roots: frozenset[Root]) -> frozenset[Root]:
+    """The oldest ``_MOST_ROOTS`` of them."""
     if len(roots) <= _MOST_ROOTS:
         return roots
     return frozenset(sorted(roots, key=lambda root: root.number)[:_MOST_ROOTS])
@@ -252,10 +254,10 @@ def written(target: Lineage, index: Any, source: Lineage | None, result: Tensor)
 
 
 class _KeptTensor(NamedTuple):
-    """An index that is too large to copy, with the count of the writes into it so far."""
+    """A copy of an index, or a large index itself with the count of the writes into it so far."""
 
     tensor: Tensor
-    version: int
+    version: int  # It is -1 for a copy, which the script cannot write into.
 
 
 #: An index of at most so many entries is copied.

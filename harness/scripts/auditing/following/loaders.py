@@ -15,6 +15,7 @@ _ADDRESS_MASK = (1 << (63 - _PLACE_BITS)) - 1
 
 
 def pass_over(loader: Any) -> LoaderPass:
+    """Describe a pass over this loader: how many items it offers, and which."""
     size = None
     with suppress(Exception):  # A sampler need not know its length.
         size = len(loader.sampler)
@@ -22,7 +23,11 @@ def pass_over(loader: Any) -> LoaderPass:
 
 
 def _items(loader: Any) -> Array | None:
-    """A number for each graph, which is the same in any loader. No graph is fetched for it."""
+    """A number for each graph, which is the same in any loader, or None if that is not known.
+
+    No graph is fetched for it. A graph in a list is known by its id. Any other is known by the
+    address of the data set that it was split from, and by its place in that.
+    """
     sampler, dataset = loader.sampler, loader.dataset
     if loader.batch_size is None:
         return None

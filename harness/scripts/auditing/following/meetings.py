@@ -1,4 +1,9 @@
-"""Finds where predictions meet labels: in one of torch's losses, or in a step written by hand."""
+"""Finds where predictions meet labels: in one of torch's losses, or in a step written by hand.
+
+A tensor's *flow* says how it was computed. Each such ``Meeting`` starts a *track* in the flow of
+its result, which follows the labels to a backward pass or a score. A *table* scores rows against
+all nodes, so what is picked from it are pairs of nodes.
+"""
 
 from typing import Any
 
@@ -43,6 +48,7 @@ _FEWEST_MADE_UP = 16
 
 
 def after_loss(notes: Notes, call: Call, flow: Flow) -> Flow:
+    """``flow`` with a track for this loss's labels, or unchanged if it has no labels of data."""
     predictions, labels = call.argument(0, "input"), call.argument(1, "target")
     if call.name in _BY_DISTANCE and not notes.is_learned(predictions):
         predictions, labels = labels, predictions
@@ -68,7 +74,10 @@ def after_loss(notes: Notes, call: Call, flow: Flow) -> Flow:
 def _after_loss_on_table(
     notes: Notes, name: str, scores: Flow, labels: Tensor, flow: Flow, misuse: str
 ) -> Flow:
-    """The targets of a table are each row's right column, or else a matrix of the edges."""
+    """``flow`` with a track of the pairs that are a table's targets, and one for the loss itself.
+
+    The targets are each row's right column, or else a matrix of the edges.
+    """
     table = scores.table
     assert table is not None
     if name in _BY_CLASS and labels.dim() == 1:
@@ -79,17 +88,20 @@ def _after_loss_on_table(
     else:
         return flow
     track.signs, track.start = np.ones(track.length, bool), None
-    meeting = Meeting(Flow(), 0, None, name, users_stack(), is_certain=True, misuse=misuse)
-    return flow._replace(tracks=(*flow.tracks, track, Track(meeting, 0, None)), table=None)
+    meeting = Meeting(
+        Flow(), length=0, labels=None, how=name, site=users_stack(), is_certain=True, misuse=misuse
+    )
+    of_loss = Track(meeting, length=0, start=None)
+    return flow._replace(tracks=(*flow.tracks, track, of_loss), table=None)
 
 
 def pairs_in_table(notes: Notes, scores: Flow, rows: Any, columns: Any) -> Track:
-    """The pairs at ``table[rows, columns]``."""
+    """A track of the pairs at ``table[rows, columns]``."""
     table = scores.table
     assert table is not None
     lineage = notes.lineage_of(columns) if isinstance(columns, Tensor) else None
-    first = Gather(table.rows, rows, None, table.row_gather, True)
-    second = Gather(table.columns, columns, lineage, table.column_gather, True)
+    first = Gather(table.rows, rows, lineage=None, parent=table.row_gather, after_messages=True)
+    second = Gather(table.columns, columns, lineage, table.column_gather, after_messages=True)
     relation = next((each for each in scores.gathers if not each.after_messages), None)
     if relation is not None and any(relation.size in each.sizes for each in scores.graphs):
         relation = None  # It numbers the nodes.
@@ -129,7 +141,7 @@ def after_comparison(notes: Notes, call: Call, flow: Flow) -> Flow | None:
 
 
 def after_picking_classes(notes: Notes, call: Call, flow: Flow, rows: Any, labels: Tensor) -> Flow:
-    """``scores.gather(1, labels)`` and ``scores[rows, labels]`` take each row's right class."""
+    """The flow of ``scores.gather(1, labels)`` or ``scores[rows, labels]``: each row's class."""
     scores = notes.flow_of(call.tensors[0])
     assert scores is not None
     if scores.table is not None:
@@ -142,6 +154,7 @@ def after_picking_classes(notes: Notes, call: Call, flow: Flow, rows: Any, label
 def meet(
     notes: Notes, predictions: Tensor, labels: Tensor, how: str, flow: Flow | None = None
 ) -> Meeting:
+    """Describe a comparison by the function ``how``. Rows that are pairs get their labels."""
     flow = flow or notes.flow_of(predictions)
     assert flow is not None
     length = predictions.shape[0] if predictions.dim() else 1
@@ -158,6 +171,7 @@ def meet(
 
 
 def _looks_made_up(labels: Tensor) -> bool:
+    """Whether they are 0, 1, 2, ..., or floats that fall from at most one to at least zero."""
     if not has_entries(labels) or labels.numel() < _FEWEST_MADE_UP:
         return False
     values = as_array(labels).ravel()
@@ -179,7 +193,7 @@ def give_signs(flow: Flow, length: int, labels: Tensor) -> bool:
         for track in tracks:
             if track.start is not None:
                 track.signs = values[track.start : track.start + track.length] == 1
-                vars(track).pop("unaligned", None)
+                vars(track).pop("unaligned", None)  # That cached copy has the old signs.
     return True
 
 
@@ -200,6 +214,7 @@ def _is_column_against_row(first: Tensor, second: Tensor) -> bool:
 
 
 def _broadcast(predictions: Tensor, labels: Tensor) -> str:
+    """The message that the two shapes are broadcast against each other."""
     shape = list(torch.broadcast_shapes(predictions.shape, labels.shape))
     return (
         f"predictions of shape {list(predictions.shape)} are broadcast against targets of shape "
@@ -208,6 +223,7 @@ def _broadcast(predictions: Tensor, labels: Tensor) -> str:
 
 
 def _misuse_of_loss(name: str, last: str, predictions: Tensor, labels: Tensor) -> str:
+    """What is wrong with this loss, or "". ``last`` names what gave the predictions."""
     if name in _BY_DISTANCE:
         compared = torch.broadcast_shapes(predictions.shape, labels.shape).numel()
         return _broadcast(predictions, labels) if compared > predictions.numel() else ""

@@ -1,4 +1,9 @@
-"""Finds the edges that carry messages: in a scatter, a product with an adjacency, or DGL."""
+"""Finds the edges that carry messages: in a scatter, a product with an adjacency, or DGL.
+
+Each ``after_`` function takes the *flow* of a call's result, which says how it was computed, and
+returns it with those edges added. A ``Gather`` says how a tensor's rows were picked, and a
+``Pairing`` that the rows of two nodes were combined.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -35,6 +40,7 @@ def after_scatter(notes: Notes, call: Call, flow: Flow) -> Flow:
     sent = notes.flow_of(rows)
     if sent is None or call.argument(1, "dim") not in (0, -result.dim()) or not index.numel():
         return flow
+    # The index is repeated along the features' axes, so its first column has all the targets.
     targets = index[(slice(None), *[0] * (index.dim() - 1))]
     gathers = list(sent.gathers)
     for track in sent.tracks:
@@ -60,6 +66,10 @@ def _scattered_ends(gather: Gather, targets: Tensor) -> tuple[Array, Array]:
 
 
 def _after_messages(flow: Flow, edges: Sequence[Edges], nodes: Sequence[Gather]) -> Flow:
+    """The flow once messages have passed along ``edges``, with ``nodes`` numbering its rows.
+
+    Pairs that went into the messages are marked as such, and are followed no further.
+    """
     for track in flow.tracks:
         if isinstance(track.event, Pairing):
             track.event.is_message = True
@@ -110,6 +120,8 @@ def after_foreign_kernel(args: Sequence[Any], flow: Flow, nodes: Gather | None) 
     if module is None or not args or not isinstance(args[0], module.HeteroGraphIndex):
         return flow
     graph, site = args[0], users_stack()
+    # A kernel that passes messages is given an operator and a reducer. One that computes on the
+    # edges is given an operator, and "u" or "v" for each operand at a source or a target.
     words = [each for each in args if isinstance(each, str)]
     relations = range(graph.number_of_etypes())
     is_reduction = len(words) == 2 and words[1] in ("sum", "mean", "max", "min")
@@ -121,13 +133,14 @@ def after_foreign_kernel(args: Sequence[Any], flow: Flow, nodes: Gather | None) 
         if nodes is None or len(edges) > 1 or targets > sources:
             return _after_messages(flow, edges, ())
         # In a sampled block, the targets are the first of the sources.
-        return _after_messages(flow, edges, [Gather(sources, slice(targets), None, nodes, False)])
+        reached = Gather(sources, slice(targets), lineage=None, parent=nodes, after_messages=False)
+        return _after_messages(flow, edges, [reached])
 
     joins_both_ends = set(words[1:]) == {"u", "v"} and not words[0].startswith("copy")
     if not joins_both_ends or not flow.graphs or not flow.is_learned or len(relations) > 1:
         return without_rows(flow)
     first, second = (
-        Gather(size, end, None, nodes, True)
+        Gather(size, end, lineage=None, parent=nodes, after_messages=True)
         for size, end in zip(_sizes(graph, 0), _ends(graph, 0), strict=True)
     )
     count = graph.num_edges(0)

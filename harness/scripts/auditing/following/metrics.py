@@ -47,11 +47,13 @@ class MetricWatch:
         self.outputs: list[Output] = []
 
     def expect(self, output: Output) -> None:
+        """Keep this output and the one before it, and start tracing calls."""
         self.outputs = [*self.outputs[-1:], output]
         if "sklearn" in sys.modules and sys.gettrace() is None:  # A debugger keeps its own trace.
             sys.settrace(self._trace)
 
     def rest(self) -> None:
+        """Forget the outputs, and stop tracing."""
         self.outputs = []
         if sys.gettrace() == self._trace:
             sys.settrace(None)
@@ -69,6 +71,7 @@ def _is_called_by_user(frame: FrameType) -> bool:
 
 
 def tracks_of_metric(frame: FrameType, outputs: list[Output]) -> Iterator[Track]:
+    """The nodes or pairs that the metric in this frame scores, each set of them as a ``Track``."""
     names = frame.f_code.co_varnames[: frame.f_code.co_argcount]
     given = [_numbers(frame.f_locals[name]) for name in names[:2]]
     if len(given) < 2 or given[0] is None or given[1] is None or len(given[0]) < _FEWEST:
@@ -82,6 +85,7 @@ def tracks_of_metric(frame: FrameType, outputs: list[Output]) -> Iterator[Track]
 
 
 def _tracks_of_nodes(output: Output, indices: list[Array], given: Array) -> Iterator[Track]:
+    """The rows of the output that give these predictions, if all indices that fit agree on them."""
     values, matches = output.values, []
     for index in indices:
         is_mask = index.dtype == bool and index.shape == (len(values),)
@@ -98,6 +102,7 @@ def _tracks_of_nodes(output: Output, indices: list[Array], given: Array) -> Iter
 
 
 def _gives(rows: Array, given: Array) -> bool:
+    """Whether varied predictions are these rows, or their thresholds, argmax or last column."""
     forms = [rows, rows > 0, rows > 0.5]
     if rows.ndim == 2:
         forms += [rows.argmax(1), rows[:, -1]]
@@ -108,6 +113,10 @@ def _gives(rows: Array, given: Array) -> bool:
 def _tracks_of_pairs(
     output: Output, indices: list[Array], truth: Array, scores: Array, metric: str
 ) -> Iterator[Track]:
+    """The lists of pairs that give the scores of the edges, and those of the non-edges.
+
+    A pair's own score is its entry in a table of all pairs, or else the dot product of its rows.
+    """
     values, flow = output.values, output.meeting.flow
     for is_edge in (True, False):
         given = scores[truth == is_edge]
@@ -121,7 +130,10 @@ def _tracks_of_pairs(
             else:
                 own = values[first, second]
             if _are_in_same_order(own, given):
-                ends = [Gather(len(values), end, None, flow.nodes, True) for end in (first, second)]
+                ends = [
+                    Gather(len(values), end, lineage=None, parent=flow.nodes, after_messages=True)
+                    for end in (first, second)
+                ]
                 pairing = Pairing(flow, len(given), ends[0], ends[1], users_stack(), metric=metric)
                 yield Track(pairing, len(given), start=None, signs=np.full(len(given), is_edge))
                 break

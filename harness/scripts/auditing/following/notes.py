@@ -1,4 +1,8 @@
-"""Keeps the flow and the lineage of each live tensor, without touching the tensor."""
+"""Keeps a note on each live tensor, without touching the tensor.
+
+A note has the tensor's *flow*, which says how it was computed. For *data*, which no weight went
+into, it also has a *lineage*: which entries it holds of which arrays, its *roots*.
+"""
 
 import weakref
 from typing import Any, NamedTuple
@@ -68,7 +72,7 @@ class Notes:
         self._notes[note.key] = note
         if _is_parameter(tensor):
             self.weights[note.key] = note
-            note.flow = Flow(True, True, self._trial_of_copy(tensor))
+            note.flow = Flow(is_learned=True, is_weight=True, trial=self._trial_of_copy(tensor))
         return note
 
     def flow_of(self, tensor: Tensor) -> Flow | None:
@@ -81,7 +85,10 @@ class Notes:
         return flow
 
     def after_learned_write(self, tensor: Tensor) -> None:
-        """A buffer that now needs gradients was not made unseen, and says nothing of the trial."""
+        """Give a flow to a buffer that now needs gradients, since learned values were put into it.
+
+        Without one, ``flow_of`` would take it for unseen work of the model that is being trained.
+        """
         note = self.note_of(tensor)
         if note.flow is None and tensor.requires_grad:
             note.flow = Flow(is_learned=True, step=self.step)
@@ -131,6 +138,7 @@ class Notes:
             note.lineage = None
 
     def remember_copy(self, tensor: Tensor, trial: int) -> None:
+        """Note that this tensor's memory holds a copy of a weight that was trained in ``trial``."""
         if has_entries(tensor):
             self._copies[tensor.untyped_storage()] = trial
 
@@ -153,4 +161,5 @@ def _is_parameter(tensor: Tensor) -> bool:
 
 
 def has_entries(tensor: Tensor) -> bool:
+    """Whether it is an ordinary dense tensor, and not a sparse or a nested one."""
     return tensor.layout == torch.strided and not tensor.is_nested

@@ -1,4 +1,8 @@
-"""Works out the flow of what an ordinary call gives, and of one that picks or joins rows."""
+"""Works out the flow of what an ordinary call gives, and of one that picks or joins rows.
+
+A tensor's *flow* says how it was computed. Its *gathers* say how its rows were picked out of other
+tensors, and its *tracks* are the labels or pairs of nodes that its rows stand for.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -55,6 +59,7 @@ def combined(notes: Notes, tensors: Sequence[Tensor], result: Tensor) -> Flow | 
 
 
 def with_data(notes: Notes, flow: Flow, data: Sequence[Tensor]) -> Flow:
+    """The flow with these tensors of data noted as having gone in, except scalars and masks."""
     if flow.is_weight and all(tensor.dim() == 0 for tensor in data):
         return flow
     lineages = [each for tensor in data if tensor.dim() and (each := notes.lineage_of(tensor))]
@@ -71,7 +76,10 @@ def _has_same_rows(tensor: Tensor, result: Tensor) -> bool:
 
 
 def _paired(notes: Notes, flow: Flow, result: Tensor) -> Flow:
-    """Start a track if rows of two nodes have just come together."""
+    """Start a track if rows of two nodes have just come together.
+
+    Rows that are no nodes', and that join a track of pairs, are noted as the pairs' relation.
+    """
     pairings = [t.event for t in flow.tracks if isinstance(t.event, Pairing) and t.start == 0]
     if pairings:
         others = [each for each in flow.gathers if not _holds_nodes(each, flow)]
@@ -157,7 +165,8 @@ def with_rows_picked(notes: Notes, source: Tensor, flow: Flow, index: Any) -> Fl
     if isinstance(index, list | np.ndarray):
         index = np.array(index)  # The script may shuffle its own.
     parent = flow.nodes if _depth(flow.nodes) < _MOST_GATHERS else None
-    gather = Gather(size, index, lineage, parent, flow.is_learned and bool(flow.graphs))
+    after_messages = flow.is_learned and bool(flow.graphs)
+    gather = Gather(size, index, lineage, parent, after_messages)
     table = flow.table and flow.table._replace(row_gather=gather)
     is_weight = flow.is_weight and isinstance(index, slice)
     step = notes.step if flow.is_weight else flow.step
@@ -175,7 +184,8 @@ def with_pairs_picked(notes: Notes, source: Tensor, flow: Flow, pairs: Tensor) -
     are_rows = pairs.shape[1] == 2
     lineage = notes.lineage_of(pairs)
     first, second = (
-        Gather(len(source), end, lineage, flow.nodes, True) for end in pairs.unbind(int(are_rows))
+        Gather(len(source), end, lineage, flow.nodes, after_messages=True)
+        for end in pairs.unbind(int(are_rows))
     )
     count = pairs.numel() // 2
     pairing = Pairing(basis_of(flow), count, first, second, users_stack())
@@ -210,12 +220,14 @@ def with_mask_applied(notes: Notes, flow: Flow, mask: Tensor, shape: torch.Size)
     tracks = []
     for track in flow.tracks:
         labels = track.event.labels if isinstance(track.event, Meeting) else None
+        # A mask that is made from the labels, as `y == 1` is, splits a score up and drops nothing.
         counts_one_class = labels and lineage and not labels.roots.isdisjoint(lineage.roots)
         tracks.append(track if counts_one_class else _masked(track, is_kept, shape))
     return flow._replace(tracks=tuple(tracks))
 
 
 def _masked(track: Track, is_kept: Any, shape: torch.Size) -> Track:
+    """The track without the rows or entries that a mask hides, or in doubt if that is unclear."""
     if is_kept.size == len(is_kept) == shape[0]:
         return replace(track.picked(np.flatnonzero(is_kept)), start=None)
     labels = track.event.labels if isinstance(track.event, Meeting) else None

@@ -1,4 +1,7 @@
-"""Tells what a trial trained on, what it scored and where, and what overlaps."""
+"""Tells what one model (a *trial*) trained on, what it scored and where, and what overlaps.
+
+A ``Standing`` is a scored set, with how it stands to the training set.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,6 +25,7 @@ def account(trial: Trial, standings: Sequence[Standing]) -> list[str]:
 
 
 def _training(trial: Trial) -> str:
+    """The words ", on ... in line ...", for each kind of thing that was trained on."""
     parts = []
     if trial.label_sites:
         parts.append(f"{_labelled(trial)} in {places(trial.label_sites)}")
@@ -36,6 +40,7 @@ def _training(trial: Trial) -> str:
 
 
 def _labelled(trial: Trial) -> str:
+    """A count of what was trained on, as labels, nodes or graphs: the first that is known."""
     for noun, entries in (("label", trial.labels), ("node", trial.nodes)):
         if not entries.is_lost:
             return counted(len(entries.items.all()), noun)
@@ -63,10 +68,12 @@ def _sets(standings: Sequence[Standing]) -> Iterator[str]:
             continue
         facts = [_role(standing)]
         for number, other in enumerate(lettered):
-            is_plain = Role.TRAINING in (other.role, standing.role) or other.noun != standing.noun
-            if not is_plain and (shared := int(are_in(standing.items, other.items).sum())):
+            is_training = Role.TRAINING in (other.role, standing.role)  # `_role` tells of that.
+            is_comparable = other.noun == standing.noun and not is_training
+            if is_comparable and (shared := int(are_in(standing.items, other.items).sum())):
                 facts.append(f"{shared} are in set {_letter(number)}")
-        if on_edges := len(scored.gathered(lambda each: each.on_edges)) if scored.of_pairs else 0:
+        on_edges = len(scored.gathered(lambda each: each.on_edges)) if scored.of_pairs else 0
+        if on_edges:
             facts.append(f"{on_edges} are edges")
         size = standing.size + (f" and {counted(negatives, 'negative')}" if negatives else "")
         yield f"set {_letter(len(lettered))}: {size}, {where}; {'; '.join(facts)}"
@@ -74,7 +81,7 @@ def _sets(standings: Sequence[Standing]) -> Iterator[str]:
 
 
 def _without_repeats(standings: Sequence[Standing]) -> list[Standing]:
-    """A metric may take several steps over one set, which is then told of once."""
+    """Each set once, where one line scores it by several functions."""
     kept: list[Standing] = []
     for standing in standings:
         reading = standing.scored.readings[0]

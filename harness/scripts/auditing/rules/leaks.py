@@ -1,4 +1,8 @@
-"""The rules ``edge_leak`` and ``label_leak``, for one trial."""
+"""The rules ``edge_leak`` and ``label_leak``, for one trial, which is the life of one model.
+
+A ``Standing`` is a set that the model scored, with its ``Role``: how it stands to the training set.
+Each of the set's *readings* is what one call scored.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -25,6 +29,8 @@ _NO_EDGE_LEAK = Outcome("edge_leak", Status.PASSED, "no held-out pair is an edge
 
 
 def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
+    """Judge whether held-out pairs were edges that carried messages, in scoring or in training."""
+
     def outcome(status: Status, text: str) -> Outcome:
         return Outcome("edge_leak", status, text)
 
@@ -51,7 +57,7 @@ def edge_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
 
 
 def _edge_leak_in_training(trial: Trial, standing: Standing) -> Outcome | None:
-    """The weights may have learned from held-out edges, though the scoring call has none."""
+    """A failure if many of these held-out pairs carried messages in training, or else None."""
     first = standing.scored.of_pairs[0]
     messages = trial.messages.get(first.space)
     if messages is None or first.space is None or standing.role is not Role.HELD_OUT:
@@ -72,7 +78,10 @@ def _edge_leak_in_training(trial: Trial, standing: Standing) -> Outcome | None:
 
 
 def _of_labelled_edges(trial: Trial) -> Iterator[Outcome]:
-    """Where all pairs are edges, as with ratings, the held-out ones may be known to exist."""
+    """The outcomes where all pairs are edges, as with ratings.
+
+    A leak is only advice here, since the held-out edges may be known to exist.
+    """
     standings = [standing_of_pairs(each, trial) for each in trial.sets.values() if each.of_pairs]
     for standing in standings:
         if standing.role is Role.HELD_OUT:
@@ -86,7 +95,7 @@ def _of_labelled_edges(trial: Trial) -> Iterator[Outcome]:
 
 
 def _of_rankings(readings: Sequence[PairReading], where: str, passed_in: str) -> Outcome:
-    """Each list has one held-out pair among its candidates, which usually comes first."""
+    """Judge lists of candidates. Each has one held-out pair, which usually comes first."""
     most = _LEAKED_SHARE_OF_FACTS * len(readings)
     firsts = [each.examples[0] for each in readings if each.begins_with_edge]
     if sum(len(each.on_edges) > 0 for each in readings) < most:
@@ -102,6 +111,7 @@ def _of_rankings(readings: Sequence[PairReading], where: str, passed_in: str) ->
 
 
 def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
+    """Judge whether one set's pairs were edges in the very call that scored them."""
     scored, readings = standing.scored, standing.scored.of_pairs
     where = place(scored.site)
     edges_site = next((each.edges_site for each in readings if each.edges_site is not None), None)
@@ -164,6 +174,8 @@ def _edge_leak_of_set(trial: Trial, standing: Standing) -> Iterator[Outcome]:
 
 
 def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
+    """Judge whether items that are scored as held out were trained on, or were inputs."""
+
     def outcome(status: Status, text: str) -> Outcome:
         return Outcome("label_leak", status, text)
 
@@ -202,7 +214,8 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
             yield outcome(Status.FAILED, text)
 
     for suspicion in (_repeated_graphs, _labels_in_features, _labels_of_a_copy):
-        if text := next(filter(None, (suspicion(trial, each) for each in held_out)), ""):
+        texts = (suspicion(trial, each) for each in held_out)
+        if text := next(filter(None, texts), ""):
             yield advice("label_leak", text)
 
     if held_out:
@@ -213,12 +226,14 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
 
 
 def _repeated_graphs(trial: Trial, standing: Standing) -> str:
+    """Advice if held-out graphs have the same contents as graphs of training, or else ""."""
     if not standing.may_repeat or not len(standing.overlap):
         return ""
     return f"{_trained_on(trial, standing)}. That is a leak, unless the data repeats graphs"
 
 
 def _labels_in_features(trial: Trial, standing: Standing) -> str:
+    """Advice if columns of the features give the scored labels away, or else ""."""
     columns = trial.telltales.get(standing.scored.readings[0].key)
     if not columns:
         return ""
@@ -229,6 +244,7 @@ def _labels_in_features(trial: Trial, standing: Standing) -> str:
 
 
 def _labels_of_a_copy(trial: Trial, standing: Standing) -> str:
+    """Advice if the scored labels were trained on in another array of equal values, or else ""."""
     if standing.noun != "label" or standing.trained is None:
         return ""
     originals = trial.twins.as_originals(standing.items)
@@ -250,6 +266,7 @@ def _is_piece_of_training(part: Standing, parts: Sequence[Standing]) -> bool:
 
 
 def _make_up_training(parts: Sequence[Standing]) -> bool:
+    """Whether these parts of the training set together are all of it."""
     if not parts or parts[0].trained is None:
         return False
     return len(union([each.items for each in parts])) == len(parts[0].trained.all())
@@ -258,7 +275,10 @@ def _make_up_training(parts: Sequence[Standing]) -> bool:
 def _are_parts_meant_as_held_out(
     parts: list[Standing], by_role: dict[Role, list[Standing]]
 ) -> bool:
-    """A script may score a sample of its training set, but not instead of a test set, nor two."""
+    """Whether scored parts of the training set seem to serve as validation or test sets.
+
+    A script may score a sample of its training set, but not instead of a test set, nor two.
+    """
     if not parts:
         return False
     # Pairs without labels come with a list of negatives each, which is held out in any case.

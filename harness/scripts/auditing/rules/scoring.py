@@ -1,4 +1,8 @@
-"""The rule ``scoring``, which only gives advice."""
+"""The rule ``scoring``, which only gives advice.
+
+A ``Standing`` is a set that one model scored, with its role, such as held out. Each function that
+looks for a slip returns the advice, or "" if there is none.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -43,12 +47,14 @@ def scoring(trial: Trial, standings: Sequence[Standing], is_cut_short: bool) -> 
 
 
 def scoring_untrained(site: Site | None) -> Iterator[Outcome]:
+    """Advice if the script ended by scoring an untrained model, at ``site``."""
     if site is not None:
         text = f"the model that is scored last, in {place(site)}, was neither trained nor loaded"
         yield advice("scoring", text)
 
 
 def _shortfall(standing: Standing, held_out: Sequence[Standing]) -> str:
+    """What to say if a held-out set's batches stop before its end."""
     shortfall = standing.scored.shortfall()
     if shortfall is None or not standing.scored.step:
         return ""
@@ -64,6 +70,7 @@ def _shortfall(standing: Standing, held_out: Sequence[Standing]) -> str:
 
 
 def _with_training_items(standing: Standing) -> str:
+    """What to say if one score covers the training set and other items too."""
     if standing.role is not Role.EVERYTHING or not _is_more_than_training(standing):
         return ""
     return (
@@ -103,7 +110,10 @@ def _training_for_test(
 
 
 def _is_more_than_training(standing: Standing) -> bool:
-    """It is not if sampling has yet to reach all of the training set, or NumPy splits it later."""
+    """Whether a set that includes the training items is surely scored with others.
+
+    It is not if sampling has yet to reach all of the training set, or NumPy splits it later.
+    """
     reading = standing.scored.of_labels[0]
     is_training_known = standing.trained is not None and standing.trained.came_at_once
     if reading.is_whole:
@@ -181,6 +191,7 @@ def _are_two_evaluations(first: Standing, second: Standing, standings: Sequence[
 
 
 def _false_negatives(standing: Standing) -> str:
+    """What to say if more scored negatives are known to be edges than chance explains."""
     scored = standing.scored
     negatives = scored.gathered(lambda reading: reading.negatives)
     known = [scored.gathered(lambda reading: reading.false_negatives), standing.items]
@@ -196,6 +207,7 @@ def _false_negatives(standing: Standing) -> str:
 
 
 def _false_negatives_of_training(trial: Trial, site: Site) -> str:
+    """What to say if many of one line's negatives are also trained on as edges."""
     negatives = trial.negatives[site]
     wrong = int(are_in(negatives, trial.pairs.all()).sum())
     if trial.repeats_pairs or wrong <= _CHANCE_SHARE_IN_TRAINING * len(negatives):

@@ -1,4 +1,8 @@
-"""Says how each scored set stands to what its model was trained on."""
+"""Says how each scored set stands to what its model was trained on.
+
+A *trial* is the life of one model. Items, such as labels or pairs, are known by integers. For a
+label or a node, the bits above ``ROOT_SHIFT`` say which array it is in, and the rest where.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -26,6 +30,7 @@ class Role(Enum):
     #: The training set and many other items, which the script may tell apart outside torch.
     EVERYTHING = auto()
     PART_OF_TRAINING = auto()
+    #: Some of the training set, and other items.
     MIXED = auto()
     #: Its items cannot be compared with those of training.
     UNKNOWN = auto()
@@ -77,7 +82,7 @@ class Standing:
         return self.role is Role.PART_OF_TRAINING and is_in_batches and self.scored.is_from_training
 
     def _overlaps_by_chance(self, trained_count: int) -> bool:
-        """Random negatives are sometimes pairs of training, the more so in a small graph."""
+        """Whether repeated graphs, or random negatives that are pairs of training, explain it."""
         if self.noun != "pair":
             return self.may_repeat and len(self.overlap) <= _REPEATED_SHARE * len(self.items)
         shared, first = len(self.overlap), self.scored.of_pairs[0]
@@ -90,6 +95,7 @@ class Standing:
 
     @property
     def size(self) -> str:
+        """Its size in words, such as "140 labels"."""
         count = len(self.items) or sum(each.length for each in self.scored.readings)
         return counted(count, self.noun)
 
@@ -125,6 +131,10 @@ def standing_of_pairs(scored: ScoredSet, trial: Trial) -> Standing:
 
 
 def _of_labels(scored: ScoredSet, trial: Trial) -> Standing:
+    """The standing of scored labels, by the first numbering that training shares with them.
+
+    Those are the labels' own entries, their nodes, a loader's graphs, and graphs' features.
+    """
     if _shares_an_array(scored.labels, trial.labels):
         return Standing(scored, "label", scored.labels, trial.labels.items)
     if _shares_an_array(scored.nodes, trial.nodes):
@@ -143,6 +153,7 @@ def _of_labels(scored: ScoredSet, trial: Trial) -> Standing:
 
 
 def _shares_an_array(items: Array, trained: TrainedEntries) -> bool:
+    """Whether some of the items are entries of an array that was trained on."""
     if trained.is_lost:
         return False
     roots = as_set(trained.items.all() >> ROOT_SHIFT)

@@ -1,4 +1,7 @@
-"""The rules ``modes``, ``optimiser`` and ``loss``."""
+"""The rules ``modes``, ``optimiser`` and ``loss``.
+
+A *trial* is the life of one model, and a ``Standing`` is a set that it scored.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +20,7 @@ _NO_BACKWARD_PASS = "no backward pass was seen"
 
 
 def modes(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
+    """Judge whether dropout and batch statistics were on in training, and off in scoring."""
     for site, switches in trial.switches.items():
         passes = switches.on + switches.off
         if switches.off_after_on >= 2:
@@ -55,13 +59,14 @@ def modes(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]:
 
 
 def _may_be_of_training(standing: Standing) -> bool:
-    """Scripts often score the very output that they train on, and with dropout on."""
+    """Whether the score may be of the very output that was trained on, where dropout is right."""
     if standing.role in (Role.HELD_OUT, Role.MIXED) and not standing.scored.is_doubtful:
         return False
     return standing.scored.is_differentiable or standing.role is Role.TRAINING
 
 
 def optimiser(watch: WeightWatch, is_cut_short: bool) -> Iterator[Outcome]:
+    """Judge whether weights that get gradients move, and whether gradients are cleared."""
     if not watch.all:
         yield Outcome("optimiser", Status.INCONCLUSIVE, _NO_BACKWARD_PASS)
         return
@@ -115,6 +120,7 @@ def _getting(weights: Sequence[Weight]) -> str:
 
 
 def loss(record: Record) -> Iterator[Outcome]:
+    """Judge whether the losses were given the shapes and the kind of values that they expect."""
     for site, misuse in record.misuses.items():
         yield Outcome("loss", Status.FAILED, f"in {place(site)}, {misuse}")
     if record.losses:
