@@ -130,6 +130,7 @@ class Call:
 
     @property
     def is_finite(self) -> bool:
+        """Whether no output has a NaN. Infinities are allowed."""
         return not any(np.isnan(self._output(path)).any() for path in self.read_paths)
 
     @property
@@ -142,7 +143,10 @@ class Call:
     # Inputs.
 
     def _arguments_with_values(self) -> Iterator[tuple[Held, Input, Places]]:
-        """Each with its new term and its rows. Its field is found by its numbers."""
+        """Each argument that holds values, with a new term for it and the places of its rows.
+
+        Its field is the one with the same numbers. If there are several, the name decides.
+        """
         encoded = [(each, _dense(each.encode(self._batch))) for each in self.spec.fields]
         for path, held in self._given.items():
             matching = [each for each, values in encoded if _is_same(values, held)]
@@ -155,7 +159,10 @@ class Call:
                 yield held, self._new_input(own.name if own else path, own, held, places), places
 
     def _note_held_matrices(self, copy: Any, before: Mapping[str, torch.Tensor]) -> None:
-        """A model of one fixed graph may hold its adjacency, which is swapped for each call."""
+        """Keep each n × n tensor of the model that was replaced for this call.
+
+        A model of one fixed graph may hold its adjacency, which is swapped for each call.
+        """
         n = self.graphs[0].num_nodes
         for name, tensor in _named_tensors(copy):
             was_swapped = name in before and tensor is not before[name]
@@ -163,6 +170,7 @@ class Call:
                 self._held_matrices[name] = self.tape.hold(tensor)
 
     def _matrices_as_arguments(self) -> Iterator[tuple[Held, Input, Places]]:
+        """Add each matrix that the model holds to the inputs, as a term of pairs."""
         for name, held in self._held_matrices.items():
             i, j = np.indices(held.shape).reshape(2, -1)
             term = Input((), (), Scope.PAIR, name, from_edges=True)
@@ -178,7 +186,10 @@ class Call:
         return is_drawn and not own.kind.marks_graphs and not isinstance(own.kind, Ref)
 
     def _guessed_places(self, held: Held) -> Places | None:
-        """For an argument that a transform made, or that joins several fields."""
+        """Guess from its shape the rows of an argument that is no field, such as a transform's.
+
+        None for what looks like an edge index or a batch vector.
+        """
         is_structure = held.shape[:1] == (2,) or np.array_equal(held.array, self.scene.owner)
         if is_structure and not held.tensor.is_floating_point():
             return None
@@ -200,6 +211,7 @@ class Call:
         return term
 
     def _input_codes(self, held: Held, term: Input, places: Places) -> Array:
+        """The codes of an argument: its term's in its rows, and those of 0 in its padding."""
         ledger = self.context.ledger
         padding = ledger.codes(algebra.ZERO, (), NO_NODE, NO_NODE)
         codes = np.full(held.array.size, padding)
@@ -323,6 +335,7 @@ class Call:
         )
 
     def wholly_unread(self, path: str, cause: str) -> Term:
+        """One unread term for this whole output, as an unknown function of all the inputs."""
         scope = _SCOPES.get(self.spec.outputs[path].rows, Scope.GRAPH)
         has_typed_fields = any(each.type is not None for each in self.spec.fields)
         return Unread(tuple(self.inputs), (), scope, _Whole(path), cause, has_typed_fields)
@@ -388,6 +401,7 @@ def grouping_of(spec: Spec) -> Field | None:
 
 
 def _group_rows(grouping: Field | None) -> str | None:
+    """The name of the rows that a grouping vector points into, with one row for each group."""
     return grouping.kind.into if grouping and isinstance(grouping.kind, Ref) else None
 
 

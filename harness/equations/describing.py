@@ -32,7 +32,8 @@ def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True)
     inputs = {term: _label(term, field, call) for term, field in call.inputs.items()}
     shapes = {name: values.shape for name, values in call.scene.weights.items()}
     outputs = with_powers(verified.outputs, verified.sources)
-    if not all(call.gives(path, term) for path, term in outputs.items()):
+    powers_are_right = all(call.gives(path, term) for path, term in outputs.items())
+    if not powers_are_right:
         outputs = dict(verified.outputs)
     sheet = laid_out(outputs, Labels(dict(inputs.items()), shapes, verified.sources))
     unread = [each for each in walk(verified.outputs.values()) if isinstance(each, Unread)]
@@ -47,7 +48,7 @@ def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True)
 
 
 def equation_or_reason(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True) -> Equation:
-    """For a report, which an error here must not cost: if there is no equation, one line on why."""
+    """The equation, or one line on why there is none. An error here must not cost a report."""
     try:
         return equation_of(model, seed, use_catalogue=use_catalogue)
     except Exception as error:
@@ -141,7 +142,7 @@ def _notes(verified: Verified, unread: list[Unread]) -> Iterator[str]:
 
 
 def _what_was_checked(calls: Sequence[Sequence[Graph]], takes_edges: bool) -> str:
-    """Says only what the graphs were, and not what was asked for, which a domain may rule out."""
+    """A sentence on the graphs that were in fact tried, since a domain may rule out some kinds."""
     graphs = [graph for call in calls for graph in call]
     sizes = sorted({graph.num_nodes for graph in graphs})
     nodes = f"{sizes[0]:,} to {sizes[-1]:,} nodes" if sizes[1:] else counted(sizes[0], "node")

@@ -33,6 +33,7 @@ def forecast(call: Call, nodes: int, edges: int) -> float:
     edge_counts = {len(i) for i, _ in call.context.edge_lists if len(i)}
 
     def grown(held: Held) -> float:
+        """The tensor's size on that graph, or 0 if it has no axis of nodes or edges."""
         count = held.tensor.numel()
         if edge_counts.intersection(held.shape):
             return count * edges / min(edge_counts)

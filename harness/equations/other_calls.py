@@ -82,6 +82,7 @@ class OtherCalls:
         return self._call(sample, trial, _Recording.ALL, on_edges=False)
 
     def _large_sample(self, trial: Trial, has_loops: bool) -> Sample | None:
+        """The large graph to check on, or None if there is none or a call would cost too much."""
         schema = self._model.spec.schema
         has_unseen_work = has_loops or schema.sets or self._model.caller.transform
         if has_unseen_work or trial.reader.works_in_python:
@@ -130,6 +131,7 @@ class OtherCalls:
     def _call(
         self, sample: Sample, trial: Trial, recording: _Recording, on_edges: bool
     ) -> Call | None:
+        """The call on this sample, which is cached. None if the model raises or gives NaN."""
         key = id(sample), recording, on_edges
         if key in self._made:
             return self._made[key]

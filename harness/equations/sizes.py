@@ -33,7 +33,7 @@ class _Seen(NamedTuple):
 
 
 def misread_numbers(reader: Reader, calls: Sequence[Call]) -> list[NumberKey]:
-    """Those that their terms do not give in every call. The first call is the one that was read."""
+    """The numbers that their terms do not give in every call. ``calls[0]`` is the one read."""
     read = {key: term for key, term in reader.numbers.items() if not isinstance(term, Unread)}
     return [key for key, term in read.items() if not _fits(term, _sightings(key, calls))]
 

@@ -32,6 +32,8 @@ class Trial:
         terms: all that the outputs are made of, as they were read.
         unread: the unread parts whose values in another call are known only by reading that call.
         stays_on_edges: the outputs need no pair of nodes that no edge joins.
+        claims_nothing: each output is just one unread term.
+        numbers_per_pair: how many numbers its terms take for each pair of nodes.
     """
 
     def __init__(self, first: Call, corrections: Corrections) -> None:
@@ -97,6 +99,7 @@ class Trial:
 
 
 def _has_same_inputs(call: Call, unread: t.Unread, reader: Reader) -> bool:
+    """Whether ``reader``, which read this call, has the same unread part with equal operands."""
     theirs = reader.operands.unread.get(unread.key)
     if theirs is None or (theirs.shape, theirs.scope) != (unread.shape, unread.scope):
         return False

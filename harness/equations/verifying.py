@@ -153,6 +153,7 @@ def _correct_numbers(
 
 
 def _outcome(trial: Trial, others: Sequence[Other]) -> _Outcome:
+    """Try the reading on each call in turn, up to the first that refutes it."""
     outcome = _Outcome()
     for other in others:
         if not other.can_evaluate:
@@ -211,6 +212,7 @@ def _in_words(sample: Sample) -> str:
 
 
 def _widths(model: TorchModel) -> set[int]:
+    """The lengths of the axes of the model's weights, and of its inputs' rows."""
     shapes = [tuple(each.shape) for each in model.own.weights]
     shapes += [each.row_shape for each in model.spec.fields]
     return {size for shape in shapes for size in shape if size}

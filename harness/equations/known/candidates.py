@@ -91,6 +91,9 @@ class Candidate:
 
     Args:
         inputs: for each trial, the features and the adjacency matrix.
+
+    Attributes:
+        fits: the layer can be made at the outline's widths.
     """
 
     epsilon = FLOAT64_EPSILON

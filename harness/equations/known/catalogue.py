@@ -51,6 +51,7 @@ class Layer(NamedTuple):
 
 
 def _normalised(a: Tensor, axis: int = 1) -> Tensor:
+    """D^-½ A D^-½, with the degrees summed along ``axis``."""
     degree = a.sum(axis)
     scale = torch.where(degree > 0, degree.rsqrt(), 0)
     return scale[:, None] * a * scale
@@ -73,7 +74,7 @@ def _attended(a: Tensor, scores: Tensor, values: Tensor, concat: bool) -> Tensor
 
 
 def _heads(layer: Layer, heads: int, concat: bool, bias: bool = False) -> Tensor:
-    """``[n, heads, features]``"""
+    """A new linear map of x for each head, as ``[n, heads, features]``."""
     width = layer.outputs if concat else layer.outputs * heads
     return layer.linear(layer.x, bias, width).view(len(layer.x), heads, -1)
 

@@ -26,14 +26,17 @@ _TRIAL_GRAPHS = 4
 
 
 def known_as(model: TorchModel, verified: Verified) -> str | None:
-    """Such as "PyG's GATConv(heads=2)". Only a single layer on node features can be known."""
+    """The known layer that the model equals, such as "PyG's GATConv(heads=2)", or None.
+
+    Only a single layer on node features can be known.
+    """
     if len(verified.outputs) != 1 or not verified.is_all_read:
         return None
     [root] = verified.outputs.values()
     terms = walk([root])
     features = [each for each in terms if isinstance(each, t.Input) and not each.from_edges]
     is_layer = root.scope is Scope.NODE and [each.scope for each in features] == [Scope.NODE]
-    if not is_layer or any(map(_has_threshold, terms)) or any(map(_is_in_no_entry, terms)):
+    if not is_layer or any(map(_has_threshold, terms)) or any(map(_no_layer_has, terms)):
         return None
     outline = Outline.of(root)
     is_small = sum(each.numel() for each in model.binding.template.weights) <= _MOST_WEIGHTS
@@ -49,14 +52,14 @@ def known_as(model: TorchModel, verified: Verified) -> str | None:
 
 
 def _has_threshold(term: Term) -> bool:
-    """A clamp or a choice may act only on graphs unlike those that a match is tried on."""
+    """Whether it is a clamp or a choice, which may act only on graphs that no match is tried on."""
     if not isinstance(term, t.Apply) or term.function not in ("min", "max", "where"):
         return False
     only_guards_a_degree = term.function == "max" and term.is_structure and term.operand is ONE
     return not only_guards_a_degree
 
 
-def _is_in_no_entry(term: Term) -> bool:
+def _no_layer_has(term: Term) -> bool:
     """No layer of the catalogue has a norm, a recurrent cell, scalers or a readout."""
     if isinstance(term, t.Apply | t.Along):
         return term.function in INPUT_COUNTS
@@ -64,6 +67,7 @@ def _is_in_no_entry(term: Term) -> bool:
 
 
 def _limits(kind: Kind) -> str:
+    """A clause that limits a match to this kind of graph. Empty for the most general kind."""
     if kind.directed and kind.isolated:
         return ""
     way = "" if kind.directed else "undirected "

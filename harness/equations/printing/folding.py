@@ -75,7 +75,10 @@ class _Run(NamedTuple):
 
 
 def folded(lines: Sequence[Line]) -> list[Line | Block]:
-    """The run that saves most lines is folded first, and then those before and after it."""
+    """The lines, with a block in place of each run of repeats.
+
+    The run that saves most lines is folded first, and then those before and after it.
+    """
     numbers: dict[Hashable, int] = {}
     patterns = [
         numbers.setdefault((pattern_of(box), term.scope), len(numbers)) for term, box in lines
@@ -109,7 +112,10 @@ def _runs_best_first(patterns: list[int]) -> list[_Run]:
 
 
 def _unfinished_repeat(block: list[int], patterns: list[int], lines: Sequence[Line]) -> _Repeat:
-    """The last layer lacks the lines that only a further one would need, such as its edges'."""
+    """The first ``lines`` as one more repeat of ``block``, with None for each that is missing.
+
+    The last layer lacks the lines that only a further one would need, such as its edges'.
+    """
     repeat: list[Line | None] = []
     used = 0
     for pattern in block:
@@ -155,7 +161,8 @@ def _common_key(column: tuple[Hashable, ...], own: list[Family], block: Block) -
         if column[1:] == family.members[: len(column) - 1]:
             has_one_start = block.starts.setdefault(family, column[0]) is column[0]
             return Member(family, "l−1") if has_one_start else None
-    if isinstance(column[0], float):  # A schedule, and not one layer that departs from the rest.
+    if isinstance(column[0], float):
+        # A number is indexed if it changes in every layer, and not if one layer departs.
         is_schedule = len(set(column)) == len(column) > 2
         return Member(Family(column), "l") if is_schedule else None
     if not _are_weights(column):

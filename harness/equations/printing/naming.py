@@ -49,7 +49,7 @@ def is_count(term: Term) -> bool:
 
 
 def shown_operands(term: Term) -> Sequence[Term]:
-    """A norm's or a recurrent cell's own weights go into the legend."""
+    """The operands that are printed. A norm's or a recurrent cell's weights go into the legend."""
     if isinstance(term, t.Apply | t.Along) and has_own_weights(term):
         return term.operands[: INPUT_COUNTS[term.function]]
     return term.operands
@@ -85,7 +85,7 @@ def state_behind(term: Term) -> Term:
 
 
 def named_terms(roots: list[Term]) -> list[Term]:
-    """Each after those that it uses. The roots are among them."""
+    """The terms that get a line, each after those that it uses. The roots are among them."""
     naming = _Naming(roots)
     return [term for term in naming.terms if term in naming.named]
 
@@ -109,6 +109,7 @@ class _Naming:
             self._shorten(term)
 
     def _name_repeated(self, term: Term) -> None:
+        """For a term that is used twice: name the layer output behind it, and it too if long."""
         state = state_behind(term)
         lacks_only_a_bias = isinstance(state, t.Dot) and state.scope is Scope.PAIR
         if state is not term and state.mixes_nodes and not lacks_only_a_bias:
@@ -153,7 +154,7 @@ class _Naming:
         return isinstance(term, kind) or any(self._shows(each, kind) for each in term.operands)
 
     def _keep_indices_apart(self, term: Term) -> None:
-        """No sum may stand inside another that has the same index."""
+        """Name what must be named so that no sum stands inside another with the same index."""
         if isinstance(term, t.At | t.Shifted | t.Pool | t.Vec):
             state = state_behind(term.operand)
             is_sent = isinstance(term, t.At | t.Shifted)
@@ -167,6 +168,7 @@ class _Naming:
                 self._name_pools(operand)
 
     def _name_pools(self, term: Term) -> None:
+        """Name a term of graphs that shows a sum over i. Of a product, name only such factors."""
         if term.scope is not Scope.GRAPH or not self._shows(term, t.Pool):
             return
         if isinstance(term, t.Product):

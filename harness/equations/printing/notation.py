@@ -94,7 +94,7 @@ _NO_ENDS = Ends("", "")
 
 
 class OwnWeights(NamedTuple):
-    """Tells apart two norms or cells of one kind."""
+    """The key of a norm's or a recurrent cell's reference. It tells two of one kind apart."""
 
     function: str
     weights: tuple[Term, ...]
@@ -116,9 +116,10 @@ class Notation:
     """Typesets the terms of one equation.
 
     Attributes:
-        definitions: one for each form of MLP, by the role of its references.
+        definitions: the formula of each form of MLP, with the role of its references.
         operators: the role of each operator's references.
-        conventions: what the notation leaves unsaid, for the notes.
+        conventions: what the notation leaves unsaid, for the notes. It is an ordered set.
+        reaches: the kinds of neighbourhood that were printed, for the legend. An ordered set too.
     """
 
     def __init__(self, roots: list[Term], named: Collection[Term]) -> None:
@@ -150,6 +151,7 @@ class Notation:
         return self._spelt_out(term, ends, role if term.scope is Scope.NOTHING else "")
 
     def _spelt_out(self, term: Term, ends: Ends, role: str = "") -> Typeset:
+        """A term in full, even if it has a line of its own."""
         match term:
             case t.Number():
                 return Typeset(numeral(term.value), Binds.SUM if term.value < 0 else Binds.ATOM)
@@ -218,6 +220,7 @@ class Notation:
     # Weights and shapes.
 
     def _weight(self, term: Term, role: str) -> Box:
+        """A reference to a weight or to some of it. A part or another order gets its own symbol."""
         positions = (
             picks.without_repeats(term) if isinstance(term, t.Pick) else algebra.positions_in(term)
         )
@@ -255,6 +258,7 @@ class Notation:
         return Typeset(row(inner.within(Binds.ATOM), fenced(words(text), "[]")))
 
     def _joined_parts(self, term: t.Concat) -> Iterator[Term]:
+        """The parts to print between ‖ signs, with inner concatenations and copies opened up."""
         for each in term.operands:
             inner = unshaped(each)
             if isinstance(inner, t.Concat) and len(inner.shape) == 1 and inner not in self._named:
@@ -274,6 +278,7 @@ class Notation:
         return Typeset(row(limits, SPACE, inner.within(Binds.OPEN_ENDED)), Binds.OPEN_ENDED)
 
     def _perceptron(self, term: t.Perceptron) -> Box:
+        """A reference to an MLP. Its formula is added to ``definitions``, if it is new."""
         definition = pattern_of(with_numerals(self._spelt_out(term.body, _NO_ENDS).box))
         role = self.definitions.setdefault(definition, f"MLP {len(self.definitions)}")
         return reference(role, term.body)
@@ -320,7 +325,7 @@ class Notation:
         return result
 
     def _place_in_product(self, factor: algebra.Factor) -> tuple[object, ...]:
-        """Scales come before what they scale, i before j, and a sum last."""
+        """A sort key: scales come before what they scale, i before j, and a sum last."""
         base = factor[0]
         is_open = isinstance(unshaped(base), t.Aggregate | t.Pool) and not is_count(base)
         is_open = is_open and unshaped(base) not in self._named

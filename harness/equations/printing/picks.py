@@ -31,7 +31,7 @@ def is_transpose(term: Pick) -> bool:
 
 
 def copies_along(term: Term, axis: int) -> list[Term]:
-    """The parts of a term that is one value several times over, end to end. Any other is whole."""
+    """The copies, if the term is one value several times over, end to end. Otherwise ``[term]``."""
     if not isinstance(term, Pick) or term.operand.size == 1:
         return [term]
     count = term.size // term.operand.size
@@ -44,22 +44,30 @@ def copies_along(term: Term, axis: int) -> list[Term]:
 
 
 def head_axes(term: Term) -> set[int]:
-    """The axes of a term that count the heads of an attention inside it."""
+    """The axes of a term that count the heads of an attention inside it.
+
+    A term's shape leaves out the nodes and edges. So attention weights have the shape ``(heads,)``,
+    and the messages that they scale have ``(heads, features)``.
+    """
     if isinstance(term, Softmax):
         return set(range(len(term.shape)))
     if isinstance(term, Pick):
-        operand, positions = term.operand, term.positions.values
-        indices = np.unravel_index(positions, operand.shape) if operand.shape else ()
-        varying = [
-            [axis for axis in range(positions.ndim) if np.diff(indices[each], axis=axis).any()]
-            for each in head_axes(operand)
-        ]
-        return {axes[0] for axes in varying if len(axes) == 1}
+        moved = [_axes_that_run_along(term, each) for each in head_axes(term.operand)]
+        # If the heads are spread over several axes, no one of those counts them.
+        return {axes[0] for axes in moved if len(axes) == 1}
+    # These keep their operands' axes. A single axis is taken for features, except under dropout,
+    # which leaves attention weights what they are.
     if len(term.shape) > 1 and isinstance(term, Product | Aggregate | Pool | Apply | Sum):
         return set().union(*(head_axes(each) for each in term.operands))
     if isinstance(term, Apply) and term.function == "dropout":
         return head_axes(term.operand)
     return set()
+
+
+def _axes_that_run_along(term: Pick, operand_axis: int) -> list[int]:
+    """The term's axes along which the index into this axis of its operand changes."""
+    index = np.unravel_index(term.positions.values, term.operand.shape)[operand_axis]
+    return [axis for axis in range(index.ndim) if np.diff(index, axis=axis).any()]
 
 
 def slice_text(positions: Array, shape: tuple[int, ...]) -> str | None:

@@ -75,7 +75,7 @@ class Sheet:
 
 
 class Labels(NamedTuple):
-    """What the legend needs to know of the model."""
+    """What the legend needs to know: each input's label, weight's shape and term's line of code."""
 
     inputs: Mapping[Term, InputLabel]
     shapes: Mapping[str, tuple[int, ...]]
@@ -205,6 +205,7 @@ def _states(roots: list[Term]) -> set[Hashable]:
 def _letter(
     key: Hashable, role: str, labels: Labels, outputs: Mapping[Term, str], states: set[Hashable]
 ) -> str:
+    """The letter for a key, which may be a weight, an output, an input or another line."""
     term = first_of(key)
     if role != "value":
         return weight_letter(role, key)
@@ -233,7 +234,8 @@ def _numbered_inwards(box: Box) -> Box:
     seen: Counter[str] = Counter()
 
     def generic(each: Box) -> Box:
-        if len(each.text) > 1:
+        is_named_layer = len(each.text) > 1  # Such as LayerNorm. A weight's role is one letter.
+        if is_named_layer:
             return name(each.text)
         is_matrix = each.text in _MATRIX_ROLES
         symbol = "U" if is_matrix else "c"
@@ -282,7 +284,7 @@ def _source_of(term: Term, sources: Mapping[Term, str]) -> str:
 
 
 def _with_biases_beside(entries: list[Entry]) -> list[Entry]:
-    """A linear layer's weight and bias share a line."""
+    """The entries, with each linear layer's bias moved onto the line of its weight."""
     joined_entries: list[Entry] = []
     places: dict[str, int] = {}
     for entry in entries:

@@ -62,6 +62,7 @@ class Symbols:
                 self._numbers[key] = seen[each]
 
     def box(self, key: Hashable, index: Box = EMPTY) -> Box:
+        """A key's letter, with its number and ``index`` below, and its layer above."""
         key = self._members.get(key, key)
         above = EMPTY
         if isinstance(key, Member):

@@ -40,7 +40,7 @@ class _Tap(NamedTuple):
 def taps_in(total: t.Sum, named: Collection[Term]) -> Taps | None:
     """The taps of one filter, if they have one form and leave out no power."""
     taps = [tap for part in total.operands if part not in named and (tap := _as_tap(part))]
-    powers = [tap.shifted for tap in taps if isinstance(tap.shifted, t.Shifted)]
+    powers = [tap.shifted for tap in taps if isinstance(tap.shifted, t.Shifted)]  # Each is Sᵏ x.
     if not powers or any(each in named for each in powers):
         return None
     last = max(powers, key=lambda each: each.power)
@@ -69,6 +69,7 @@ def _power_of(term: Term, like: t.Shifted) -> int | None:
 
 
 def _as_tap(part: Term) -> _Tap | None:
+    """Split a part that is c W z, c θ z or c z. Whether z is a power Sᵏ x is tested later."""
     coefficient, factors = algebra.factors_of(part)
     match sorted(factors, key=lambda each: each[0].scope):
         case [(t.Dot(operands=[matrix, vector]), 1)] if _is_weight_matrix(matrix):

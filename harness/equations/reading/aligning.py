@@ -138,7 +138,10 @@ def _entries_vary(codes: Array, axis: int) -> bool:
 def _split(
     with_nodes: Sequence[Cells], operands: Sequence[Cells], axis: int, size: int
 ) -> list[int]:
-    """Factor an axis, such as ``nodes * heads``, so that no part mixes rows and features."""
+    """Factor an axis, such as ``nodes * heads``, so that no part mixes rows and features.
+
+    Returns the parts' sizes, or ``[size]`` if no factoring does that.
+    """
 
     def is_pure(sizes: list[int]) -> bool:
         def split(each: Cells) -> Array:
@@ -168,6 +171,7 @@ def _factorings(size: int) -> Iterator[list[int]]:
 
 
 def _split_shape(shape: Sequence[int], parts: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """The shape with each axis split into its ``parts``. An axis of size 1 splits into ones."""
     pairs = zip(shape, parts, strict=True)
     return tuple(part if size > 1 else 1 for size, sizes in pairs for part in sizes)
 
@@ -244,6 +248,7 @@ def _receiver_first(context: Context, first: Array, second: Array) -> tuple[Arra
     if forwards != backwards:
         return (first, second) if forwards else (second, first)
     is_source = any(np.array_equal(first.ravel(), j) for _, j in context.edge_lists[:1])
-    if is_source or first.shape < second.shape:
+    runs_along_later_axis = first.shape < second.shape  # As (1, n) does, against (n, 1).
+    if is_source or runs_along_later_axis:
         return second, first
     return first, second

@@ -38,7 +38,7 @@ def degree_factors() -> list[Term]:
 
 
 def number_or_size(context: Context, value: float) -> Term:
-    """A number that the code uses, which may be how many nodes there are."""
+    """The term for a number: a power of the number of nodes if it equals one, or a constant."""
     scene = context.scene
     for reach, count in ((Reach.GRAPH, np.sum(scene.owner == 0)), (Reach.CALL, scene.num_nodes)):
         for exponent in _EXPONENTS:
@@ -60,7 +60,7 @@ def read_by_value(context: Context, values: Array) -> Array | None:
     for rows in layouts:
         if found := _function_of_rows(context, values, rows):
             return np.broadcast_to(context.ledger.codes(found, ones, rows.i, rows.j), values.shape)
-    if layouts:
+    if layouts:  # With an axis of nodes or edges, it cannot be the same in every call.
         return None
     table = algebra.constant(values.astype(float))
     return context.ledger.codes(table, values.shape, NO_NODE, NO_NODE)

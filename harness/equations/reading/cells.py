@@ -83,6 +83,7 @@ class Ledger:
         return coded(self.entries(term).reshape(shape), i, j)
 
     def terms_in(self, entries: Array) -> list[Term]:
+        """The terms that these entries belong to, each once, in the order of appearance."""
         if not entries.size:
             return []
         first, last = (bisect_right(self._starts, each) for each in (entries.min(), entries.max()))

@@ -63,6 +63,7 @@ def combined(context: Context, kind: str, cells: Cells, axes: Sequence[int]) -> 
 
 
 def _axes(step: Step, position: int) -> list[int]:
+    """The axes that the ``dim`` argument at this position names, or all if it names none."""
     rank = len(step.args[0].shape)
     given = step.argument(position, "dim")
     if given is None or given == [] or not rank:
@@ -128,9 +129,8 @@ def _matrix_product(context: Context, first: Cells, second: Cells) -> Cells:
     left = first.reshape((*batch, rows, inner, 1))
     right = second.reshape((*batch, 1, inner, columns))
     try:
-        return summed_product(context, left, right, [len(batch) + 1]).reshape(
-            (*batch, rows, columns)
-        )
+        summed = summed_product(context, left, right, axes=[len(batch) + 1])
+        return summed.reshape((*batch, rows, columns))
     except Unreadable:
         # Two matrices of pairs meet over a third node, unless one only scales the other.
         if _is_diagonal(first.values):
@@ -217,7 +217,7 @@ def matrix_product(operands: Operands, step: Step) -> list[Cells]:
 
 
 def convolution(operands: Operands, step: Step) -> list[Cells]:
-    """With a kernel of size 1 it is a linear map."""
+    """Read a convolution with a kernel of size 1 as a linear map. Any other is unreadable."""
     context = operands.context
     x, kernel, bias = step.args[:3]
     count, channels, *space = x.shape
@@ -252,7 +252,7 @@ def softmax(operands: Operands, step: Step) -> list[Cells]:
 def along_features(
     context: Context, function: str, cells: Sequence[Cells], axis: int, *settings: float
 ) -> Cells:
-    """A function of whole vectors. The axis is one of the first tensor."""
+    """Apply a function of whole vectors, such as a softmax, along this axis of the first tensor."""
     frame = align(context, cells)
     axes = [axis % cells[0].codes.ndim]
     features = frame.features_within(axes)
@@ -267,6 +267,7 @@ def along_features(
 
 
 def gather(operands: Operands, step: Step) -> list[Cells]:
+    """A move, unless an input chooses one feature of each row. That is a product with a one-hot."""
     tensor, axis, index = step.args[:3]
     if not moves.chooses_a_feature(operands, tensor, axis, index):
         return moves.move(operands, step)
@@ -300,7 +301,8 @@ def scatter(operands: Operands, step: Step) -> list[Cells]:
     places = index.array
     if places.ndim > 1:
         columns = np.moveaxis(places, axis, 0).reshape(places.shape[axis], -1)
-        if (columns != columns[:, :1]).any():
+        sends_whole_rows = (columns == columns[:, :1]).all()
+        if not sends_whole_rows:
             raise Unreadable
         places = columns[:, 0]
     shape = tuple(len(places) if each == axis else size for each, size in enumerate(target.shape))

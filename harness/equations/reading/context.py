@@ -41,7 +41,7 @@ class Context:
         epsilon: of the coarsest floats that the model computes in.
         edge_lists: each as the arrays (i, j). A model may sort its edges, or add loops to them.
         conditions: the tests that the model has made of nodes or pairs, such as of an edge's type.
-        idle_bounds: numbers in the current step that the equation leaves out.
+        idle_bounds: the current step's bounds that can never act, and that the equation leaves out.
     """
 
     scene: Scene

@@ -46,9 +46,10 @@ class Combined(NamedTuple):
 
 
 def scattered(context: Context, kind: str, groups: Groups, empty: float) -> Combined:
-    """Rows that were sent to the nodes or graphs that their groups number."""
+    """Read a scatter, in which a group's number is that of the node or graph that receives it."""
     n = context.scene.num_nodes
-    if groups.count != n:
+    goes_to_graphs = groups.count != n
+    if goes_to_graphs:
         if (groups.i == NO_NODE).all():
             groups = _on_known_rows(context, groups)
         return _pooled(context, kind, groups)
@@ -68,7 +69,7 @@ def _on_known_rows(context: Context, groups: Groups) -> Groups:
 
 
 def _as_messages(context: Context, groups: Groups) -> Iterator[tuple[Term, Array]]:
-    """The rows as a term of pairs whose i receives, with each row's j."""
+    """Each way to see the rows as messages: a term of pairs whose i receives, and each row's j."""
     term, receivers = groups.term, groups.group
     is_at_receiver = np.array_equal(groups.i, receivers)
     if term.scope is Scope.PAIR:
@@ -116,7 +117,10 @@ def _members(context: Context, neighbourhood: Neighbourhood, condition: Term | N
 def _over_listed(
     context: Context, kind: str, body: Term, counts: Array, receivers: Array, empty: float = 0.0
 ) -> Term | None:
-    """The aggregate over the pairs that ``counts`` lists, as seen from these receivers."""
+    """The aggregate of ``body`` over the known neighbourhood that ``counts`` lists, or None.
+
+    ``counts`` is ``[n, n]``: how often each (i, j) occurs. Only the ``receivers`` are compared.
+    """
     for neighbourhood, condition in _known_sets(context):
         members = _members(context, neighbourhood, condition)
         if np.array_equal(members[receivers], counts[receivers]):
@@ -144,11 +148,8 @@ def _unmasked(
         return listed, empty
     members = context.scene.members(listed)
     # Features may be 0 by chance, so the mask alone is asked where there is one.
-    masks = [
-        each
-        for each in algebra.factors_of(body)[1]
-        if each[0].is_structure and len(each[0].ends) == 2
-    ]
+    _, factors = algebra.factors_of(body)
+    masks = [(base, power) for base, power in factors if base.is_structure and len(base.ends) == 2]
     if masks and kind == "sum":
         body = algebra.product(masks)
     values = context.scene.at(body, *np.nonzero(members)).reshape(members.sum(), -1)
@@ -175,7 +176,7 @@ def smallest_around(context: Context, listed: Array, required: Array) -> Neighbo
 
 
 def reduced(context: Context, kind: str, groups: Groups) -> Combined:
-    """Rows that were combined along an axis."""
+    """Read a reduction along an axis of rows: as an aggregate if it is one, or else a pooling."""
     if groups.term.scope is Scope.PAIR:
         for body, i, j in _both_ways(groups):
             receivers = groups.shared(i)
@@ -245,8 +246,9 @@ def _pooled(context: Context, kind: str, groups: Groups) -> Combined:
     if of_nodes is None or number is None:
         raise Unreadable
     total = graphs.pool(inner, of_nodes, reach)
+    # The largest entry of a normalised Laplacian is always 1. Other graphs will test this guess.
     if kind == "max" and total.is_structure and (scene.value(total) == 1).all():
-        total = algebra.ONE  # As of a normalised Laplacian's entries. Other graphs will test that.
+        total = algebra.ONE
     if kind == "mean":
         total = algebra.divide(total, graphs.pool("sum", number, reach))
     return Combined(total, nodes)
@@ -260,13 +262,15 @@ def softmax_of(context: Context, groups: Groups) -> Term:
         reach = Reach.CALL if (pooled.nodes == NO_NODE).all() else Reach.GRAPH
         return graphs.softmax(scores, Neighbourhood(reach, own=True))
 
+    # Try a softmax over j for each i, and then one over i for each j.
     for axis, (over, kept) in enumerate([("j", groups.i), ("i", groups.j)]):
         keepers = groups.shared(kept)
         if keepers is None:
             continue
         values = scene.at(scores, groups.i, groups.j).reshape(len(kept), -1)
         is_masked = (values <= _MASKED).all(1)
-        if len(np.unique(kept[~is_masked])) < len(np.unique(kept)) and np.isfinite(values).all():
+        masks_a_whole_group = len(np.unique(kept[~is_masked])) < len(np.unique(kept))
+        if masks_a_whole_group and np.isfinite(values).all():
             # Where a finite number masks them all, they compete as equals.
             is_masked = np.zeros(len(kept), bool)
         counts = context.counts(groups.i[~is_masked], groups.j[~is_masked])

@@ -72,6 +72,7 @@ def move(operands: Operands, step: Step) -> list[Cells]:
 
 
 def copy(operands: Operands, step: Step) -> list[Cells]:
+    """``target.copy_(source)``, whose result has the source's codes."""
     codes = operands.cells(step.args[1], as_a_row=True).codes
     return _results(step, np.broadcast_to(codes, step.outputs[0].shape))
 
@@ -120,7 +121,8 @@ def sparse_matrix(operands: Operands, step: Step) -> list[Cells]:
         raise Unreadable
     values = step.inputs[-1]
     places = _sparse_places(step.outputs[0].tensor)
-    if len(np.unique(np.stack(places), axis=1).T) < len(places[0]):
+    stores_a_place_twice = len(np.unique(np.stack(places), axis=1).T) < len(places[0])
+    if stores_a_place_twice:
         raise Unreadable
     codes = np.full(step.outputs[0].shape, operands.cells(0).codes)
     codes[places] = operands.cells(values).codes
@@ -156,12 +158,14 @@ def assemble(operands: Operands, step: Step) -> list[Cells]:
 
 
 def _end_of(region: Region) -> int:
+    """How many entries a storage needs for this region, whose last axis is one entry's bytes."""
     steps = zip(region.shape[:-1], region.strides, strict=False)
     last_byte = region.offset + sum(max(size - 1, 0) * stride for size, stride in steps)
     return last_byte // region.shape[-1] + 1
 
 
 def _view_of(storage: Array, region: Region) -> Array:
+    """The view of a storage of codes that lies where the region lies in the tensor's storage."""
     entry_bytes = region.shape[-1]
     strides = [stride // entry_bytes * storage.itemsize for stride in region.strides[:-1]]
     return as_strided(storage[region.offset // entry_bytes :], region.shape[:-1], strides)
@@ -186,7 +190,7 @@ def join(operands: Operands, step: Step) -> list[Cells]:
 
 
 def _side_by_side(operands: Operands, parts: list[Cells]) -> list[Cells]:
-    """``[x[target], x[source]]`` has one row for each pair, so each part is made one of pairs."""
+    """Put the parts on common rows. Those of ``[x[target], x[source]]`` become x_i and x_j."""
     context = operands.context
     frames = [align(context, [each]) for each in parts]
     rank = parts[0].codes.ndim
@@ -248,6 +252,7 @@ def rows_of_table(operands: Operands, step: Step) -> list[Cells]:
 
 
 def diagonal_matrix(operands: Operands, step: Step) -> list[Cells]:
+    """``diag_embed`` of one number for each node: that number where j = i, and 0 elsewhere."""
     context, vector = operands.context, operands.cells(step.args[0])
     frame = align(context, [vector])
     [term] = frame.terms

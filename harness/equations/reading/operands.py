@@ -54,12 +54,14 @@ class Operands:
         self.factors: dict[Held, tuple[Held, Held]] = {}
         #: Whether the step that is being read meets features or weights.
         self.meets_data = True
-        #: Of that step: the terms that some of its numbers must have, and those that all got.
+        #: The terms that other calls have shown some of that step's numbers to have.
         self.stand_ins: dict[Held | float, Term] = {}
+        #: The term that each of that step's numbers was read as.
         self.numbers: dict[Held | float, Term] = {}
         self._terms: dict[Held, list[Term]] = {}
 
     def terms_in(self, held: Held) -> Sequence[Term]:
+        """The terms that a tensor holds. For an opaque one, those that went into it."""
         if held not in self.codes:
             return self.opaque[held].terms if held in self.opaque else ()
         if held not in self._terms:
@@ -113,6 +115,7 @@ class Operands:
         return Cells(self.codes[argument], argument.array)
 
     def _new_codes(self, held: Held, as_a_row: bool) -> Array:
+        """An opaque tensor's codes. It becomes an unread term only in a step that meets data."""
         opaque = self.opaque[held]
         if opaque.may_guess or not held.array.size:
             if (value := number_in(held)) is not None:

@@ -84,9 +84,10 @@ def _without_idle_bound(context: Context, term: Term) -> Term:
 
 
 def _as_link(context: Context, term: Term) -> Term:
-    """A test such as ``adj > 0`` only asks who is linked, whatever numbers the matrix holds."""
+    """Rewrite a test such as ``adj > 0`` as j ∈ N(i), if it only asks who is linked."""
     is_test = isinstance(term, Apply) and term.function in ("=", "≠", "<", "≤", ">", "≥")
-    if not is_test or term.scope is not Scope.PAIR or term.shape or term.ends != {"i", "j"}:
+    is_one_per_pair = term.scope is Scope.PAIR and not term.shape and term.ends == {"i", "j"}
+    if not (is_test and is_one_per_pair):
         return term
     if not (term.is_structure and any(isinstance(each, Number) for each in term.operands)):
         return term
@@ -116,7 +117,7 @@ def pointwise(operands: Operands, step: Step) -> list[Cells]:
 
 
 def masked_write(operands: Operands, step: Step) -> list[Cells]:
-    """``x[mask] = number`` is a choice, even if the mask picks nothing in this call."""
+    """Read ``x[mask] = number`` as a ``where``, even if the mask picks nothing in this call."""
     x, [mask], value = step.args[:3]
     trailing = (1,) * (len(x.shape) - len(mask.shape))
     chosen = operands.cells(mask).reshape((*mask.shape, *trailing))
@@ -164,6 +165,7 @@ def _sum_with_product(step: Step) -> _Recipe:
 
 
 def _clamp(step: Step) -> _Recipe:
+    """A lower bound is a max with it, and an upper bound a min."""
     low, high = (-1, 1) if step.name == "hardtanh" else (None, None)
     bounds = {"max": step.argument(1, "min", low), "min": step.argument(2, "max", high)}
     bounds = {name: bound for name, bound in bounds.items() if bound is not None}

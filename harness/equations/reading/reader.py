@@ -102,6 +102,7 @@ class Reader:
         self.tables: dict[NumberKey, Term] = {}
         self._corrections = corrections
         self._inputs: set[Held] = set()
+        #: The addends so far of each total that a loop builds up, by the bytes of its value.
         self._totals: dict[Hashable, list[Addend]] = {}
 
     def read(self, tape: Tape) -> None:
@@ -117,6 +118,7 @@ class Reader:
         self.operands.stand_ins = {}
 
     def _offer_stand_ins(self, step: Step) -> None:
+        """Tell the operands which of this step's numbers have a corrected term."""
         stand_ins = self._corrections.stand_ins
         arguments = keyed_arguments(step) if stand_ins else {}
         self.operands.stand_ins = {
@@ -208,6 +210,7 @@ class Reader:
             self.exits[step.source] = None
 
     def _gives(self, cells: Cells, held: Held) -> bool:
+        """Whether a rule's proposal has the numbers of the recorded result."""
         if cells.values is held.array:  # It was only moved.
             return cells.codes.shape == held.shape
         if cells.values.size != held.array.size:
@@ -264,7 +267,7 @@ class Reader:
         return (table, index) if is_by_row else None
 
     def _running_total(self, step: Step) -> Cells | None:
-        """One more neighbour in a loop's total. Gives it as an aggregate, once all are in."""
+        """Note an addition to a loop's total. Returns an aggregate once all neighbours are in."""
         if step.argument(2, "alpha", 1) != 1:
             return None
         addends: list[Addend] = []

@@ -133,6 +133,7 @@ class Tape:
         return self._held[value]
 
     def _keep(self, operation: Operation) -> None:
+        """Called by the recorder for each operation: count it, and add a step if it is wanted."""
         if len(self.steps) >= _MOST_STEPS or self._numbers >= _MOST_NUMBERS:
             self.is_whole = False
         if not self.is_whole:

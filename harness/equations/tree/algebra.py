@@ -274,6 +274,7 @@ def _with_order_in_weights(weights: Term, vector: Term) -> tuple[Term, Term]:
 
 
 def _summed_axes_last(term: Term, axes: Sequence[int], sizes: Sequence[int]) -> Term:
+    """The term, broadcast to ``sizes`` along ``axes``, which are then merged into one last axis."""
     own = term.shape or (1,) * len(sizes)
     spread = [sizes[axis] if axis in axes else size for axis, size in enumerate(own)]
     positions = np.broadcast_to(positions_in(term), spread)
@@ -286,7 +287,7 @@ def reduce(kind: str, term: Term, axes: Sequence[int], sizes: Sequence[int]) -> 
     if not axes:
         return term
     coefficient, factors = factors_of(term)
-    if kind == "sum":
+    if kind == "sum":  # The sum of a product of arrays, or of a square, becomes a dot product.
         varying = [each for each in factors if each[0].shape == tuple(sizes)]
         rest = [each for each in factors if each not in varying]
         if [exponent for _, exponent in varying] == [2]:

@@ -86,6 +86,7 @@ class EdgeScene(Scene):
         return np.asarray(values[self._places(i, j) if term.scope is Scope.PAIR else i])
 
     def _compute(self, term: Term, values: list[Array]) -> Any:
+        """Override the terms that depend on how pairs are stored. The rest are as in ``Scene``."""
         if _needs_all_pairs(term):
             raise ValueError("the term needs all pairs of nodes")
         if isinstance(term, t.At):

@@ -101,6 +101,7 @@ class Scene:
         return np.asarray(np.broadcast_to(self.value(term), (n, n, *term.shape))[i, j])
 
     def _compute(self, term: Term, values: list[Array]) -> Any:
+        """One term's value, from the ``values`` of its operands."""
         match term:
             case t.Number():
                 return np.full((1, 1), term.value)

@@ -262,6 +262,7 @@ def with_idioms(term: Term) -> Term:
 
 
 def _as_mean(term: t.Product) -> Term | None:
+    """A sum that is divided by its own count, with a guard against 0, as a mean."""
     coefficient, factors = factors_of(term)
     for total, exponent in factors:
         if exponent != 1 or not isinstance(total, t.Aggregate | t.Pool) or total.kind != "sum":
@@ -298,6 +299,7 @@ def _as_scaled_sum(term: t.Product) -> Term | None:
 
 
 def _is_safe_divisor(term: Term) -> bool:
+    """Whether it is plainly never 0."""
     term = term.operand if isinstance(term, t.At) else term
     return algebra.least(term) > 0 or (isinstance(term, t.Apply) and term.function == "divisor")
 
@@ -327,6 +329,7 @@ def _as_softmax(term: t.Product) -> Term | None:
 
 
 def _exponent_of(term: Term) -> Term | None:
+    """s, if the term is exp(s)."""
     match term:
         case t.Apply(function="exp"):
             return term.operand

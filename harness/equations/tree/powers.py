@@ -22,7 +22,10 @@ class _Hop(NamedTuple):
 
 
 def with_powers(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, Term]:
-    """An equal tree. Each new term gets in ``sources`` the line of the one that it replaces."""
+    """An equal tree, with Sᵏ x in place of each chain of equal hops.
+
+    Each new term gets in ``sources`` the line of code of the one that it replaces.
+    """
     terms = walk(outputs.values())
     hops = {term: hop for term in terms if (hop := _as_hop(term))}
     in_a_chain = set()

@@ -197,6 +197,7 @@ def scalers_times_vector(term: Term, uses: Counter[Term]) -> Term:
 
 
 def _scaler_and_vector(part: Term) -> tuple[Term, Term]:
+    """Split a part into a number that follows from the graph, and the vector that it scales."""
     coefficient, factors = algebra.factors_of(unshaped(part))
     scalers = [each for each in factors if not each[0].shape and each[0].is_structure]
     vector = algebra.product([each for each in factors if each not in scalers])

@@ -21,7 +21,7 @@ Uses = Counter[Term]
 
 
 def count_uses(roots: list[Term]) -> Uses:
-    """Through a reshape, or at an end of a pair, it is still the term itself that is used."""
+    """How often each term is used. A use of a reshape of x, or of x_i or x_j, is a use of x."""
     uses = Counter(roots)
     for term in reversed(walk(roots)):
         passes_on = isinstance(term, t.At) or unshaped(term) is not term
@@ -31,7 +31,10 @@ def count_uses(roots: list[Term]) -> Uses:
 
 
 def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, Term]:
-    """An equal tree. Each new term gets in ``sources`` the line of the one that it replaces."""
+    """An equal tree, after one pass of each rule in turn.
+
+    Each new term gets in ``sources`` the line of code of the one that it replaces.
+    """
     for rule in (
         _shape_through_functions,
         _slice_of_weights,
@@ -57,6 +60,7 @@ def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, T
 def _rewritten(
     outputs: Mapping[str, Term], rule: Callable[[Term, Uses], Term], sources: dict[Term, str]
 ) -> dict[str, Term]:
+    """Apply one rule to every term, operands first. A new term inherits the old one's uses."""
     roots = list(outputs.values())
     old_uses = count_uses(roots)
     uses: Uses = Counter()
@@ -106,7 +110,8 @@ def _one_map_at_a_time(term: Term, uses: Uses) -> Term:
 
     for outer, inner in (merged.operands, merged.operands[::-1]):
         of_outer = entries_in(outer)
-        if (of_outer == of_outer[..., :1, :]).all():
+        is_same_for_all_inputs = (of_outer == of_outer[..., :1, :]).all()  # As a is, and W is not.
+        if is_same_for_all_inputs:
             matrix = algebra.pick(inner, entries_in(inner).swapaxes(-1, -2))
             given = algebra.reshape(vector, (1, *vector.shape))
             mapped = t.Dot((matrix, given), matrix.shape[:-1], vector.scope)
@@ -182,7 +187,7 @@ def _shape_through_functions(term: Term, uses: Uses) -> Term:
 
 
 def _shape_through_sums(term: Term, uses: Uses) -> Term:
-    """Code flattens a node's array to multiply it by the adjacency, and shapes it back after."""
+    """Drop the reshapes of code that flattens each node's array, aggregates, and shapes it back."""
     if not isinstance(term, t.Pick) or not isinstance(term.operand, t.Aggregate):
         return term
     total = term.operand
@@ -245,6 +250,7 @@ def _flat_sum(term: Term, uses: Uses) -> Term:
 
 
 def _aggregates(term: Term, uses: Uses) -> bool:
+    """Whether it aggregates features anywhere outside the terms that are used twice."""
     if uses[term] > 1 or term.is_structure:
         return False
     if isinstance(term, t.Aggregate):
@@ -253,7 +259,7 @@ def _aggregates(term: Term, uses: Uses) -> bool:
 
 
 def _one_unread_part(term: Term, uses: Uses) -> Term:
-    """A function of an unread function says no more than one function of its inputs."""
+    """Merge an unread function of an unread function into one, which says just as much."""
     if not isinstance(term, t.Unread):
         return term
     operands: list[Term] = []
@@ -285,6 +291,7 @@ def _as_perceptron(term: Term, uses: Uses) -> Term:
     """Linear maps of one module, with activations and norms between them, are an MLP."""
     has_bias = isinstance(term, t.Sum) and len(term.operands) == 2
     top = _mlp_step_input(term) if has_bias else term
+    # The bias of the last layer joins the MLP that was made without it.
     if isinstance(top, t.Perceptron) and has_bias and uses[top] == 1 and _is_linear(top.body):
         return _perceptron([term, top])
     if not _is_linear(term):
@@ -306,7 +313,7 @@ def _is_activation(term: Term) -> bool:
 
 
 def _module_of(linear: Term) -> list[str]:
-    """The module that holds the linear layer."""
+    """The path of the module that holds the linear layer: ``["mlp"]`` for ``mlp.0.weight``."""
     if isinstance(linear, t.Perceptron):
         linear = next(each for each in walk([linear.body]) if _is_linear(each))
     names = [each.name for each in walk([linear.operand]) if isinstance(each, t.Weight)]
