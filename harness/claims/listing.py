@@ -22,7 +22,7 @@ def code_of(test: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def _bare_source(test: Callable[..., Any]) -> str:
-    """The page shows the statement and the docstring as prose, so they are left out of the code."""
+    """The test's source without its decorator and docstring, which the page shows as prose."""
     lines, definition = _parsed(test)
     def_line = definition.lineno - 1  # The parser counts from 1.
     if not ast.get_docstring(definition):

@@ -157,6 +157,7 @@ class ClaimItem(pytest.Function):
             pytest.fail("\n".join(lines), pytrace=False)
 
     def _search(self) -> None:
+        """Runs the random search. ``ClaimRun.result`` calls this after the sweep."""
         if self._run.failing is not None and self._claim.expected is Conclusion.HOLDS:
             return  # The sweep has already found a smallest counterexample.
         with suppress(_Refuted, Unsatisfiable):  # The run has counted both, and will report them.

@@ -42,7 +42,7 @@ def with_formulas(sentence: str) -> Markup:
 
 
 def with_subscripts(prose: str) -> Markup:
-    """Text that a terminal shows too, and so has no other markup than an underscore."""
+    """The prose as HTML, with x_j lowered. A terminal shows it too, so it has no other markup."""
     return Markup(_SUBSCRIPTED.sub(r"\1<sub>\2</sub>", str(escape(prose))))
 
 

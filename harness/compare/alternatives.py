@@ -36,6 +36,7 @@ class Alternative(NamedTuple):
 
 
 def alternative_calls(model: Binding) -> Iterator[Alternative]:
+    """Each change worth trying: to transpose one side's matrix, or to exchange two outputs."""
     other = model.other
     assert other is not None
     # No call shows whether the rows of a matrix send or receive, which an edge list does fix.
@@ -87,9 +88,10 @@ def _agree(binding: Binding, graphs: Sequence[Graph]) -> bool:
 
 
 def plain_edges(model: Binding) -> Alternative | None:
-    """For an example with a normalised matrix, which a layer that asks for edges may accept too.
+    """The change that gives a plain adjacency matrix to the one side that asks for edges, if any.
 
-    Such a layer usually normalises by itself, and would then do so twice.
+    Such a layer may accept the example's normalised matrix too. But it usually normalises by
+    itself, and would then do so twice.
     """
     assert model.other is not None
     asking = [each for each in (model, model.other) if each.asks_for_edges]

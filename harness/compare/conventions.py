@@ -50,7 +50,10 @@ def led_by(unknowns: Unknowns, names: list[str], half: _Half | None = None) -> A
 
 
 def averaged(unknowns: Unknowns) -> Iterator[Unknowns]:
-    """A bias for each head, where the heads are averaged, stands for the mean and not the sum."""
+    """Candidates in which an unknown is the mean of its entries, and not their sum.
+
+    That suits a bias for each head, where the heads are averaged.
+    """
     is_shared = unknowns.group_sizes > 1
     if not is_shared.any():
         return
@@ -62,7 +65,10 @@ def averaged(unknowns: Unknowns) -> Iterator[Unknowns]:
 
 
 def with_signs_reversed(unknowns: Unknowns) -> Iterator[Unknowns]:
-    """For ``x_i - x_j`` in place of ``x_j - x_i``, or a gate ``z`` in place of ``1 - z``."""
+    """Candidates with some weights, a whole layer or half of a matrix negated.
+
+    They suit ``x_i - x_j`` in place of ``x_j - x_i``, or a gate ``z`` in place of ``1 - z``.
+    """
     sets = weight_sets(unknowns)
     layers = defaultdict(list)
     for weight in unknowns.side.weights:

@@ -78,6 +78,7 @@ class ExpressionWriter:
         return self._joined(sources, factors, axis, cut_at)
 
     def _joined(self, sources: Array, factors: Array, axis: int, cuts: list[int]) -> str:
+        """Code that joins the pieces between these cuts: ``stack`` if each is one row or column."""
         pieces = zip(np.split(sources, cuts, axis), np.split(factors, cuts, axis), strict=True)
         if len(cuts) + 1 == sources.shape[axis] and sources.ndim > 1:
             function = "stack"
@@ -140,7 +141,10 @@ def _shape_from_strides(size: int, places: Array) -> tuple[int, ...] | None:
 
 
 def _as_view(code: str, shape: tuple[int, ...], places: Array) -> str | None:
-    """As a box cut out of the weight, with its axes split and put in another order."""
+    """Code for the places as a box of the weight, with its axes split and reordered. Else None.
+
+    ``code`` and ``shape`` are those of the whole weight.
+    """
     box = _as_box(code, shape, places)
     if box is None and (view := _shape_from_strides(prod(shape), places)) is not None:
         box = _as_box(_reshaped(code, shape, view), view, places)
@@ -210,7 +214,7 @@ def _even_runs(places: Array) -> tuple[int, list[int]] | None:
 
 
 def _as_lookup(code: str, shape: tuple[int, ...], places: Array) -> str | None:
-    """As a view whose rows or columns are then picked by a list of indices."""
+    """Code for the places as a view whose rows or columns a list of indices picks. Else None."""
     first = places.flat[0]
     sorted_back, lookups = places, ""
     for axis, size in enumerate(places.shape):

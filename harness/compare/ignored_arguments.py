@@ -35,7 +35,10 @@ def drop_forms_that_both_ignore(model: Binding, sides: Sequence[TorchSide], seed
 
 
 def _heeded_forms(side: TorchSide, calls: list[Input], rng: np.random.Generator) -> set[str]:
-    """Under random weights, since a gate that starts at zero would hide an argument."""
+    """The forms that change this side's outputs, or that it cannot be tried on.
+
+    The weights are random, since a gate that starts at zero would hide an argument.
+    """
     heeded = set()
     for trial in range(0, len(calls), 2):
         weights = random_entries(side, rng, Leaning.SLIGHT)

@@ -28,6 +28,7 @@ def _ordinary(spec: Spec, seed: int) -> list[Graph]:
 
 
 def in_the_domain(binding: Binding, seed: int) -> list[Input]:
+    """Random graphs that the model is meant for, in its usual call. The probe if there are none."""
     spec = binding.caller.spec
     graphs = _ordinary(spec, seed)
     if (extent := spec.extent) is not None:

@@ -34,7 +34,7 @@ _MOST_CONVENTIONS = 48
 _MOST_REFINED_CONVENTIONS = 2
 #: Showing that a further weight adds something takes a call for each weight that might absorb it.
 _MOST_ABSORBERS = 400
-#: In a thorough match, so many probes in a row must find no further entry that matters.
+#: In a thorough match, so many random calls in a row must find no further entry that matters.
 _PATIENT_PROBES = 12
 #: The weights on which a pairing is confirmed, and those on which idle entries are moved.
 _TO_CONFIRM = (Leaning.CENTRED, Leaning.SLIGHT, Leaning.OWN_SCALES, Leaning.OWN_SCALES)
@@ -80,7 +80,7 @@ Match = Matched | Differs | Unmatched
 
 
 def quick_match(model: Unknowns, reference: Unknowns) -> Matched | None:
-    """A match with no further probing, and no reason if there is none.
+    """A match with the unknowns as they are given, and no reason if there is none.
 
     It suits trying one side against many, since most wrong ones are refused within three calls.
     """
@@ -121,6 +121,7 @@ def _thorough_match(model: Unknowns, reference: Unknowns) -> Match:
 
 
 def _with_equal_counts(model: Unknowns, reference: Unknowns) -> Match:
+    """Judges two sides with equally many unknowns, by tying them and then by one refinement."""
     if witness := differ_when_tied(model, reference):
         return Differs("they differ even where all their weights are equal", witness)
 
@@ -219,7 +220,7 @@ def _gradients_are_slopes(unknowns: Unknowns) -> bool:
 
 
 def _with_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
-    """One side may be the other with a further term, such as a bias."""
+    """Judges two sides of which one may be the other with a further term, such as a bias."""
     counts = f"the model has {len(model)} weights that matter, and the reference {len(reference)}"
     model_is_larger = len(model) > len(reference)
     larger, smaller = (model, reference) if model_is_larger else (reference, model)

@@ -172,7 +172,7 @@ class Pair:
         return found
 
     def _match_constants(self) -> Matched | None:
-        """With buffers such as a table of centres counted as weights, if there are any."""
+        """A quick match that counts buffers as weights. None if it fails, or there are none."""
         if not self._hold_constants():
             return None
         return _quick_match(self._sides(self._in_domain, constants=True))
@@ -222,6 +222,7 @@ class Pair:
         return None
 
     def _narrower_pairs(self) -> Iterator[tuple[str, list[TorchSide]]]:
+        """The two sides under each restriction that might make them agree, with words for it."""
         both = self._model, self._other
         sides = [
             TorchSide(each, self._in_domain, self._with_constants, OneActivation()) for each in both

@@ -39,7 +39,7 @@ class _Trace:
 
     Attributes:
         last: the steps that made the outputs.
-        values: for each step, the distinct sizes of its entries.
+        values: for each step, which is one operation's result, its distinct absolute values.
         pool: those of all steps, with those of the arguments and the weights.
     """
 
@@ -96,7 +96,10 @@ class _Trace:
         return None
 
     def _holds_edge_values_of(self, other: "_Trace", key: StepKey, rounding: float) -> bool:
-        """A dense layer also works out the pairs that are no edge, and masks them later."""
+        """Whether this step is over all pairs of nodes, and contains some step of the other side.
+
+        A dense layer also works out the pairs that are no edge, and masks them later.
+        """
         shape = self.history.steps[key].tensor.shape
         if shape.count(self._nodes) < 2 and self._nodes**2 not in shape:
             return False
@@ -135,6 +138,7 @@ class _Trace:
         return Parting(step.location, self._last_shared_module(step, other, rounding))
 
     def _last_shared_module(self, parting: Step, other: "_Trace", rounding: float) -> str | None:
+        """The last submodule before the parting, and apart from it, whose values the other has."""
         inside = parting.location.module
         found = None
         for key, step in self.history.steps.items():
@@ -173,6 +177,7 @@ def _union(arrays: Iterable[Array]) -> Array:
 
 
 def _are_among(values: Array, pool: Array, rounding: float) -> bool:
+    """Whether each value is in the sorted ``pool``, to within this share of the largest value."""
     if not len(values) or not len(pool):
         return not len(values)
     above = np.searchsorted(pool, values).clip(0, len(pool) - 1)
@@ -182,7 +187,7 @@ def _are_among(values: Array, pool: Array, rounding: float) -> bool:
 
 
 def find_parting(model: TorchModel, other: TorchModel, graphs: Sequence[Graph]) -> list[Parting]:
-    """For the model and for the other, on graphs where their outputs differ."""
+    """Where the model leaves the other, and the reverse, on graphs where their outputs differ."""
     epsilons = [widest_epsilon(each.binding) for each in (model, other)]
     precise = None not in epsilons
     epsilon = max(each or model.binding.own_epsilon for each in epsilons)

@@ -93,7 +93,7 @@ class Refined(NamedTuple):
 
 
 def differ_when_tied(model: Unknowns, reference: Unknowns) -> Witness | None:
-    """Gives every unknown one value. No rearrangement can explain a difference then."""
+    """A witness if they differ with one value in every unknown, which no rearrangement explains."""
     fan = _largest_fan(model, reference)
     for trial, gain in enumerate(_TIED_GAINS):
         value = float(f"{gain / fan:.2g}")  # Short, since a script may show it.
@@ -113,7 +113,10 @@ def differ_when_tied(model: Unknowns, reference: Unknowns) -> Witness | None:
 
 
 def gradients_agree_when_tied(model: Unknowns, reference: Unknowns) -> bool:
-    """A sharper first test than that of the outputs, which a final softmax makes all alike."""
+    """Whether the sorted gradients agree with one value in every unknown. True if it cannot tell.
+
+    It is a sharper first test than that of the outputs, which a final softmax makes all alike.
+    """
     value = _TIED_GAIN_OF_GRADIENTS / _largest_fan(model, reference)
     gradients = []
     for unknowns in (model, reference):
@@ -271,7 +274,7 @@ class Refinement:
         return members[_by_colour(self._colours[members])]
 
     def _recolour(self, members: Array, new_numbers: Array) -> None:
-        """``new_numbers`` count from 0."""
+        """Moves these members to new colours, which ``new_numbers`` count from 0."""
         self._colours[members] = len(self._sizes) + new_numbers
         self._sizes = np.bincount(self._colours[: self._count], minlength=len(self._sizes))
         added = len(self._sizes) - len(self._rounds_together)
@@ -308,6 +311,7 @@ class Refinement:
         return True
 
     def _partners(self) -> Array:
+        """The reference's unknown for each of the model's. Within a colour they pair in order."""
         mine = _by_colour(self._colours[: self._count])
         theirs = _by_colour(self._colours[self._count :])
         partners = np.empty_like(mine)

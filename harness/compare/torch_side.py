@@ -81,7 +81,7 @@ class TorchSide:
         return side
 
     def _undo_detaching_if_possible(self, values: Array) -> None:
-        """Weights behind ``detach()`` need gradients too. It ends with a call of trial 0."""
+        """Lets gradients through ``detach()`` if the model still runs. Ends by calling trial 0."""
         self._modes.append(NeverDetached())
         try:
             self.run(values, trial=0, gradient=True)
@@ -102,9 +102,9 @@ class TorchSide:
             fresh = self.run(values, trial=1, gradient=False).outputs
         except CannotRun:
             return False
-        return (
-            later is None or (gap_between(later, fresh) or 0) > _REPEATABLE_EPSILONS * self.epsilon
-        )
+        if later is None:  # Only the used copy raised.
+            return True
+        return (gap_between(later, fresh) or 0) > _REPEATABLE_EPSILONS * self.epsilon
 
     def _renew_copy(self) -> None:
         self._copy = self._binding.template.copy()

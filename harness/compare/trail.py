@@ -143,6 +143,7 @@ def _entries_in(side: Side, names: Collection[str]) -> Array:
 
 
 def _differs(model: Unknowns, values: Array, reference: Round, run: Run) -> bool:
+    """Whether the model's run at these values clearly gave other outputs than the round."""
     if ROUGHLY.agree(reference.outputs, run.outputs):
         return False
     if run.outputs.shape != reference.outputs.shape:

@@ -51,6 +51,7 @@ class Transfer:
         return transfer._with_unseen_rows(model.group == IDLE, reference.group == IDLE)
 
     def __call__(self, reference_values: Array) -> Array:
+        """The model's flat weights. An entry that is never named is 0, or 1 for a variance."""
         is_variance = [weight.role is Role.VARIANCE for weight in self.model]
         values = for_each_entry(self.model, is_variance, float)
         values[self.targets] = 0

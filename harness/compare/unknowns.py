@@ -3,9 +3,10 @@
 Two models with one formula may still hold different counts of numbers. One may keep a weight that
 it never uses, or two biases that are only ever added together. Gradients show both: the first is
 always zero, and the other two are always equal. What is left after dropping the first kind and
-merging the second are the *unknowns*. A *probe* is one call at random weights, for its gradient.
+merging the second are the *unknowns*.
 
-A *side* is one of the two models. An *entry* is one number of its weights, laid end to end.
+A *side* is one of the two models. An *entry* is one number of its weights, laid end to end. A batch
+norm's running mean and variance count among the weights.
 """
 
 from dataclasses import dataclass, replace
@@ -19,14 +20,15 @@ from gnncheck.reference.graphs.graph import Array
 
 #: In ``Unknowns.group``, an entry that has no effect.
 IDLE = -1
-_MOST_PROBES = 64
+_MOST_CALLS = 64
 #: The scale of a weight that is zero, as a new bias is.
 _LEAST_SCALE = 0.03
-#: Drawn at their own scales, weights are this much larger, and no variance is below this.
-_OWN_SCALE_GAIN, _LEAST_VARIANCE = 1.5, 0.5
-#: As shares of a probe's largest gradient: one below the first is rounding, and two that differ by
-#: less than the second are equal. Each is so many epsilons, and at most this share.
+#: Drawn at their own scales, weights are this much larger.
+_OWN_SCALE_GAIN = 1.5
+_LEAST_VARIANCE = 0.5
+#: A gradient is rounding if it is below so many epsilons of the largest, and below this share.
 _ROUNDING_EPSILONS, _MOST_ROUNDING = 1e4, 1e-6
+#: Two gradients are equal if they differ by less than so many epsilons, and less than this share.
 _EQUAL_EPSILONS, _MOST_EQUAL = 1e6, 1e-5
 
 
@@ -42,7 +44,7 @@ class Leaning(Enum):
 
 #: What the weights that a unit sums add up to, on average.
 _MEAN_SUMS = {Leaning.CENTRED: 0.0, Leaning.SLIGHT: 1.0, Leaning.STRONG: 2.0}
-#: Of each probe in turn.
+#: Of each call in turn.
 _LEANINGS = (
     Leaning.CENTRED,
     Leaning.STRONG,
@@ -73,16 +75,16 @@ class Unknowns:
 
     @classmethod
     def of(cls, side: Side, patience: int = 4) -> "Unknowns":
-        """Probes until so many probes in a row find no further entry that matters.
+        """Calls at random weights until so many calls in a row find no further entry that matters.
 
         Keep the result to match one side against many.
 
         Raises:
-            CannotRun: if no probe gave finite gradients.
+            CannotRun: if no call gave finite gradients.
         """
         gradients = _Gradients(side)
         if len(gradients.matters):
-            gradients.probe(patience)
+            gradients.collect(patience)
         group, leaders = gradients.groups()
         return cls(side, group, leaders, np.ones(len(leaders)), gradients.reached)
 
@@ -152,6 +154,10 @@ def fans_of(side: Side) -> Array:
 
 
 def scales_of(side: Side) -> Array:
+    """[entries], the size of each weight's own values, with a floor for those that are zero.
+
+    A weight whose size the side does not know gets that of a usual initialisation.
+    """
     scales = [
         _fan(each) ** -0.5 if each.scale is None else max(each.scale, _LEAST_SCALE / _fan(each))
         for each in side.weights
@@ -192,17 +198,18 @@ class _Gradients:
         self.reached = np.zeros(size, bool)
         #: Whether each entry ever had a gradient above rounding, where ``reached`` counts any.
         self.matters = np.zeros(size, bool)
-        #: Two random sums of each entry's gradients. Among millions, one would agree by chance.
+        #: Two random sums of each entry's gradients. Among millions of entries, a single sum
+        #: would agree for some by chance.
         self._fingerprints = np.zeros((2, size))
-        #: The sum of each entry's absolute gradients, each as a share of its probe's largest.
+        #: The sum of each entry's absolute gradients, each as a share of its call's largest.
         self._magnitudes = np.zeros(size)
         self._rounding = min(_ROUNDING_EPSILONS * side.epsilon, _MOST_ROUNDING)
 
-    def probe(self, patience: int) -> None:
+    def collect(self, patience: int) -> None:
         """Add gradients until ``patience`` in a row show no further entry that matters."""
         usable, in_vain = 0, 0
         obstacle = "its gradients are not finite"
-        for trial in range(_MOST_PROBES):
+        for trial in range(_MOST_CALLS):
             entries = random_entries(self._side, self._rng, _LEANINGS[trial % len(_LEANINGS)])
             try:
                 gradient = self._side.run(entries, trial, gradient=True).gradient
@@ -216,7 +223,7 @@ class _Gradients:
             self._add(gradient * signs_of(self._side))
             usable += 1
             in_vain = in_vain + 1 if self.matters.sum() == known else 0
-            # A whole weight may wait for an input that uses it, so an idle entry earns more probes.
+            # A whole weight may wait for an input that uses it, so an idle entry earns more calls.
             if in_vain >= (patience if self.matters.all() else 2 * patience):
                 return
         if not usable:
@@ -236,7 +243,7 @@ class _Gradients:
         """The group of each entry, and the leader of each group.
 
         Entries whose fingerprints are equal always had equal gradients, and so form a group. Its
-        leader is its first running mean, which is then carried over as one, or its first entry.
+        leader is its first running mean, so that its value is stored in one, or its first entry.
         """
         group = np.full(len(self.matters), IDLE)
         entries = np.flatnonzero(self.matters)
@@ -247,7 +254,7 @@ class _Gradients:
         leaders = self._leaders(entries, starts=np.flatnonzero(starts_group))
 
         # Unknowns are numbered in the order of their leaders, which keeps a weight's rows in order.
-        # Entries [5, 2 | 0] have the leaders [2, 0], the numbers [1, 0] and the groups [1, 1, 0].
+        # So if entries 5 and 2 form one group and entry 0 another, the first group is unknown 1.
         sorted_leaders, numbers = np.unique(leaders, return_inverse=True)
         place_in_leaders = np.cumsum(starts_group) - 1
         group[entries] = numbers[place_in_leaders]

@@ -150,9 +150,8 @@ def _confirm(weight_map: WeightMap, transfer: Transfer, reference: State) -> Non
     values = np.random.default_rng(0).uniform(1, 2, starts_of(transfer.reference)[-1])
     state = dict(reference)
     for weight, start in zip(transfer.reference, starts_of(transfer.reference), strict=False):
-        state[weight.name] = torch.from_numpy(values[start : start + weight.size]).view(
-            weight.shape
-        )
+        own_values = values[start : start + weight.size]
+        state[weight.name] = torch.from_numpy(own_values).view(weight.shape)
     mapped, expected = weight_map(state), transfer(values)
     for weight, start in zip(transfer.model, starts_of(transfer.model), strict=False):
         found = to_array(mapped[weight.name])

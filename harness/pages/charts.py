@@ -162,6 +162,7 @@ def draw_table(table: Table) -> Markup:
 
 
 def _fill(shade: float, has_text: bool) -> str:
+    """A cell's colour for a shade from -1 to 1: red, through white, to blue."""
     hue = _BLUE if shade > 0 else _RED
     darkest = _DARKEST_BEHIND_TEXT if has_text else _DARKEST
     return f"hsl({hue} 85% {100 - (100 - darkest) * abs(shade):.0f}%)"

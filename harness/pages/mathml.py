@@ -34,6 +34,7 @@ def safe_mathml(source: str) -> Markup | None:
 
 
 def _written(element: ElementTree.Element) -> Markup:
+    """The element with its text escaped and unknown attributes dropped. An unknown tag raises."""
     if element.tag in _TOKENS and len(element) == 0:
         inside = Markup.escape(element.text or "")
     elif element.tag in _LAYOUTS | _TABLES:

@@ -24,7 +24,7 @@ def describe_graph(graph: Graph, spec: Spec) -> str:
         parts.append("types " + " ".join(types))
     if graph.queries is not None:
         parts.append(f"queries {show(graph.queries.T)}")
-    for reference in spec.schema.references:
+    for reference in spec.schema.references:  # Arrays of row numbers, such as each node's cluster.
         values = graph.arrays(reference.rows)[reference.name]
         parts.append(f"{reference.name} = {show(values)}")
 
@@ -57,7 +57,7 @@ def _geometry_of_atoms(spec: Spec) -> list[Field]:
 def _features_to_show(
     graph: Graph, spec: Spec, already_shown: list[Field]
 ) -> list[tuple[str, Array]]:
-    """The name and the values of each feature of nodes or edges. Labels are left out."""
+    """The name and values of each feature, except labels and those of pairs or of the graph."""
     fields = {field.name: field for field in spec.fields}
     features = []
     for feature in spec.schema.features:
@@ -71,7 +71,8 @@ def _features_to_show(
         values = feature.of(graph)
         if field is not None and field.type is not None and field.rows == feature.rows:
             # The model is given only the rows of the field's own node or edge type.
-            values = spec.batch([graph]).array(field.sides[0], feature.name)
+            rows_of_its_type = field.sides[0]
+            values = spec.batch([graph]).array(rows_of_its_type, feature.name)
         if len(values):
             features.append((feature.name, values))
     return features

@@ -281,6 +281,7 @@ class AssertionWriter:
         return self._calling(self._writer.call_code([graph]))
 
     def _calling(self, code: CallCode) -> list[str]:
+        """Lines that build the arguments and make the call, whose result is ``out0``."""
         return [*code.assignments, *self._seeded(code.call)]
 
     def _seeded(self, call: str) -> list[str]:
@@ -290,6 +291,7 @@ class AssertionWriter:
         return self._writer.as_tensor(output_code(path))
 
     def _all_outputs(self, suffix: str = "") -> str:
+        """Code that lists the latest call's outputs, each followed by the code in ``suffix``."""
         return ", ".join(self._output(path) + suffix for path in self.model.spec.outputs)
 
     def _entry(self, entry: assertions.OutputEntry) -> str:

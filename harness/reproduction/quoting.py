@@ -14,7 +14,11 @@ def import_of(definition: Any) -> str:
 
 @cache
 def source_of(definition: Any) -> str:
-    """The source of a class or function, with the definitions and imports that it needs."""
+    """The source of a class or function, with the definitions and imports that it needs.
+
+    Only functions, classes, imports and plain assignments at the top of its module are found. So
+    quoted code must not use a constant that has a type annotation.
+    """
     module = ast.parse(inspect.getsource(sys.modules[definition.__module__]))
     needed = {definition.__name__}
     while True:  # What is needed may use further names.

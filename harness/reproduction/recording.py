@@ -57,6 +57,7 @@ class RecordedCheck:
     def _intercept(
         self, model: TorchModel, caller: Caller, graphs: Sequence[Graph], seed: int
     ) -> Call:
+        """Stands in for each call that the law makes: records it, or in a replay repeats it."""
         call = RecordedCall(self._callee(model), model, caller, graphs, seed)
         arrays = self._record(call) if self._waiting is None else self._repeat(call)
         return split(caller.spec.outputs, arrays, caller.spec.batch(graphs))
@@ -72,6 +73,7 @@ class RecordedCheck:
         return call.arrays
 
     def _repeat(self, call: RecordedCall) -> Mapping[str, Array]:
+        """Gives the made-up outputs of the first waiting call like this one, or its error."""
         assert self._waiting is not None
         for position, (recorded, arrays) in enumerate(self._waiting):
             if recorded.is_like(call):

@@ -1,7 +1,7 @@
 """Guesses how a record's weights were rearranged, and tests each guess on the recorded outputs.
 
-The record's arrays are the *sources*, and the model's the *targets*. A guess has a recipe for each
-target, such as "the transpose of this source".
+A *record* is a model's saved weights and outputs. Its arrays are the *sources*, and the model's the
+*targets*. A guess has a recipe for each target, such as "the transpose of this source".
 
 A deep model has too many rearrangements to try them all. But a record also holds what each layer
 returned, so a layer that kept its name can be fitted alone.
@@ -48,6 +48,10 @@ class Guessing:
         self._constants = constants
         self._cases = _cases_to_test_guesses(replay)
 
+    @property
+    def _largest_case(self) -> Case:
+        return self._cases[-1]
+
     def first_that_agrees(self) -> Rearrangement | None:
         """A weight map under which the model gives the recorded outputs, if one is found."""
         if total_size(self._everything.targets) != total_size(self._everything.sources):
@@ -63,12 +67,13 @@ class Guessing:
         if by_order := _by_order_alone(self._everything):
             yield by_order
 
-        layers, the_rest = _split_by_layer(self._everything, self._cases[-1].layers)
+        layers, the_rest = _split_by_layer(self._everything, self._largest_case.layers)
         # Start from the first guess for every group, so that the whole model can run.
         recipes: Recipes = {}
         for group in (*layers.values(), the_rest):
             recipes |= next(self._guesses_for(group), {})
-        if len(recipes) < len(self._everything.targets):
+        some_group_has_no_guess = len(recipes) < len(self._everything.targets)
+        if some_group_has_no_guess:
             return
 
         for name, group in layers.items():
@@ -82,13 +87,15 @@ class Guessing:
     def _guesses_for(self, group: _Group) -> Iterator[Recipes]:
         affordable = _MOST_COPIED // total_size(self._everything.targets)
         tries = min(_MOST_TRIES, max(affordable, _FEWEST_TRIES))
-        if set(group.targets) == set(group.sources):  # Unchanged, so the first guess is by name.
+        # An unchanged group needs only the first guess, which pairs its arrays by name.
+        if set(group.targets) == set(group.sources):
             tries = 1
         return islice(rearrangements(group.targets, group.sources), tries)
 
     def _layer_agrees(self, name: str, recipes: Recipes) -> bool:
         """Whether the layer returns what was recorded for it."""
-        calls = self._replay.layer_calls(self._cases[-1], Rearrangement(recipes | self._constants))
+        weight_map = Rearrangement(recipes | self._constants)
+        calls = self._replay.layer_calls(self._largest_case, weight_map)
         return any(call.name == name and call.output_agrees for call in calls)
 
 
@@ -121,7 +128,10 @@ def _split_by_layer(everything: _Group, names: Sequence[str]) -> tuple[dict[str,
 
 
 def _cases_to_test_guesses(replay: Replay) -> Sequence[Case]:
-    """Ordinary graphs of some size, on which a wrong guess does not pass by chance."""
+    """A few cases on which a wrong guess does not pass by chance, the largest last.
+
+    If it can, it takes single graphs of some size that were run with noise on the weights.
+    """
 
     def edges_then_nodes(case: Case) -> tuple[int, int]:
         nodes, edges = replay.size_of(case)

@@ -45,7 +45,10 @@ def first_difference(calls: Sequence[LayerCall], recorded: Collection[str]) -> P
 
 
 def _first_wrong_output(calls: Sequence[LayerCall], recorded: Collection[str]) -> LayerCall | None:
-    """A layer inside one that still agrees is passed over: its work has only been reordered."""
+    """The first call whose output should be in the record, and is not.
+
+    A layer inside one that still agrees is passed over: its work has only been reordered.
+    """
     ran = {call.name for call in calls}
     right = ran - {call.name for call in calls if not call.output_agrees}
     were_renamed = not ran.issuperset(recorded)

@@ -122,6 +122,8 @@ def make_record(model: TorchModel, corpus: Corpus) -> Record:
 
 
 def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planned]]:
+    """The cases that a record should have, in one list for each kind."""
+
     def alone(way: Way, graphs: Sequence[Graph]) -> list[_Planned]:
         return [_Planned(way, [graph]) for graph in graphs]
 
@@ -236,6 +238,7 @@ def _move(before: Array, after: Array) -> float:
 
 
 def _add_repeatable(record: Record, measured: Sequence[_Measured]) -> None:
+    """Adds to the record each case whose outputs can be repeated, with its graphs."""
     sizes: dict[tuple[Way, str], list[float]] = {}
     for each in measured:
         for output in each.ran.outputs:
@@ -282,7 +285,7 @@ def _with_allowances(
 
 
 def _require_varied_outputs(record: Record) -> None:
-    """A record of one constant would pass any model that is as dead."""
+    """Raises InputError if each output is one constant, since any dead model would then pass."""
     outputs = [each for case in record.cases if not case.way.gradients for each in case.outputs]
     for path in outputs[0]:
         arrays = [output[path].values.ravel() for output in outputs if path in output]

@@ -2,6 +2,7 @@
 
 The matcher needs to run both models on weights of its choosing, and a record cannot be run. So
 whole arrays are tried instead: renamed, transposed, flattened, joined or cut into equal parts.
+The record's arrays are the *sources*, and the model's the *targets*.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -111,6 +112,10 @@ def rearrangements(targets: Sequence[Slot], sources: Sequence[Slot]) -> Iterator
 
 
 def _recipes_for(target: Slot, sources: Sequence[Slot], used: Sequence[Piece]) -> Iterator[Recipe]:
+    """Each way to make the target of pieces not yet ``used``: from one array, a part, or several.
+
+    A source with the target's name is tried first.
+    """
     alike = [each for each in sources if each.kind == target.kind]
     alike.sort(key=lambda each: each.name != target.name)
     begun = {piece.name: piece for piece in used}

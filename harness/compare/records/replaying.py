@@ -46,6 +46,7 @@ class Replay:
         return [self._graphs[place] for place in case.graphs]
 
     def size_of(self, case: Case) -> tuple[int, int]:
+        """The case's numbers of nodes and of edges."""
         graphs = self.graphs_of(case)
         return sum(each.num_nodes for each in graphs), sum(each.num_edges for each in graphs)
 
@@ -78,6 +79,7 @@ class Replay:
         return calls
 
     def _difference(self, case: Case, runner: Runner) -> Difference | None:
+        """The first output of the case that is not as recorded, or the error, or else None."""
         try:
             ran: Ran = runner(self.graphs_of(case))
         except (ModelError, OutsideDomain) as error:
@@ -95,7 +97,7 @@ class Replay:
 
 
 def gaps(expected: Expected, now: Part) -> Array:
-    """Entry by entry, and infinite where no number measures it. Equal infinities have none."""
+    """Each entry's absolute difference: infinite for a NaN or another shape, and 0 if equal."""
     if now.values.shape != expected.values.shape:
         return np.array([np.inf])
     with np.errstate(invalid="ignore"):
