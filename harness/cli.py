@@ -50,7 +50,7 @@ def _app_for(chosen_command: str | None) -> App:
 
 
 def _has_options_after_a_script(arguments: Sequence[str]) -> bool:
-    """As in ``watch train.py --seed 1``, where the option may be meant for either."""
+    """Whether an option may be meant for either program, as in ``watch train.py --seed 1``."""
     if "--" in arguments:
         return False
     from_the_script = dropwhile(lambda word: not word.endswith(".py") and word != "-m", arguments)

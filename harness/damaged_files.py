@@ -33,7 +33,7 @@ def require_whole(path: Path) -> None:
 
 
 def is_safetensors(start: bytes) -> bool:
-    """Such a file opens with the length of its header in 8 bytes, and then that header as JSON."""
+    """Whether a file opens as safetensors do: 8 bytes of length, and then a header in JSON."""
     return start[4:9] == b"\0\0\0\0{"
 
 
@@ -60,7 +60,7 @@ def _has_own_directory(file: BinaryIO) -> bool:
         with zipfile.ZipFile(file) as archive:
             return any(entry.header_offset == 0 for entry in archive.infolist())
     except zipfile.BadZipFile:
-        return zipfile.is_zipfile(file)
+        return zipfile.is_zipfile(file)  # True if the directory is damaged, and not missing.
     except (ValueError, NotImplementedError):
         return True  # It has one, and the library will say what is wrong with it.
 

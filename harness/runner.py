@@ -298,6 +298,7 @@ class _Process:
         if runner.start_method == "forkserver":
             context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
         self.connection, theirs = context.Pipe()
+        # A setup must run before the item reaches the child's memory, so the order is sent later.
         first = runner.setup or order
         self._process = context.Process(target=_serve, args=(theirs, runner.preload, first))
         with theirs:
@@ -393,6 +394,7 @@ def _serve(
 
 
 def _next_order(connection: "Connection[Any, Any]") -> bytes:
+    """Wait for the next pickled job and item. If the parent has gone, end this process."""
     try:
         return connection.recv_bytes()
     except (EOFError, OSError):

@@ -131,6 +131,7 @@ def _as_atoms(frame: _Frame) -> Any:
 
 
 def _extended_atoms(frame: _Frame) -> Any:
+    """Have ASE read a structure whose title declares its columns."""
     read = from_ase("ase.io").read
     title = _COLUMNS.sub("Properties", frame.title.text)
     rows = [line.text for line in frame.atoms]
@@ -147,7 +148,10 @@ def _extended_atoms(frame: _Frame) -> Any:
 
 
 def _plain_atoms(frame: _Frame) -> Any:
-    """Each line has an element and three coordinates. Further columns have no agreed meaning."""
+    """Read a structure whose lines each start with an element and three coordinates.
+
+    Further columns have no agreed meaning, and are ignored.
+    """
     numbers = [_atomic_number(line) for line in frame.atoms]
     positions = [_coordinates(line) for line in frame.atoms]
     info = _settings_in(frame.title)
@@ -194,6 +198,7 @@ def _atomic_number(line: _Line) -> int:
 
 
 def _coordinates(line: _Line) -> list[float]:
+    """The three numbers after the line's first word."""
     words = line.text.split()[1:4]
     if len(words) < 3:
         raise line.error(f"{line.text[:60]!r} lacks a coordinate: the file may be cut short")

@@ -53,8 +53,8 @@ def starter(assignment: str, file: Path, /) -> Exit:
     chosen = load_assignment(assignment)
     if not file.suffix:
         return _write_lab(_rehearsed(chosen, file), file)
-    is_folder = bool(chosen.code) and chosen.solution is None
-    if is_folder or len({task.file for task in chosen.tasks if task.file}) > 1:
+    solution_is_a_folder = bool(chosen.code) and chosen.solution is None
+    if solution_is_a_folder or len({task.file for task in chosen.tasks if task.file}) > 1:
         raise InputError(f"this lab has several files, so give a folder: {file.with_suffix('')}")
     chosen = _rehearsed(chosen, file)
     notebook = _run_job("starter", chosen)
@@ -100,6 +100,7 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
 
 
 def _write_lab(chosen: "Assignment", folder: Path) -> Exit:
+    """Write a starter of several files, with a copy of each file that a task's `data` lends."""
     from gnncheck.grading.authoring.lab_starter import files_lent, tasks_by_file
 
     notebooks = _run_job("starter_of_lab", chosen)
@@ -160,7 +161,7 @@ def _rehearsed(
     with scratch_folder() as scratch:
         # Only the teacher's own code is run, so it may run where it cannot be confined.
         policy = Policy(secrets=tuple(chosen.files), trust=True, forks=can_fork(), scratch=scratch)
-        policy = policy.with_limits(None, megabytes)
+        policy = policy.with_limits(seconds=None, megabytes=megabytes)
         rehearsed: Assignment = run_job(make_runner(policy), "rehearse", chosen, policy)
     return rehearsed
 
@@ -175,6 +176,7 @@ def _run_job(job: str, chosen: "Assignment") -> Any:
 
 
 def _require_free(chosen: "Assignment", destination: Path) -> None:
+    """Raise InputError if the path cannot be written, or is one of the assignment's own files."""
     require_writable(destination)
     if destination.resolve() in [*chosen.files, *chosen.lent]:
         raise InputError(f"{destination} is part of the assignment, and would be overwritten")

@@ -39,13 +39,13 @@ def audit(
     from gnncheck.scripts.running import Script
 
     words, as_module = read_command("audit", script, module)
-    validated({"budget": budget})
+    validated({"budget": budget})  # It raises on a bad value.
     require_writable(json)
     with scratch_for_a_run([json] if json else []) as folder:
         stop_file = folder / "stop"
-        job = AuditJob(
-            Script(words, as_module, None if allow_writes else folder), budget, stop_file
-        )
+        # The file guard keeps its records in the scratch folder. With none, there is no guard.
+        guard_folder = None if allow_writes else folder
+        job = AuditJob(Script(words, as_module, guard_folder), budget, stop_file)
         with _stopping_at_ctrl_c(stop_file):
             # With torch preloaded, the worker would cut the script down to one thread.
             [(_, report)] = run_jobs(

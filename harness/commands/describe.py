@@ -28,7 +28,7 @@ def describe(
     require_writable(html)
     Target.parse(target)  # A mistyped target is refused before the wait for torch.
     settings = Config.find(Path.cwd()).for_target(target, as_settings(flags))
-    equation = describe_in_a_job(CheckJob(target, settings))
+    equation = describe_in_a_job(CheckJob(target, settings))  # In a worker process.
     print(without_control_characters(equation.latex if latex else str(equation)))
     if html is not None:
         write_file(html, equation.to_html())

@@ -40,7 +40,7 @@ def replay(
     from gnncheck.loading.targets import Target
 
     jobs = []
-    left_out = []
+    left_out = []  # A line for each counterexample that names no model.
     for file, saved in _counterexamples_in(files):
         # The request is the target and the settings of the check that found the counterexample.
         request = dict(saved.request or {})

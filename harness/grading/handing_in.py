@@ -1,7 +1,10 @@
 """Marks files as they were handed in, in sandboxes that no other submission shares.
 
-This is the one way by which a student's work is marked, and the rehearsal's too. A process keeps
-each task's key from one submission to the next.
+A student's work is marked here, and so is the teacher's solution when it is tried beforehand. A
+process keeps each task's *key*, its cases and the solution's answers, between submissions.
+
+The files may define a task's name several times. Each such definition is a *version*, and its
+*rank* is its place in the order in which they are tried.
 """
 
 import re
@@ -82,7 +85,11 @@ class Marker:
     def _mark_version(
         self, task: Task, files: Files, fixed: Fixed, rank: int, sparing: bool = False
     ) -> tuple[Mark, int]:
-        """The mark of one version of the definition, and how many versions there are."""
+        """The mark of one version of the definition, and how many versions there are.
+
+        If loading passes a limit, it is tried once more with ``sparing``, which skips top-level
+        loops and computes a variable only when it is read.
+        """
         key = kept_key(task, self._seed)
         policy = self._policy.with_limits(task.seconds, task.megabytes)
         sandbox = self._sandboxes.open(policy, lent_files(Path(task.lab), task.data))
@@ -107,6 +114,7 @@ class Marker:
         return marked, versions
 
     def _note_ending(self, sandbox: Sandbox, marked: Mark) -> None:
+        """Raise if the machine failed. Else note right work's cost, or flag a limit it met."""
         if isinstance(sandbox.failure, MachineFault):
             raise sandbox.failure
         if marked.score == marked.max_score:
@@ -117,6 +125,7 @@ class Marker:
 
 @contextmanager
 def open_marker(assignment: Assignment, policy: Policy) -> Iterator[Marker]:
+    """A marker for one submission. Its sandboxes are closed on leaving."""
     with closing(Sandboxes(policy)) as sandboxes:  # Before anything of the solution is read.
         assignment.require_same_files()
         sandboxes.preload(_libraries(assignment))
@@ -142,6 +151,7 @@ def _wanted(task: Task, key: Key) -> Wanted:
 
 
 def _mark_of_unloaded(task: Task, reason: Stopped) -> Mark:
+    """A zero, for work that was stopped before its definition was loaded."""
     if str(reason) == NEEDS_IPYTHON and find_spec("IPython") is None:
         raise InputError(NEEDS_IPYTHON) from None  # That is no fault of the student's.
     marked = Mark(task.name, 0, task.points, f"No marks: {reason}.")

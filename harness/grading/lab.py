@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from gnncheck.loading.notebooks import ParsedCode, code_cells
 from gnncheck.reference.errors import InputError
 
-#: Each task of each student gets a copy.
+#: Limits on the files that `data` *lends* to students' code. Each task of each student gets a copy.
 MAX_LENT_MEGABYTES = 256
 MAX_LENT_FILES = 1000
 _MAX_SOLUTION_FILES = 200
@@ -106,6 +106,7 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 
 def _imported_files(path: Path, root: Path) -> list[Path]:
+    """The files that ``path`` imports, from its own folder or from ``root``."""
     found = []
     for name in all_imports(path):
         for folder in (path.parent, root):

@@ -1,4 +1,4 @@
-"""A student's check of one task, on the live definition. It needs no fork and no sandbox."""
+"""A student's check of one task, on a function or class in their own process, with no sandbox."""
 
 import io
 import os
@@ -73,7 +73,7 @@ def check_task(assignment: str | os.PathLike[str], task: str, definition: Any) -
     if isinstance(definition, torch.nn.Module):
         raise InputError(f"give the class {type(definition).__name__}, and no layer made from it")
     with _undisturbed():
-        key = load_key(tasks[task], chosen.seed)
+        key = load_key(tasks[task], chosen.seed)  # The cases, and the solution's answers.
         host = Host(definition, key.task.compare, _describe)  # It builds and calls the definition.
         return TaskCheck(mark(key, host))
 
@@ -92,7 +92,7 @@ def _undisturbed() -> Iterator[None]:
 
 
 def _describe(error: BaseException) -> str:
-    """An exception, with the last line of the notebook that it passed through."""
+    """An exception in words, with the last notebook line that it passed. Ctrl-C is raised again."""
     if isinstance(error, KeyboardInterrupt):
         raise error  # The stop button ends the check, and not just one case.
     text = printable(f"{type(error).__name__}: {error}".removesuffix(": "))

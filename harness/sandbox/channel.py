@@ -114,7 +114,7 @@ class Child(ABC):
             message = message_text(value)
         except _UNREADABLE:
             self._fail(Stopped("its process sent something that is no answer, or too much"))
-        if kind != "Exhausted":
+        if kind != "Exhausted":  # The child says that only of a lack of memory.
             raise Stopped(message)
         failure = self.meter.out_of_memory()
         if isinstance(failure, MachineFault):
@@ -127,6 +127,7 @@ class Child(ABC):
         raise failure from None
 
     def _next_reply(self) -> bytearray:
+        """Wait for the child's next line. If a limit or a fault comes first, close the child."""
         self.meter.await_reply()
         try:
             while b"\n" not in self._received:

@@ -30,6 +30,7 @@ class ForkedChild(Child):
     def __init__(self, policy: Policy, view: View, home: Home, forker: Forker) -> None:
         self._view = view
         self._forker = forker
+        #: Which protections hold, once the child is confined.
         self._held: dict[str, Any] | None = None
         try:
             ours, theirs = socket.socketpair()
@@ -49,7 +50,8 @@ class ForkedChild(Child):
         return False
 
     def protections(self) -> dict[str, Any]:
-        if self._held is None:  # Only then can no code have run that might forge the reply.
+        # Only a new child is asked, since a student's code could forge a later reply.
+        if self._held is None:
             self._held = self._confine()
         self.meter.start(self._policy)
         return self._held
@@ -75,7 +77,7 @@ class ForkedChild(Child):
             return MachineFault("the process that started it was lost")
         finally:
             self._home.remove()
-        if code >= 0:
+        if code >= 0:  # Otherwise it is minus the signal that ended the child.
             return Stopped(f"it ended its process, with status {code}")
         if seconds_used > self._policy.seconds:
             return too_slow(self._policy)

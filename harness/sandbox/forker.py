@@ -139,6 +139,7 @@ def _obey(channel: int, forker: Forker) -> NoReturn:
 
 
 def _fork_on_next_handle(connection: "Connection[Any, Any]", forker: Forker) -> int:
+    """Receive a channel's descriptor, fork a child that serves on it, and give its process id."""
     channel = reduction.recv_handle(connection)
     try:
         return forker.fork(channel)
@@ -147,6 +148,7 @@ def _fork_on_next_handle(connection: "Connection[Any, Any]", forker: Forker) -> 
 
 
 def _preload(modules: Iterable[str], home: Path) -> None:
+    """In the copy: import those of the modules that are installed, with ``home`` as the home."""
     os.environ.clear()
     move_into(home)
     for name in modules:
@@ -171,7 +173,7 @@ def _fork() -> int:
 
 
 def _keep_only(channel: int) -> None:
-    """Close every descriptor but the channel, and discard all that is printed."""
+    """Move the channel to ``_CHANNEL``, close all other descriptors, and discard output."""
     os.dup2(channel, _CHANNEL)
     discard_output()
     for name in os.listdir("/dev/fd"):

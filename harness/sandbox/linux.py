@@ -239,7 +239,7 @@ def seccomp(*, may_write: bool) -> None:
 
     for name in _HARMLESS_CALLS.split():
         rule(name)
-    for name, flags in ("open", 1), ("openat", 2):
+    for name, flags in ("open", 1), ("openat", 2):  # Each with the index of its flags argument.
         # Opening to read may not truncate, which older versions of Landlock would let through.
         rule(name, _bits_equal(flags, mask=os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, value=0))
         if may_write:
@@ -268,4 +268,5 @@ def _equals(argument: int, value: int) -> bytes:
 
 
 def _bits_equal(argument: int, mask: int, value: int) -> bytes:
+    """The condition that the argument's bits in ``mask`` are ``value``."""
     return struct.pack("IIQQ", argument, _MASKED_EQUALS, mask, value)

@@ -19,7 +19,7 @@ _ASLEEP_IN_A_CALL = 3
 _ASLEEP_IN_ALL = 10
 #: How long a child may be asleep while it starts.
 _START_SECONDS = 120
-#: What earlier tasks may have used of a child that serves another: of time, and of its memory.
+#: A child serves another task only if it has used less time than this, and less of its memory.
 _SPARE_SECONDS = 1
 _SPARE_MEMORY = 1 / 16
 _PEAK_ADDRESS_SPACE = re.compile(r"VmPeak:\s*(\d+) kB")
@@ -47,7 +47,7 @@ class Meter:
     def __init__(self, pid: int, policy: Policy) -> None:
         self._process = psutil.Process(pid)
         self._policy = policy
-        self._is_running = False
+        self._has_started = False
         self._memory_when_new = self._memory_at_start = self._process.memory_info()
         self._seconds_at_start = 0.0
         self._seconds_at_restart = 0.0
@@ -58,7 +58,7 @@ class Meter:
     def start(self, policy: Policy) -> None:
         """Count from now, against this policy's limits."""
         self._policy = policy
-        self._is_running = True
+        self._has_started = True
         self._memory_at_start = self._process.memory_info()
         self._seconds_at_start = self._seconds_at_restart = self._seconds()
         self._asleep_in_all = 0.0
@@ -69,6 +69,7 @@ class Meter:
             self._seconds_at_restart = self._seconds()
 
     def await_reply(self) -> None:
+        """Note that a new call begins."""
         self._asleep_in_call = 0.0
 
     def note_silence(self, seconds: float) -> None:
@@ -83,7 +84,7 @@ class Meter:
 
     def check(self) -> None:
         """Raise Exhausted if its time is up, and MachineFault if it has been asleep too long."""
-        if not self._is_running:
+        if not self._has_started:
             if self._asleep_in_call > _START_SECONDS:
                 raise MachineFault(f"its process did not start within {_START_SECONDS} s")
             return
@@ -98,7 +99,7 @@ class Meter:
     @property
     def holds_too_much_memory(self) -> bool:
         added = self._process.memory_info().rss - self._memory_at_start.rss
-        return self._is_running and added > self._policy.memory_bytes
+        return self._has_started and added > self._policy.memory_bytes
 
     def out_of_memory(self) -> Exhausted | MachineFault:
         """Why memory was refused: the limit, unless the machine had less than that to give."""

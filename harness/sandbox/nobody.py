@@ -64,6 +64,7 @@ def _is_exposed(secret: Path, detours: Mapping[Path, Path]) -> bool:
 
 
 def _rerouted(path: str, detours: Mapping[Path, Path]) -> str:
+    """The path by way of its detour, if it lies in a folder that has one."""
     for folder, way in detours.items():
         if Path(path).is_relative_to(folder):
             return str(way / Path(path).relative_to(folder))
@@ -71,6 +72,7 @@ def _rerouted(path: str, detours: Mapping[Path, Path]) -> str:
 
 
 def _reroute_imports(detours: Mapping[Path, Path]) -> None:
+    """Put the detours into ``sys.path``, and into each imported package's ``__path__``."""
     search_paths = [sys.path]
     for module in list(sys.modules.values()):
         # Reading module.__path__ directly would make a lazy module load.

@@ -29,11 +29,9 @@ def gradescope_zip(assignment: Assignment) -> bytes:
     script = script.replace("@ASSIGNMENT@", where).replace("@MEGABYTES@", str(megabytes))
     # The packages are pinned to the teacher's, which may exist only for the teacher's Python.
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    setup = (TEMPLATES / "setup.sh").read_text("utf-8").replace("@PYTHON@", python)
     files = {
-        "setup.sh": (TEMPLATES / "setup.sh")
-        .read_text("utf-8")
-        .replace("@PYTHON@", python)
-        .encode(),
+        "setup.sh": setup.encode(),
         "run_autograder": script.encode(),
         "requirements.txt": "".join(f"{line}\n" for line in _requirements(assignment)).encode(),
         **dict(own_files()),
@@ -50,6 +48,7 @@ def gradescope_zip(assignment: Assignment) -> bytes:
 
 
 def require_packable(assignment: Assignment) -> None:
+    """Raise InputError unless it is built in, or all its files lie in its TOML file's folder."""
     if not assignment.files:
         return
     toml, *others = assignment.files
@@ -58,6 +57,7 @@ def require_packable(assignment: Assignment) -> None:
 
 
 def _assignment_files(assignment: Assignment) -> dict[str, bytes]:
+    """The teacher's files and the tasks' data, by their paths in the zip."""
     if not assignment.files:
         return {}
     toml, *others = assignment.files

@@ -1,4 +1,4 @@
-"""The starter of a lab of several files, in the lab's own layout.
+"""The *starter*, which students start from, for a lab of several files in the lab's own layout.
 
 Each file with a task is made as a single starter is. The solution's other files are handed out only
 if the teacher has marked answers somewhere, which says that the rest is for students to see.
@@ -19,16 +19,19 @@ Notebook = dict[str, Any]
 
 
 def starter_files(assignment: Assignment, stubs: Sequence[str]) -> dict[str, Notebook]:
-    """Each file of the starter, by its name. ``stubs`` are as for ``starter_notebook``."""
+    """Each file of the starter, by its name.
+
+    ``stubs`` are the imports, and then an empty definition of each task.
+    """
     imports, *definitions = stubs
     stub_of = {task.name: stub for task, stub in zip(assignment.tasks, definitions, strict=True)}
-    # Such a solution holds every task, and the marking code of each must be taken out of it.
+    # A single file with marked answers is copied, so every task's marking code must be taken out.
     is_copied_whole = assignment.solution is not None and has_markers(assignment.solution)
     files: dict[str, Notebook] = {}
     for name, tasks in tasks_by_file(assignment).items():
         path = assignment.solution or assignment.code.get(name)
         in_file = assignment.tasks if is_copied_whole else tasks
-        by_hand = () if files else assignment.by_hand
+        by_hand = () if files else assignment.by_hand  # Only the first file gets these tasks.
         part = replace(assignment, tasks=tuple(in_file), solution=path, by_hand=by_hand)
         files[name] = starter_notebook(part, [imports, *(stub_of[task.name] for task in in_file)])
     return files | _other_files(assignment, files.keys() | _used_in_marking(assignment), imports)
@@ -53,6 +56,7 @@ def files_lent(assignment: Assignment) -> dict[str, Path]:
 
 
 def _other_files(assignment: Assignment, left_out: set[str], imports: str) -> dict[str, Notebook]:
+    """The solution's files that hold no task, without their answers. Empty if none is marked."""
     if not any(map(has_markers, assignment.code.values())):
         return {}
     files = {}

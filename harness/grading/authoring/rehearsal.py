@@ -1,7 +1,8 @@
 """The *rehearsal*: the solution and the starter are handed in, as a student's work will be.
 
 It finds what the sandbox would cost right work before any student meets it, and measures the
-solution, from whose cost a task's limits follow.
+solution, from whose cost a task's limits follow. The *starter* is the file that students start
+from, which must earn no marks.
 """
 
 import sys
@@ -52,7 +53,10 @@ def _has_own_solution(task: Task) -> bool:
 
 
 def _can_be_handed_in(task: Task) -> bool:
-    """A solution that is gnncheck's, or builds on it, cannot: no sandbox has gnncheck's answers."""
+    """Whether the solution can run in a sandbox. It warns if importing gnncheck prevents that.
+
+    A built-in or recorded solution cannot either. No sandbox has gnncheck's answers.
+    """
     if not _has_own_solution(task):
         return False
     if any(map(is_gnncheck, modules_needed(task, task.solved_by))):
@@ -63,6 +67,7 @@ def _can_be_handed_in(task: Task) -> bool:
 
 
 def _cost_of_solution(task: Task, marker: Marker) -> Cost:
+    """The time and memory that the solution takes. Raises InputError if it loses marks."""
     as_teacher = replace(
         task,
         file=Path(task.source).relative_to(task.code_folder).as_posix(),
@@ -95,6 +100,7 @@ def _advice(marked: Mark) -> str:
 
 
 def _limit(least: int, step: float, needed: float) -> int:
+    """``least``, multiplied by ``step`` as often as it takes to reach ``needed``."""
     limit = least
     while limit < needed:
         limit = int(limit * step)

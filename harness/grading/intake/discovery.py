@@ -127,6 +127,7 @@ class _Finder:
     def class_in(self, path: Path, entries: Sequence[ListedPath]) -> list[Submission]:
         """A submission for each student in a folder or zip that is not one student's work."""
         items = top_level_items(entries)
+        # A lone folder wraps the class, unless it holds one piece of work and so is a class of one.
         if _is_lone_folder(items) and not self._is_one_piece_of_work(folder_contents(entries)):
             items = _unwrapped(items)
         uploads = self._uploads(path, items)
@@ -179,7 +180,10 @@ class _Finder:
         )
 
     def _require_a_class(self, path: Path, items: Items) -> None:
-        """Raise InputError unless the items are known to be a class, and not one student's work."""
+        """Raise InputError unless the items are known to be a class, and not one student's work.
+
+        A single item is a class of one, unless it is a zip that may hold a whole class.
+        """
         if len(items) == 1:
             [(name, entries)] = items.items()
             if _is_zip(entries) and not self._is_one_piece_of_work(_contents(entries)):

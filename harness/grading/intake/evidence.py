@@ -53,7 +53,7 @@ def outlines(items: Items, assignment: Assignment) -> list[Outline]:
 
 
 def are_one_program(outlined: Sequence[Outline]) -> bool:
-    """Whether at most one is not imported by another, and none repeats another's tasks."""
+    """Whether they have at most one entry point, which no other imports, and repeat no tasks."""
     imported = _imported_names(outlined)
     entry_points = [each for each in outlined if each.name not in imported]
     return len(entry_points) <= 1 and not repeat_one_another(outlined)

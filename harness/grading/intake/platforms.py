@@ -115,7 +115,8 @@ def _readings(name: str) -> list[Upload]:
     for underscore in re.finditer("_", name):
         senders_name = name[: underscore.start()]
         match = _CANVAS_AFTER_NAME.fullmatch(name, underscore.start())
-        if match and senders_name and not senders_name.lower().endswith("_late"):
+        swallows_late_mark = senders_name.lower().endswith("_late")
+        if match and senders_name and not swallows_late_mark:
             sender = Sender("Canvas", senders_name, match["id"])
             readings.append(_canvas_upload(sender, match))
     return readings
@@ -153,7 +154,7 @@ def _possible_readings(name: str, roster: Roster) -> list[Upload]:
 
 
 def _likeliest(readings: Sequence[Upload], usual_number: float | None) -> Upload:
-    """The most plausible of a name's readings.
+    """The most plausible of a name's readings. ``usual_number`` is the median file number.
 
     Where there are several, the gradebook has none of their ids. So a wrong choice can misname the
     result, but cannot put it in another student's row.

@@ -73,6 +73,7 @@ class GeneratedCases(Cases):
         return self._arguments[case]
 
     def _encode(self, case: TaskCase) -> dict[str, Any]:
+        """The arguments of a case's call, by the solution's names."""
         kinds = self._signature.call
         given = {**case.chosen, **case.values}
         takes_arrays = any(kind not in ("graph", "other_graph", CHOICE) for kind in kinds.values())
@@ -148,6 +149,7 @@ class GeneratedCases(Cases):
                     yield TaskCase(group, kept, variant, chosen, self._other_values(variant))
 
     def _add_bare_probes(self, drawn: list[TaskCase]) -> None:
+        """Add a probe for each variant: the last case drawn, on the graphs of the first."""
         for variant in range(len(self.variants)):
             self.probes.append(replace(drawn[-1], graphs=drawn[0].graphs, variant=variant))
         self.each_choice = self._probes_at_first_widths()

@@ -199,7 +199,8 @@ class Key:
     def examined(self, name: str, case: TaskCase, examination: Examination) -> Answer:
         """What an examination finds in the solution, kept as a fact.
 
-        It is an error if a practice file lacks that fact.
+        An *examination* is a function that inspects the definition where it runs. If a practice
+        file lacks the fact, the answer holds an error.
         """
         name += " without biases" if self.zeroed else ""
         found = self.fact(name, lambda: self.expected.examine(case, examination).to_json())
@@ -304,7 +305,7 @@ class Key:
 
         expected = self.expected(case)
         gap = largest_gap(expected, actual, self.outputs)
-        if gap <= 1:
+        if gap <= 1:  # It is in units of the tolerance.
             return True
         if not np.isfinite(gap) or not self.signature.takes("x"):
             return False

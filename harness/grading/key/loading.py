@@ -62,7 +62,10 @@ def blaming(task: Task) -> Iterator[None]:
 
 
 def kept_key(task: Task, seed: int) -> Key:
-    """The task's key, with all that this process has worked out for earlier submissions."""
+    """The task's key, with all that this process has worked out for earlier submissions.
+
+    The errors that the teacher's `compare` raised on those are forgotten.
+    """
     name = repr((replace(task, file=None, seconds=None, megabytes=None), seed))
     key, uses = _kept.get(name, (None, 0))
     if key is None or uses >= _MOST_USES:
@@ -97,7 +100,7 @@ def _cells(folder: str, names: Sequence[str]) -> Files:
 
 
 class _TeachersFile:
-    """The file that holds a task's code. Its settings hold for its own code, and for no other.
+    """The file that holds a task's code. A default dtype that it sets holds for its own code only.
 
     Args:
         folder, files: where the teacher's code is, and the names of all its files there.
@@ -150,6 +153,7 @@ def _helper(task: Task, name: str) -> Any:
 
 
 def _solution(task: Task, seed: int) -> Solution:
+    """The task's solution as code, with its written cases, known mistakes and other solutions."""
     definition = _definition(task)
     calls = _written_calls(task, seed)
     written = {name for call in calls or () for name in call}
@@ -186,6 +190,7 @@ def _definition(task: Task) -> Any:
 
 
 def _written_calls(task: Task, seed: int) -> list[WrittenCall] | None:
+    """The cases that the teacher's `cases` gives. None if the task's cases are generated."""
     if task.cases is None:
         return None
     file = _file_of(task)
@@ -203,6 +208,7 @@ def _written_calls(task: Task, seed: int) -> list[WrittenCall] | None:
 def _infer_spec(
     task: Task, definition: Any, constructor: dict[str, Any], call: dict[str, Any]
 ) -> Spec:
+    """The solution's spec: the one that `cases` names, or else one inferred from this call."""
     # Few tasks get here, and inference takes a while to import.
     from gnncheck.inference.binding import bind
 
@@ -260,6 +266,7 @@ class _SolutionHost(Host):
 
     def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
         keep_alive()
+        # The search for a student's weights runs in float64, which the file's dtype must not undo.
         is_float64_for_matching = torch.get_default_dtype() is torch.float64
         with self._surroundings():
             if is_float64_for_matching:

@@ -2,7 +2,7 @@
 
 A solution has several *outputs* if it always gives a tuple of one length, or a dict with the same
 strings as keys. Each is known by its *name*: its place or its key. Any other result is one output,
-with the name ``WHOLE``.
+with the name ``WHOLE``. The *work* is the student's code.
 """
 
 from collections.abc import Sequence
@@ -24,9 +24,9 @@ _TELLING_NUMBERS = 6
 def output_names(answers: Sequence[Answer]) -> list[OutputName]:
     """The names of the outputs that all of a solution's answers have."""
     names = _names_in(answers[0])
-    if not 1 < len(names) <= _MOST_OUTPUTS or any(_names_in(each) != names for each in answers):
-        return [WHOLE]
-    return names
+    if 1 < len(names) <= _MOST_OUTPUTS and all(_names_in(each) == names for each in answers):
+        return names
+    return [WHOLE]
 
 
 def _names_in(answer: Answer) -> list[OutputName]:
@@ -110,6 +110,7 @@ def _varies(numbers: Array) -> bool:
 
 
 def _less_column_means(answer: Answer) -> Array:
+    """The answer's numbers in one vector, each less the mean of its column, or of its only row."""
     parts = [np.zeros(0)]
     for array in answer.arrays:
         if array.size:

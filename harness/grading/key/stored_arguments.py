@@ -15,7 +15,7 @@ _DGL = BACKENDS["dgl"]
 
 
 def to_stored(value: Any) -> Any:
-    """Raises Unusable, as ``to_plain`` does, if JSON cannot hold the value."""
+    """The value in a form that JSON can hold. Raises Unusable if it has none."""
     if type(value) in (list, tuple):
         return [type(value).__name__, *map(to_stored, value)]
     if type(value) is dict:

@@ -61,6 +61,7 @@ def draw_calls(source: Any, rng: np.random.Generator) -> list[WrittenCall]:
             )
         calls.append({name: packed(name, call[name], place) for name in call})
         for name, argument in calls[-1].items():
+            # A pickle names the module of each class and function in it.
             if LOADED_MODULE.encode() in argument.content:
                 raise InputError(
                     f"the argument {name} cannot be sent to students' code, "

@@ -129,6 +129,7 @@ _READOUT: Mistakes = [
 ]
 
 
+# Mistaken edge lists, each made from the right one and the number of nodes.
 def _reversed(edges: Tensor, n: int) -> Tensor:
     return edges.flip(0)
 

@@ -4,8 +4,8 @@ Gradients pair the weights of equal layers only. A layer with one slip is often 
 solution is, and its partial credit and feedback need the weights that it was meant to have.
 
 ``Layouts`` has the shapes of the student's parameters, and the solution's weights. ``Values`` are
-arrays for those parameters, by name. Their *closeness* runs the layer, and is 1 if its answer is
-the solution's, and 0 if it is unrelated.
+arrays for those parameters, by name. The function ``closeness`` runs the layer with them, and gives
+1 if its answer is the solution's, and 0 if it is unrelated.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ _MOST_STARTS = 12
 _MOST_CALLS = 48
 #: A smaller gain may be chance, and is no reason to leave the plainer arrangement.
 _LEAST_GAIN = 0.05
-#: So may any gain that ends below this closeness.
+#: If the closeness ends below this, all gains may be chance, and the best guess is kept.
 _CONVINCING = 0.75
 
 

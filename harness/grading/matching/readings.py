@@ -36,7 +36,11 @@ _MANY_PROBES = 12
 
 
 def probed(side: Side, biases: Collection[str]) -> Unknowns:
-    """The side's unknowns. Few calls can show that all entries matter, but not that one is idle."""
+    """The side's unknowns, found by calling it to see which entries have an effect.
+
+    Few calls can show that all entries matter, but not that one is idle. So if any but a bias seems
+    idle, more calls are made.
+    """
     unknowns = Unknowns.of(side, _FEW_PROBES)
     every_entry = required(Unknowns.every_entry(side), biases)
     if len(required(unknowns, biases)) < len(every_entry):
@@ -73,7 +77,7 @@ class Readings:
             yield self.plain
         yield from map(self._every_entry, self._tyings(self.plain, count))
         yield from (each for each in self.unfolded if len(each) == count)
-        if len(self.plain) <= count:
+        if len(self.plain) <= count:  # Leaving out idle entries can only give fewer.
             return
         has_idle_entries = len(self.in_use) < len(self.plain)
         if not has_idle_entries:
@@ -136,7 +140,10 @@ class _Tie(NamedTuple):
 
 
 class _Tied(_Rewritten):
-    """The copies are no longer weights. What is left of a weight that held one is flat."""
+    """A side in which each copy repeats its original, and so is no longer a weight.
+
+    A weight that loses only some of its entries becomes a flat vector of the others.
+    """
 
     def __init__(self, inner: Side, ties: Sequence[_Tie]) -> None:
         entries = np.arange(sum(weight.size for weight in inner.weights))
@@ -251,7 +258,10 @@ class _Unfolded(_Rewritten):
 
 
 def _unfoldings(side: Side, biases: Collection[str]) -> Iterator[Side]:
-    """For a layer with one projection, whose other weights are a vector for each end of an edge."""
+    """Each way to take one weight for the projection W, and all others for scoring vectors.
+
+    Those must hold one vector of the input width for each end of an edge. Biases are left aside.
+    """
     numbered = _entries_by_name(side)
     entries = {name: each.squeeze() for name, each in numbered.items() if name not in biases}
     for name, is_transposed in product(entries, (False, True)):

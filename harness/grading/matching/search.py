@@ -113,7 +113,7 @@ class Search:
             return None
         # The solution has no weights to hand over, so any that the layer has are in doubt.
         has_weights = any(prod(shape) > 1 for shape in layer.shapes.values())
-        is_in_doubt = has_weights and not self._is_a_mistakes(answer)
+        is_in_doubt = has_weights and not self._is_a_mistakes_answer(answer)
         return Match(Fit.UNMATCHED if is_in_doubt else Fit.NOT_NEEDED, self.guess)
 
     def _as_solution(self, maps: Iterable[WeightMap]) -> Match | None:
@@ -154,6 +154,7 @@ class Search:
         """Follows the trail of each known mistake whose tied answer the layer gives."""
         layer = self._layer
         mistakes = mistakes_of(self._whole_key, layer.variant)
+        # The likely one is the mistake that the previous variant was found to make.
         likeliest_first = sorted(mistakes, key=lambda each: each.mistake != likely_mistake)
         for reference in likeliest_first:
             assert reference.mistake is not None
@@ -171,15 +172,18 @@ class Search:
         return None
 
     def _as_mistake_under(self, values: Values) -> Match | None:
-        if self._key.mistakes and self._is_a_mistakes(self._layer.answer_under(values)):
+        if self._key.mistakes and self._is_a_mistakes_answer(self._layer.answer_under(values)):
             return Match(Fit.MISTAKE, values)
         return None
 
-    def _is_a_mistakes(self, answer: Answer) -> bool:
+    def _is_a_mistakes_answer(self, answer: Answer) -> bool:
         return any(agree(sheet(self._layer.probe), answer) for _, sheet in self._key.mistakes)
 
     def _as_several_heads(self, trail: Trail) -> Match | None:
-        """Where all weights are equal, so are the heads, which are joined, summed or averaged."""
+        """Whether it is several copies of the solution, which are joined, summed or averaged.
+
+        The tied answer shows that, since all heads are equal where all weights are.
+        """
         tied = self._solution.tied_answer()
         numbers_in_a_head = len(trail.unknowns)
         if tied is None or not tied.arrays or not numbers_in_a_head:
@@ -195,7 +199,10 @@ class Search:
         return None
 
     def _as_solution_under_another_choice(self) -> Match | None:
-        """Weights that are right under other options than the probe's show it wrong there."""
+        """Weights that are right for other arguments than the probe's, such as another ``aggr``.
+
+        They are the weights that it was meant to have, so it is wrong on the probe.
+        """
         sets = input_sets(self._key.cases, self._layer.variant)
         for input_set in range(FIRST_OTHER_CHOICE, len(sets)):
             values = self.values_right_on(sets[input_set], input_set)
@@ -234,11 +241,16 @@ class Search:
             answer = self._layer.answer_under(values)
             if self._key.accepts(self._layer.probe, answer):
                 return Match(Fit.SOLUTION, values)
-            if mistaken is None and self._is_a_mistakes(answer):
+            if mistaken is None and self._is_a_mistakes_answer(answer):
                 mistaken = Match(Fit.MISTAKE, values)
         return mistaken
 
     def _proposals(self, input_set: int) -> Iterator[Values]:
+        """Values to try, from the trail on this input set.
+
+        If the varied cases have no trail, they get blind guesses, which are made without running
+        the layer.
+        """
         trail = self._solution.trail(input_set)
         if trail is not None:
             for weight_map in self._layer.maps(trail, input_set):

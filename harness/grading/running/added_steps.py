@@ -1,6 +1,7 @@
 """The steps that an edit may add to a student's code, under the names that feedback shows.
 
-Each takes a tensor or a NumPy array, and raises on what it does not fit.
+An *edit* is a small change that is tried on wrong code, to see whether that puts it right.
+Each step takes a tensor or a NumPy array, and raises on what it does not fit.
 """
 
 from collections.abc import Callable
@@ -19,26 +20,28 @@ PREFIX = f"{VARIABLE}."
 
 
 class AddedStep(NamedTuple):
-    """``lack`` says of a value that needs the step what kind of step it needs, but not which."""
+    """A step, and ``lack``: what feedback says of a value that needs it, without naming it."""
 
     function: Callable[[Tensor], Tensor]
     lack: str
 
 
 def _on_any_array(step: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
+    """The step, extended to NumPy arrays and floats."""
+
     @wraps(step)
     def on_array(values: Any) -> Any:
         if isinstance(values, Tensor):
             return step(values)
         if not isinstance(values, np.ndarray | float):
             raise TypeError("it is no array")
-        return step(torch.tensor(np.asarray(values))).numpy()[()]
+        return step(torch.tensor(np.asarray(values))).numpy()[()]  # `[()]` unwraps a scalar.
 
     return on_array
 
 
 def _with_self_loops(edges: Tensor) -> Tensor:
-    """For an edge list or an adjacency matrix."""
+    """An adjacency matrix or a ``[2, edges]`` edge list, with a loop added at each node."""
     if edges.is_floating_point() or len(edges) != 2:
         return edges + torch.eye(len(edges), dtype=edges.dtype)
     return torch.cat([edges, torch.arange(int(edges.max()) + 1).repeat(2, 1)], dim=1)

@@ -8,7 +8,7 @@ from gnncheck.instruments.recorder import Operation, Recorder
 
 
 def order_of_use(subject: Subject) -> list[str]:
-    """An examination: the names of the parameters that a call reads, by their first use."""
+    """The names of the parameters that a call of the subject's layer reads, by their first use."""
     if not isinstance(subject.instance, nn.Module):
         return []
     waiting = dict(subject.instance.named_parameters())

@@ -56,7 +56,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         return float(value)
     if is_scipy_sparse(value):
         return ["scipy sparse", to_plain(value.toarray()), type(value).__name__]
-    if isinstance(value, _DataFrame):  # Going through one would give only its columns' names.
+    if isinstance(value, _DataFrame):  # Iterating over one would give only its columns' names.
         return to_plain(value.to_numpy())
     if depth > MAX_DEPTH:
         raise Unusable(f"something nested more than {MAX_DEPTH} deep")
@@ -84,12 +84,14 @@ def scipy_class(name: str) -> Any:
 
 
 def _is_plain(value: Any) -> bool:
+    """Whether it stays as it is: None, a string, a float, or an integer that fits in 64 bits."""
     if isinstance(value, int):
         return abs(value) < 2**63
     return isinstance(value, float | str | None)
 
 
 def _tag_and_items(value: Any) -> tuple[str, Iterable[Any]]:
+    """A container's tag, and the items from which ``from_plain`` builds it again."""
     if isinstance(value, nx.Graph):
         return "graph", _graph_parts(value)
     if isinstance(value, HeteroData):
@@ -177,6 +179,7 @@ def from_plain(plain: Any, keeps_scipy: bool = False) -> Any:
 
 
 def _library_object(tag: str, items: list[Any]) -> Any:
+    """The sparse matrix or the graph with this tag, from its decoded parts."""
     if tag == "SparseTensor":
         return sparse_tensor_class().from_dense(items[0])
     if tag == "sparse":

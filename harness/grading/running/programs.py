@@ -4,7 +4,13 @@ Nothing is written to disk, and the files do not enter ``sys.modules`` under the
 has its own ``__import__``, which looks among the program's files first. So `part1/models.py` gets
 `part1/utils.py`, and no library is handed a student's `code.py`.
 
-A *module path* is a file's path without its ending, or a folder's path.
+A name is defined on demand, in two ways. Another file reaches it through the module's
+``__getattr__``. The file's own code reaches a star import or a put-off assignment through its
+builtins, where Python looks last for a global: they are a dict whose ``__missing__`` supplies the
+value. That cannot work for the name of a real builtin, which is always found.
+
+A *module path* is a file's path without its ending, or a folder's path. ``statements.take(name)``
+gives the top-level statements that a name needs, each only the first time.
 """
 
 import ast
@@ -55,12 +61,17 @@ class Program:
         self._folders = {parent for name in files for parent in PurePosixPath(name).parents}
         #: For each file, the modules of the program from which it has imported `*`.
         self._starred: dict[ParsedCode, list[ModuleType]] = {}
+        #: The names that are being looked for among those modules right now.
         self._searching: set[tuple[ParsedCode, str]] = set()
         for code in self.files.values():
             self._prepare(code, folder)
 
     def apply_settings(self, file_name: str) -> None:
-        """Run the settings of a file, and of those that it is run with by way of imports."""
+        """Run the calls, such as ``torch.set_default_dtype``, that change how a file computes.
+
+        They may be in the file, in one that imports it, or in any that those import. The file's own
+        run last, so that they prevail.
+        """
         code = self.files[file_name]
         importers = [each for each in self.files.values() if code in self._imported_by(each)]
         related = [code, *importers]
@@ -108,6 +119,7 @@ class Program:
         return max((code.describe(error) for code in self.files.values()), key=len)
 
     def _prepare(self, code: ParsedCode, folder: Path) -> None:
+        """Give a file's module its own builtins, and the ``__getattr__`` that defines names."""
         self._starred[code] = []
         given = {
             **vars(builtins),
@@ -116,7 +128,8 @@ class Program:
             "display": _do_nothing,
             "get_ipython": _NoShell,
         }
-        if self._is_sparing or code.statements.binding("*"):
+        has_star_import = code.statements.binding("*") is not None
+        if self._is_sparing or has_star_import:
             given = _WithFallback(given, partial(self._missing, code))
         variables = vars(code.module)
         variables["__builtins__"] = given
@@ -125,13 +138,14 @@ class Program:
         del variables["__file__"]
 
     def _run_sparingly(self, code: ParsedCode, name: str) -> None:
+        """Run what ``name`` needs, but skip loops, and put assignments off until they are read."""
         now = []
         for statement in code.statements.take(name):
-            names = code.statements.names_in(statement)
-            # A name that has a value anyway would never be missed.
-            has_value = any(hasattr(builtins, n) or code.statements.definitions(n) for n in names)
-            if isinstance(statement, ast.Assign) and names and not has_value:
-                for each in names:
+            bound = code.statements.names_in(statement)
+            # Reading the name of a builtin, a function or a class would never reach `_missing`.
+            has_value = any(hasattr(builtins, n) or code.statements.definitions(n) for n in bound)
+            if isinstance(statement, ast.Assign) and bound and not has_value:
+                for each in bound:
                     self._put_off.setdefault((code, each), []).append(statement)
             elif not isinstance(statement, ast.For | ast.While):
                 now.append(statement)
@@ -168,14 +182,18 @@ class Program:
             raise ImportError(str(error)) from None
 
     def _import_star(self, importer: ParsedCode, module: ModuleType) -> SimpleNamespace:
-        """Names are fetched only when they are read. Those of builtins would never be missed."""
+        """Note a `from module import *`, and give the only names that it must import at once.
+
+        Those are the module's functions and classes that shadow builtins. Any other name is fetched
+        by ``_missing`` when it is read.
+        """
         self._starred[importer].append(module)
-        replaced = {}
+        shadowing = {}
         for code in self.files.values():
             if code.module is module:
                 names = [name for name in vars(builtins) if code.statements.definitions(name)]
-                replaced = {name: getattr(module, name) for name in names}
-        return SimpleNamespace(**replaced)
+                shadowing = {name: getattr(module, name) for name in names}
+        return SimpleNamespace(**shadowing)
 
     def _from_star_imports(self, code: ParsedCode, name: str) -> object:
         """The value of a name that ``code`` got by `from ... import *`. Else raises KeyError."""
@@ -191,6 +209,7 @@ class Program:
         raise KeyError(name)
 
     def _module(self, path: PurePosixPath) -> ModuleType:
+        """The module of the script at this path, or else one that stands for the folder."""
         if path in self._scripts:
             return self._scripts[path].module
         folder = ModuleType(path.name)
@@ -216,12 +235,12 @@ class Program:
         """The program's folder in which an import finds ``name``. None if it means a library."""
         relative = name.replace(".", "/")
         above = list(PurePosixPath(importer.file_name).parents)  # The nearest comes first.
-        if level:
+        if level:  # A relative import, with so many leading dots.
             return next(
                 (each for each in above[level - 1 :] if self._exists(each / relative)), None
             )
         package = name.partition(".")[0]
-        for folder in above:
+        for folder in above:  # Another script beside or above the importer hides a library.
             script = self._scripts.get(folder / package)
             if script not in (None, importer) and self._exists(folder / relative):
                 return folder
@@ -231,12 +250,14 @@ class Program:
         return None if found is None or _is_installed(package) else found
 
     def _imported_by(self, code: ParsedCode) -> Iterator[ParsedCode]:
+        """The program's scripts that ``code`` imports."""
         for statement in code.statements.imports():
             for name, level in imports_in(statement):
                 if script := self._script(name, level, code):
                     yield script
 
     def _script(self, name: str, level: int, importer: ParsedCode) -> ParsedCode | None:
+        """The program's script that an import names, if it names one."""
         folder = self._folder_with(name, level, importer)
         return None if folder is None else self._scripts.get(folder / name.replace(".", "/"))
 
@@ -249,6 +270,8 @@ def _is_installed(package: str) -> bool:
 
 
 class _WithFallback(dict[str, Any]):
+    """A file's builtins. ``fallback`` supplies any name that they lack, or raises KeyError."""
+
     def __init__(self, values: dict[str, Any], fallback: Callable[[str], object]) -> None:
         super().__init__(values)
         self._fallback = fallback

@@ -10,10 +10,11 @@ from gnncheck.grading.running.libraries import LibraryWatcher
 
 @dataclass(frozen=True)
 class RunsCode:
-    """An examination: whether the call runs a function, class or module that the pattern names."""
+    """Says whether a subject's call runs a function, class or module that the pattern names."""
 
     pattern: str
 
     def __call__(self, subject: Subject) -> bool:
         call = partial(subject.invoke, subject.instance, unpack_all(subject.question.arguments))
+        # The watcher reports whatever it is told to watch for as "forbidden".
         return bool(LibraryWatcher([self.pattern]).watch(call)["forbidden"])

@@ -1,7 +1,8 @@
 """Examines what is random in a definition: the statistics of its draws, and where it drops values.
 
 A *draw* is the result of one call. A *statistic* is one number that is worked out from a draw, so
-that draws of any shape can be compared.
+that draws of any shape can be compared. An *examination* is called in the process where the
+definition runs, on a ``Subject`` that holds the definition and one call's arguments.
 """
 
 import zlib
@@ -32,6 +33,7 @@ UNORDERED = (
     "its largest number",
     *["which numbers it holds"] * 3,
 )
+#: So many evenly spaced numbers of a draw are statistics themselves.
 _PLACES = 16
 STATISTICS = (
     *UNORDERED,
@@ -59,6 +61,7 @@ class Draws:
 
 
 def _statistics(draw: Answer) -> list[float]:
+    """A number for each entry of ``STATISTICS``. Strings and Nones count as their hashes."""
     words = [zlib.crc32(ascii(word).encode()) % 1000 for word in draw.words]
     numbers = np.concatenate([draw.numbers, words])
     count = len(numbers)
@@ -92,7 +95,10 @@ def dropout_sites(subject: Subject) -> list[list[float]]:
 
 
 class _DropoutSites(TorchFunctionMode):
-    """Enter it inside ``rates``, which tells which calls drop anything."""
+    """Records the rate and the sums of each dropout.
+
+    Enter it inside ``rates``, which switches dropout off and notes the rate of each call.
+    """
 
     def __init__(self, rates: DropoutRates) -> None:
         super().__init__()

@@ -68,16 +68,19 @@ class Sandbox(Callee):
         self._child.close()
 
     def receive(self, files: Files, wanted: Wanted, folder: str = "", sparing: bool = False) -> int:
-        """Take the student's files, and say how many versions of what is wanted they hold.
+        """Take the student's files, and say how many definitions of the wanted name they hold.
 
         ``folder`` is where the code will run, counted from where the lent files are.
-        ``sparing`` is as for a ``Program``.
+        With ``sparing``, top-level loops are skipped, and variables are computed only when read.
         """
         request = "receive", files, wanted, self._child.work_folder / folder, sparing
         return min(self._child.ask(int, *request), MAX_VERSIONS)
 
     def load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None = None) -> list[str]:
-        """Define one of those versions, with any ``fixed`` arguments. Gives notes on the choice."""
+        """Load the definition at index ``rank``, with any ``fixed`` arguments.
+
+        Returns notes for the teacher on which one that was.
+        """
         notes = self._child.ask(_read_notes, "load", rank, compare, fixed)
         self._child.meter.restart_time()  # Imports should not use up the time to answer.
         return notes

@@ -25,7 +25,7 @@ NEEDS_REAL_PACKAGE = (
 
 
 class StudentFiles:
-    """One student's files, and the versions in them of what a task wants.
+    """One student's files, and their *versions*: the definitions of the name that a task wants.
 
     Attributes:
         notes: what the teacher should always be told, such as which of several files was marked.
@@ -48,6 +48,7 @@ class StudentFiles:
         version = self.versions[rank]
         self._note_the_choice(version)
         file_name = version.code.file_name
+        # Names now mean what they did where this version ends, whatever later code rebinds.
         version.code.statements = version.code.statements.up_to(version.last_line)
         _pose_as_script(file_name)
         self._program.apply_settings(file_name)
@@ -77,6 +78,7 @@ class StudentFiles:
         return ": ".join([missing, *causes])
 
     def _note_the_choice(self, version: Version) -> None:
+        """Tell the teacher if this version is in another file, has rivals, or is an earlier one."""
         name, file = self._wanted.name, self._wanted.file
         chosen = version.code.file_name
         if file is not None and not is_at(version, file):
@@ -93,8 +95,9 @@ class StudentFiles:
         """Whether another file has a definition that could as well be the one that is meant."""
         if other.code is chosen.code or ast.dump(other.definition) == ast.dump(chosen.definition):
             return False
-        names_tell = has_same_names(chosen.definition, self._wanted)
-        return has_same_names(other.definition, self._wanted) or not names_tell
+        # It is no rival if only the chosen one names its parameters as the task does.
+        chosen_fits = has_same_names(chosen.definition, self._wanted)
+        return has_same_names(other.definition, self._wanted) or not chosen_fits
 
 
 def _pose_as_script(file_name: str) -> None:
@@ -111,6 +114,8 @@ def _pose_as_script(file_name: str) -> None:
 
 
 class _NoAnswers:
+    """An import hook that refuses gnncheck, and leaves all else to the other finders."""
+
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
         if name.startswith("gnncheck"):

@@ -7,7 +7,7 @@ from gnncheck.grading.running.own_code import definition_in, own_functions
 
 
 def unused_arguments(subject: Subject) -> list[str]:
-    """An examination: of a function, or of a layer's constructor and its ``forward``."""
+    """The unread parameters of a function, or of a layer's constructor and its ``forward``."""
     definition = subject.definition
     functions = [definition]
     if isinstance(definition, type):
@@ -20,7 +20,7 @@ def unused_arguments(subject: Subject) -> list[str]:
         tree = definition_in(ast.parse(own.text), own)
         names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
         used = {name.id for name in names}
-        if "locals" not in used:
+        if "locals" not in used:  # With locals(), it may read any of them.
             parameters = [*tree.args.args, *tree.args.kwonlyargs]
             unused += [each.arg for each in parameters if each.arg not in used]
     return unused

@@ -1,7 +1,8 @@
 """Watches the values that a definition's own lines give, in NumPy, networkx or torch alike.
 
 An *assignment* is a line that sets or changes one variable, or that returns a value. A return sets
-the variable that is named like its function, so that a call of that function reads it.
+the variable that is named like its function, so that a call of that function reads it. *Own* code
+is the student's or the teacher's, as opposed to a library's.
 """
 
 import ast
@@ -25,7 +26,7 @@ _MOST_NUMBERS = 3000
 
 
 class _Assignment(NamedTuple):
-    """``code`` is empty if the line only hands another variable on."""
+    """One line, with the names that it reads. ``code`` is empty if it only copies a variable."""
 
     variable: str
     reads: tuple[str, ...]
@@ -35,7 +36,7 @@ class _Assignment(NamedTuple):
 
 
 def assigned_values(subject: Subject) -> list[list[Any]]:
-    """An examination: the assignments in the order in which each first ends.
+    """Call the subject once, and list its assignments in the order in which each first ends.
 
     Each is a list of its variable, the variables that it reads, its place, its code, and its
     values: the sorted numbers that it first gave, and those that the variable ended with.
@@ -54,8 +55,11 @@ def assigned_values(subject: Subject) -> list[list[Any]]:
 
 
 class _Watcher:
+    """Records what each assignment first gives. A function is watched until it first returns."""
+
     def __init__(self, functions: list[OwnFunction]) -> None:
         self._lines = {own.code: dict(_assignments_by_line(own)) for own in functions}
+        #: The assignment that each frame is in the middle of, if any.
         self._running: dict[FrameType, _Assignment | None] = {}
         self._ended: set[CodeType] = set()
         self.values: dict[_Assignment, list[Array]] = {}
@@ -63,6 +67,10 @@ class _Watcher:
         self.calls: dict[_Assignment | None, list[str]] = defaultdict(list)
 
     def trace(self, frame: FrameType, event: str, result: Any) -> Callable[..., Any] | None:
+        """The hook for ``sys.settrace``.
+
+        A line's event comes before it runs, so its value is read once the frame has moved on.
+        """
         lines = self._lines.get(frame.f_code)
         if lines is None or frame.f_code in self._ended:
             return None
@@ -82,7 +90,10 @@ class _Watcher:
         return self.trace
 
     def _add_final_values(self, frame: FrameType) -> None:
-        """A sum that grows in a loop has the solution's value only at the end."""
+        """Add each variable's final value to its last assignment.
+
+        A sum that grows in a loop has the solution's value only at the end.
+        """
         own = set(self._lines[frame.f_code].values())
         latest = {each.variable: each for each in self.values if each in own}
         for variable, assignment in latest.items():
@@ -102,6 +113,7 @@ def _numbers_in(value: Any) -> list[Array]:
 
 
 def _assignments_by_line(own: OwnFunction) -> Iterator[tuple[int, _Assignment]]:
+    """Each line number in the file that is part of an assignment, with that assignment."""
     function = definition_in(ast.parse(own.text), own)
     offset = own.code.co_firstlineno - 2  # The text has one line before the function's own.
     for node in ast.walk(function):

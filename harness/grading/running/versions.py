@@ -60,6 +60,7 @@ def files_to_search(files: Mapping[str, ParsedCode], file: str | None) -> list[P
 
 
 def is_at(version: Version, file: str) -> bool:
+    """Whether the path of the version's file ends with ``file``."""
     wanted = module_path(file).parts
     return module_path(version.code.file_name).parts[-len(wanted) :] == wanted
 
@@ -67,11 +68,13 @@ def is_at(version: Version, file: str) -> bool:
 def versions_to_mark(files: Sequence[ParsedCode], wanted: Wanted) -> list[Version]:
     """The distinct versions that are worth marking, with the likeliest first."""
     found = [version for code in reversed(files) for version in _versions_in(code, wanted.name)]
+    # Neither filter may leave nothing, so that a stub or a misfit still gets its feedback.
     found = [each for each in found if _is_written(each.definition)] or found[:1]
     found = [each for each in found if _fits(each.definition, wanted)] or found
     found.sort(key=lambda each: (not each.is_final, not has_same_names(each.definition, wanted)))
     if len(found) < 2:
         return found
+    # Versions that need the very same statements count as one.
     by_code: dict[frozenset[str], Version] = {}
     for version in found[: 4 * MAX_VERSIONS]:
         needed = version.code.statements.up_to(version.last_line).take(wanted.name)
@@ -88,6 +91,7 @@ def has_same_names(definition: ast.stmt, wanted: Wanted) -> bool:
 
 
 def _versions_in(code: ParsedCode, name: str) -> Iterator[Version]:
+    """The final definition of the name, and then each one as it stood when it was written."""
     final = code.statements.binding(name)
     if final is None:
         return

@@ -61,7 +61,10 @@ class Attempt:
         self._accepted = dict.fromkeys(self._accepted, True)
 
     def reject(self, cases: Sequence[TaskCase], is_near: bool) -> None:
-        """Count these answers as wrong, since they are drawn from another distribution."""
+        """Count these answers as wrong, since they are drawn from another distribution.
+
+        With ``is_near``, those that were accepted until now become ``nearly_right``.
+        """
         if is_near:
             self.nearly_right.update(case for case in cases if self._accepted[case])
         self._accepted.update(dict.fromkeys(cases, False))

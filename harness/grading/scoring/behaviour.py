@@ -14,7 +14,11 @@ _ANSWERS_SUMMED = 4
 
 
 def behaviour(attempt: Attempt, mark: Mark) -> str:
-    """Equal for work that has the same mark and flags, and is wrong alike on the same cases."""
+    """A digest that is equal for work with the same mark and flags that is wrong in the same way.
+
+    It covers which cases are wrong, and the values of a few wrong answers. Where values cannot be
+    compared, it covers the feedback instead.
+    """
     key = attempt.key
     wrong = attempt.wrong
     places = {case: place for place, case in enumerate(attempt.answers)}
@@ -34,9 +38,10 @@ def _kind_of_error(answer: Answer) -> str:
 
 
 def _summary(answer: Answer) -> object:
-    """Its shapes and words, and a few digits of its numbers."""
+    """Its shapes and strings, and a few digits of two weighted sums of its numbers."""
     numbers = np.nan_to_num(answer.numbers, posinf=0, neginf=0)
     # The factors differ, so that the order counts. They are positive, so that nothing cancels.
     factors = 2 + np.cos(np.arange(len(numbers)))
     sums = [factors @ numbers.clip(min=0), factors @ numbers.clip(max=0)]
-    return answer.shapes, answer.words, [f"{round(each, 4) + 0.0:.3g}" for each in sums]
+    digits = [f"{round(each, 4) + 0.0:.3g}" for each in sums]  # Adding 0 turns -0.0 into 0.0.
+    return answer.shapes, answer.words, digits

@@ -6,6 +6,8 @@ weight the first two. A group earns its part if all its answers are right.
 
 One output under one choice is a *portion*. It is a *near miss* if its wrong answers follow the
 solution's closely, or by a simple relation. A group that it loses then keeps some of its part.
+
+An ``Attempt`` holds a student's answer to each case, and its ``key`` holds the solution's.
 """
 
 from collections import defaultdict
@@ -91,6 +93,7 @@ def output_weights(key: Key) -> dict[OutputName, float]:
 
 
 def _choice_weight(key: Key, case: TaskCase) -> float:
+    """The product of the task's `shares` for the values that this case takes."""
     weights = []
     for name, place in key.cases.choice_of(case):
         shares = key.task.shares.get(name)
@@ -113,6 +116,7 @@ def telling_cases(cases: Sequence[TaskCase]) -> list[TaskCase]:
 
 
 def _wrong_cases(attempt: Attempt, output: OutputName, cases: list[TaskCase]) -> list[TaskCase]:
+    """Those of the rejected cases that count against this output."""
     rejected = set(attempt.wrong)
     wrong = [case for case in cases if case in rejected]
     if output is WHOLE or not wrong:
@@ -150,7 +154,10 @@ def _earned(
     wrong: list[TaskCase],
     kept: float,
 ) -> float:
-    """``kept`` is what a lost group keeps, unless it has an error or a NaN."""
+    """From 0 to 1: the mean over the groups of cases of what each earns.
+
+    A right group earns 1. A wrong one earns ``kept``, or 0 if it has an error or a NaN.
+    """
     parts = dict.fromkeys((case.group for case in cases), 1.0)
     for case, (_, actual) in zip(wrong, pairs_of(attempt, output, wrong), strict=True):
         parts[case.group] = min(parts[case.group], kept if actual.is_sound else 0.0)
@@ -167,14 +174,14 @@ def _nearness(attempt: Attempt, output: OutputName, wrong: list[TaskCase]) -> fl
     cases = [case for case in telling_cases(wrong) if attempt.answers[case].is_sound]
     pairs = pairs_of(attempt, output, cases)
     # An argument that is handed back unchanged may be close too, and is no work.
-    if all(
-        _is_an_argument(attempt, case, pair[1]) for case, pair in zip(cases, pairs, strict=True)
-    ):
+    given = [actual for _, actual in pairs]
+    if all(_is_an_argument(attempt, case, each) for case, each in zip(cases, given, strict=True)):
         return 0
     return nearness(pairs, sizes=[case.size for case in cases])
 
 
 def _is_an_argument(attempt: Attempt, case: TaskCase, output: Answer) -> bool:
+    """Whether the output equals one of the case's arguments."""
     for value in unpack_all(attempt.key.cases.arguments(case)).values():
         with suppress(Unusable):
             if agree(output, Answer.of(value)):

@@ -2,6 +2,8 @@
 
 A *draw* is the result of one call. Each number that is kept of the draws gets a two-sample
 Kolmogorov-Smirnov test, with a bound that holds for any distribution.
+
+The *work* is the student's code, and the *key* holds the task's cases and the solution.
 """
 
 from collections import defaultdict
@@ -44,6 +46,7 @@ class OtherDistribution(NamedTuple):
 def differing_columns(first: Array, second: Array, false_alarms: float = FALSE_ALARMS) -> list[int]:
     """Of two arrays ``[draws, numbers]``, the columns whose distributions differ."""
     draws, numbers = first.shape
+    # Values within a column's slack of each other differ only by rounding, and count as equal.
     slacks = ROUGHLY.rounding * np.abs(first).max(axis=0, initial=ROUGHLY.least_scale)
     first, second = np.sort(first, axis=0), np.sort(second, axis=0)
 
@@ -90,8 +93,11 @@ def other_distributions(key: Key, work: Work, only: Sequence[TaskCase]) -> list[
     return found
 
 
-def _compared(case: TaskCase, wanted: Array, got: Array, cases: int) -> OtherDistribution | None:
-    columns = differing_columns(wanted, got, FALSE_ALARMS / cases)
+def _compared(
+    case: TaskCase, wanted: Array, got: Array, num_cases: int
+) -> OtherDistribution | None:
+    """How two arrays ``[draws, statistics]`` differ in distribution, or None if they do not."""
+    columns = differing_columns(wanted, got, FALSE_ALARMS / num_cases)
     if not columns:
         return None
     if (got == got[0]).all():
@@ -101,14 +107,15 @@ def _compared(case: TaskCase, wanted: Array, got: Array, cases: int) -> OtherDis
     differences: dict[str, str] = {}
     for column, (expected, actual) in means.items():
         name = STATISTICS[column]
-        is_readable = STATISTICS.count(name) == 1
+        is_readable = STATISTICS.count(name) == 1  # Where columns share a name, no mean is shown.
         figures = f" ({actual:.3g} on average, where {expected:.3g} is expected)"
         differences.setdefault(name, name + figures if is_readable else name)
     listed = ", and in ".join(list(differences.values())[:3])
     message = f"its results have another distribution: over {DRAWS} calls, it differs in {listed}"
-    return OtherDistribution(
-        case, message, is_near=0 not in columns, only_in_order=min(columns) >= len(UNORDERED)
-    )
+    # The first statistic is a draw's size, and those that ignore order come before the others.
+    has_right_sizes = 0 not in columns
+    only_in_order = min(columns) >= len(UNORDERED)
+    return OtherDistribution(case, message, is_near=has_right_sizes, only_in_order=only_in_order)
 
 
 def sampled_cases(key: Key) -> list[TaskCase]:

@@ -22,6 +22,7 @@ class Site(NamedTuple):
     squares: float
 
     def drops_the_values_of(self, other: "Site") -> bool:
+        """Whether both have the same two sums, whatever their rates are."""
         return np.allclose(self[1:], other[1:], ROUGHLY.rounding)
 
     def equals(self, other: "Site") -> bool:
@@ -39,7 +40,8 @@ class Dropouts:
     @classmethod
     def of(cls, wanted: Answer, found: Answer) -> "Dropouts | None":
         """From what ``dropout_sites`` gave for each. None if the work gave no list of sites."""
-        if [shape[1:] for shape in found.shapes] != [(len(Site._fields),)]:
+        is_a_table_of_sites = [shape[1:] for shape in found.shapes] == [(len(Site._fields),)]
+        if not is_a_table_of_sites:
             return None
         shared, missing = [], []
         further = [Site(*row) for row in found.arrays[0].tolist()]

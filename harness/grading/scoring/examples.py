@@ -52,7 +52,7 @@ def failing_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | N
 
 
 def _has_same_weights(attempt: Attempt, case: TaskCase) -> bool:
-    """Whether each parameter has a name of the solution's, and does best with that weight."""
+    """Whether the work's parameters have the very names and values of the solution's."""
     own, wanted = attempt.work.weights[case.variant], attempt.key.weights[case.variant]
     return own.keys() == wanted.keys() and all(np.array_equal(own[n], wanted[n]) for n in own)
 

@@ -79,8 +79,8 @@ def search_listed_laws(key: Key, work: Work) -> ListedLaws:
     failures = []
     for law in _laws_to_search(key):
         found.held[law] = True
-        # Work that leaves dropout on is tried with dropout off, except by a law with a remedy.
-        # Such a law looks for a fault that would spill into other laws, as this one would.
+        # Work that leaves dropout on is tried with dropout off, or that would break other laws. A
+        # law with a `remedy` looks for just such faults, so it gets the work as it is.
         eval_mode = work.eval_mode if law.remedy is None else Mode.EVAL
         for place, model in enumerate(models_of(key, work, eval_mode)):
             result = _SearchWithoutShrinking(model, Corpus(model.spec, key.seed)).run(law)

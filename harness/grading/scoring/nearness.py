@@ -25,7 +25,7 @@ _BETTER_THAN_SIZE = 0.05
 
 def nearness(pairs: Pairs, sizes: Sequence[int]) -> float:
     """1 for a near miss, 0.5 for one further off, else 0. ``sizes`` are those of the inputs."""
-    if relation(pairs):
+    if relation(pairs):  # A simple one, such as a constant factor.
         return 1
     if all(len(answer.numbers) == 1 for pair in pairs for answer in pair):
         return _of_single_numbers(pairs, sizes)
@@ -33,7 +33,7 @@ def nearness(pairs: Pairs, sizes: Sequence[int]) -> float:
 
 
 def _of_arrays(pairs: Pairs) -> float:
-    """By the correlation within the median case."""
+    """The nearness of arrays, by the median over the cases of their correlation."""
     # Whole numbers are often names, as of nodes, and those are correlated by accident.
     telling = [pair for pair in pairs if can_show_closeness(pair[0]) and _has_floats(pair[0])]
     if not telling:
@@ -47,7 +47,7 @@ def _of_arrays(pairs: Pairs) -> float:
 
 
 def _of_single_numbers(pairs: Pairs, sizes: Sequence[int]) -> float:
-    """By the correlation of their ranks across the cases."""
+    """The nearness of single numbers, by the correlation of their ranks across the cases."""
     wanted, got = (_ranks([each.numbers[0] for each in side]) for side in zip(*pairs, strict=True))
     found = correlation(wanted, got)
     by_size = max(correlation(wanted, _ranks(sizes)), correlation(-wanted, _ranks(sizes)))

@@ -47,14 +47,14 @@ def where_it_parts(suspects: Sequence[Suspect]) -> str | None:
 def suspect_lines(attempt: Attempt) -> list[Suspect]:
     """The lines that lead from shared values to the result. There are none if none is shared."""
     cases = sorted(telling_cases(attempt.wrong), key=lambda case: case.size)
-    calls, solution_calls = [], []
+    calls, solution_calls = [], []  # For each case watched, the lines by their places.
     for case in cases[len(cases) // 3 :][:_CASES_WATCHED]:
         calls.append(_lines(attempt.work.examine(case, assigned_values).value))
         solution_calls.append(_lines(attempt.key.expected.examine(case, assigned_values).value))
     if len(calls) < _CASES_WATCHED or not all(calls) or not all(solution_calls):
         return []
 
-    right, suspects = [], []
+    shared, suspects = [], []
     lines = list(calls[0].values())
     needed = {lines[-1].variable}
     for line in reversed(lines):  # From the result back to the values that it came from.
@@ -63,14 +63,14 @@ def suspect_lines(attempt: Attempt) -> list[Suspect]:
         needed.remove(line.variable)
         values = [call[line.place].values if line.place in call else [] for call in calls]
         if _is_constant(values) and line.variable not in line.reads:
-            needed.update(line.reads)
+            needed.update(line.reads)  # A constant is neither shared nor suspect.
         elif line is not lines[-1] and _is_shared(values, solution_calls):
-            right.append(line)
+            shared.append(line)
         else:
             suspects.append(line)
             needed.update(line.reads)
 
-    if not right:
+    if not shared:
         return []
     return [Suspect(line.place, line.code) for line in reversed(suspects) if line.code]
 
@@ -86,6 +86,8 @@ def _is_constant(values: Sequence[Sequence[Array]]) -> bool:
 
 
 def _is_shared(values: Sequence[Sequence[Array]], solution_calls: list[dict[str, _Line]]) -> bool:
+    """Whether one line of the solution has these values, on each of the cases."""
+
     def has_them(place: str) -> bool:
         for own, call in zip(values, solution_calls, strict=True):
             wanted = call[place].values if place in call else []

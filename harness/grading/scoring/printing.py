@@ -23,6 +23,7 @@ _SHOWN_NUMBERS = 400
 _SHOWN_CHARACTERS = 4000
 _SHOWN_KEYS = 6
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+>")
+#: In an array of more numbers than this, the largest difference is pointed out.
 _COMPARED_BY_EYE = 20
 
 
@@ -138,7 +139,7 @@ def _literal(value: Any) -> str:
 
 
 def _special_literal(value: Any) -> str | None:
-    """For the values that only coursework is called with."""
+    """Code for a value that only coursework is called with. None for any other."""
     if isinstance(value, sparse_tensor_class()):
         return f"SparseTensor.from_dense({literal(value.to_dense())})"
     if isinstance(value, nx.Graph):  # One inside a container, where it gets no lines of its own.

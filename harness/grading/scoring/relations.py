@@ -1,7 +1,8 @@
 """Finds a simple relation between a student's wrong answers and the solution's, such as a factor.
 
 A relation counts only if it holds on every pair of answers, so what is said of it is true. Each
-function here takes such pairs as arrays, with the solution's first.
+test of a relation takes such pairs as arrays, with the solution's first, and gives a phrase if the
+relation holds, or else None.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +26,10 @@ def _log_softmax(values: Array, axis: int = -1) -> Array:
 
 
 class _LastStep(NamedTuple):
-    """A step that is often left out at the end, or added there. ``kind`` does not tell which."""
+    """A step that is often left out at the end, or added there.
+
+    ``kind`` hints at the step without giving it away.
+    """
 
     name: str
     kind: str
@@ -93,6 +97,7 @@ def _array(answer: Answer) -> Array:
 
 
 def _holds(pairs: Pairs, from_expected: Callable[[Array], Array]) -> bool:
+    """Whether this function turns each of the solution's arrays into the student's."""
     return all(ROUGHLY.agree(got, from_expected(wanted)) for wanted, got in pairs)
 
 
@@ -109,7 +114,7 @@ def _other_shape(pairs: Pairs) -> str | None:
 
 def _factor(pairs: Pairs) -> str | None:
     wanted, got = max(pairs, key=lambda pair: np.abs(pair[0]).max())
-    factor = (wanted * got).sum() / np.square(wanted).sum()
+    factor = (wanted * got).sum() / np.square(wanted).sum()  # By least squares.
     if _holds(pairs, np.negative):
         return "has the other sign"
     if _holds(pairs, lambda values: factor * values):
@@ -154,7 +159,7 @@ def _diagonal(pairs: Pairs) -> str | None:
 
 def _scaled_rows(pairs: Pairs) -> str | None:
     """Whether each row is a multiple of the right one, as after a wrong normalisation."""
-    has_long_rows = False
+    has_long_rows = False  # Rows with very few nonzero entries may be multiples by chance.
     for wanted, got in pairs:
         rows = np.atleast_1d(wanted)
         factors = (rows * got).sum(-1, keepdims=True) / np.square(rows).sum(-1, keepdims=True)

@@ -2,6 +2,9 @@
 
 The edits are made and run beside the student's code, by ``running/editing.py``. Only their answers
 come back, and are judged here as the work's own were. An edit is known by its number.
+
+An ``Attempt`` holds the student's *work* and its answers. Each edit is tried on one wrong case, the
+*first case*, and only those that put it right are tried on the others.
 """
 
 import json
@@ -86,7 +89,7 @@ class _EditSearch:
         self._is_in_time = True
 
     def best_of(self, count: int) -> _Cure | None:
-        """The first edit that cures all wrong answers, or else the first that cures most."""
+        """Of the first ``count`` edits, one that cures all wrong answers, or else most of them."""
         examination = EditsInOrder(self._first_places, self._after)
         in_order = (self._attempt.work.examine(self._case, examination).value or [])[:count]
         partial = None
@@ -108,6 +111,7 @@ class _EditSearch:
             return []
         expected = self._attempt.key.expected(self._case)
         own = closeness(expected, self._attempt.answers[self._case])
+        # Of the edits that gave one answer, only the first is kept.
         first_of_alike = {each.fingerprint: n for n, each in reversed(self._answers.items())}
         scores = {n: closeness(expected, self._answers[n]) for n in first_of_alike.values()}
         return sorted((n for n in scores if scores[n] > own), key=lambda n: -scores[n])
@@ -128,7 +132,8 @@ class _EditSearch:
             accepted = self._accepted(self._answers_under(list(failures), case), case)
             for number in failures.keys() - accepted:
                 failures[number] += 1
-                if case not in wrong or failures[number] > allowed:
+                spoils_a_right_answer = case not in wrong
+                if spoils_a_right_answer or failures[number] > allowed:
                     del failures[number]
         return [_Cure(*each) for each in failures.items()]
 
@@ -156,6 +161,7 @@ def _first_case(attempt: Attempt) -> TaskCase:
 
 
 def _repair(attempt: Attempt, slips: Sequence[_Slip], failures: int) -> Repair:
+    """The repair for one or two slips, which leaves ``failures`` cases wrong."""
     first, *further = slips
     message = f"{first.place} has `{first.before}`, where {first.slip}"
     change = "With that mended"
@@ -178,7 +184,7 @@ def _second_slip(first: _Slip, second: _Slip) -> str:
     """The rest of the sentence. It quotes nothing that the first edit wrote."""
     if second.place != first.place:
         return f", and {second.place} has `{second.before}`, where {second.slip}"
-    quoted = second.slip.split("`")[1::2]
+    quoted = second.slip.split("`")[1::2]  # What stands between backticks.
     if all(code in first.before for code in quoted):
         return f", and {second.slip}"
     return ", and the line has a second slip"

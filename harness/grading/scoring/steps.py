@@ -56,7 +56,10 @@ def work_description(key: Key, work: Work, case: TaskCase) -> Description:
 
 
 def solution_description(key: Key, case: TaskCase) -> Description:
-    """The key stores it, and so does a practice file, only if the teacher shows the equation."""
+    """The solution's equation and steps.
+
+    The key stores them, and so does a practice file, only if the teacher shows the equation.
+    """
     if key.task.show_equation:
         name = f"equation of case {key.cases.each_choice.index(case)}"
         return Description.of(key.examined(name, case, _examination(key)))
@@ -75,9 +78,10 @@ def _examination(key: Key) -> Describe:
 
 
 def differ_under_any_weights(own: Sequence[Step], wanted: Sequence[Step]) -> bool:
-    """Whether one equation takes a step that the other never does, and no weight stands for.
+    """Whether one equation takes a step that the other never does.
 
-    How often a step is taken shows less: one ReLU of two joined halves is a ReLU of each.
+    Constant factors do not count, since other weights could make up for them. Nor does how often a
+    step is taken: one ReLU of two joined halves is a ReLU of each.
     """
     mine = {step.words for step in own if step.kind != CONSTANT_FACTOR}
     theirs = {step.words for step in wanted if step.kind != CONSTANT_FACTOR}

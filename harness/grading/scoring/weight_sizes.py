@@ -19,7 +19,11 @@ _MOST_NAMED = 3
 
 
 def other_weight_sizes(attempt: Attempt) -> str | None:
-    """A sentence on the first way of building the layer that was not matched, or None."""
+    """A sentence on whether the layer uses more or fewer weights than the solution, or None.
+
+    It is about the first constructor call whose parameters could not be paired with those of the
+    solution.
+    """
     if Fit.UNMATCHED not in attempt.fits:
         return None
     key, work = attempt.key, attempt.work

@@ -71,6 +71,7 @@ class MoodleWorksheet(Gradebook):
     def match(self, submissions: Sequence[Submission]) -> list[Submission]:
         """As in ``Gradebook``, but refuse work that could be a student's or a group's."""
         senders = [each.sender for each in submissions if each.sender]
+        # Outside English the column of groups is a guess, until some sender is found in it.
         has_groups = self._is_in_english or any(self._members(sender) for sender in senders)
         for sender in senders:
             is_a_groups_name = has_groups and _as_in_folder(sender.name) in self._groups_by_folder
