@@ -31,6 +31,8 @@ FIXED_GRAPH = "with_nodes_renumbered"
 _SCRIPT_NAMES = {
     *("model", "other", "call", "torch", "np", "loss", "given", "first", "expected"),
     *("before", "ahead", "behind", "source", "sources", "step", "steps", "times"),
+    *("actual", "after", "fresh", "mapped", "noise", "outputs", "own", "reached", "second"),
+    *("slopes", "total", "twin", "weight"),
 }
 
 
