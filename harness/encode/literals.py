@@ -99,6 +99,7 @@ def _array(values: Array, backend: Backend) -> str:
 
 
 def _numbers(values: Array) -> str:
+    """The values as nested lists in Python source."""
     # NumPy prints the shortest digits that give back a float32.
     short = values.astype(str).astype(float) if values.dtype == np.float32 else values
     return str(short.tolist()).replace("inf", "torch.inf").replace("nan", "torch.nan")

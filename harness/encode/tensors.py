@@ -1,7 +1,8 @@
-"""Converts between torch tensors and the other forms in which a model may take an array.
+"""Converts between torch tensors and the other types in which a model may take an array.
 
-A form has a name, such as ``"numpy"``, ``"python"`` for a list, or ``"csr_matrix"``. A *backend*
-is the adapter for another library's arrays, such as JAX's.
+Here a *form* is the name of such a type, such as ``"python"`` for a list, or ``"csr_matrix"``. A
+*backend* is the adapter for another library's arrays, and its name, such as ``"numpy"`` or
+``"jax"``, is a form too.
 """
 
 from collections.abc import Sequence
@@ -58,12 +59,16 @@ def as_tensor(value: Any) -> tuple[torch.Tensor, str]:
 
 
 def as_array_of(form: str, tensor: torch.Tensor) -> Any:
-    """The tensor in the form of this name. An ``EdgeIndex`` needs more, and is not made here."""
+    """The tensor in the form of this name.
+
+    For ``"EdgeIndex"`` it stays a plain tensor: ``Encoder`` makes those, since it knows their
+    sizes.
+    """
     if form in BACKENDS:
         return BACKENDS[form].from_numpy(to_array(tensor))
     if form == "python":
         return tensor.tolist()
-    if form == "sets":
+    if form == "sets":  # One node's neighbours, where the example has a set for each node.
         return set(tensor.tolist())
     if form == "tuples":
         return list(map(tuple, tensor.tolist()))
@@ -90,7 +95,7 @@ def name_of_dtype(dtype: torch.dtype) -> str:
 
 
 def new_tensor(values: Array, dtype: torch.dtype | None, device: torch.device) -> torch.Tensor:
-    """A tensor with memory of its own, which the model may write into or even free."""
+    """A tensor with memory of its own, which the model may write into, or resize to nothing."""
     return torch.tensor(np.asarray(values, order="C"), dtype=dtype, device=device)
 
 

@@ -31,7 +31,7 @@ def _ends(graph: Any) -> tuple[Tensor, Tensor]:
 
 
 def _reduced(how: str, rows: Tensor, groups: Tensor, count: int) -> Tensor:
-    """As in DGL's kernels, the maximum of nothing is -inf."""
+    """The sum, maximum or minimum of each group's rows. As in DGL, an empty maximum is -inf."""
     start = {"sum": 0.0, "max": -torch.inf, "min": torch.inf}[how]
     index = groups.view(-1, *[1] * (rows.dim() - 1)).expand_as(rows)
     result = rows.new_full((count, *rows.shape[1:]), start)
@@ -85,7 +85,7 @@ _KERNELS = {
 
 @contextmanager
 def dgl_in_torch() -> Iterator[None]:
-    """Does nothing unless DGL has been imported."""
+    """Replace DGL's kernels inside the block. This does nothing unless DGL is imported."""
     with ExitStack() as stack:
         for (module, name), kernel in _KERNELS.items():
             if hasattr(sys.modules.get(module), name):

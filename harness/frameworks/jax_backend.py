@@ -223,6 +223,7 @@ class Jax(Backend):
         return [gradient if is_reached else None for gradient, is_reached in pairs]
 
     def for_one_model(self) -> "Jax":
+        """A backend with an interpreter of its own, or with none if this JAX is too new for it."""
         import jax
 
         if jax.__version_info__ >= FIRST_UNKNOWN_VERSION:

@@ -32,6 +32,7 @@ class Attempts:
         self.latest = Spec(inputs={})
 
     def first_working(self, specs: Iterable[Spec]) -> Working | None:
+        """The first spec under which the model runs, with its calls. None if there is none."""
         for spec in islice(specs, _MOST_SPECS):
             self.latest = self.trials.in_domain(spec)
             try:
@@ -60,7 +61,7 @@ class Attempts:
         return Working(spec, self.trials.singles(spec, first))
 
     def _first_call(self, spec: Spec) -> Probe:
-        """On the user's first graph, or else on one that is made up."""
+        """A call on the user's first graph, or else on one that is made up."""
         own = self.trials.samples(spec)
         graph = own[0] if own else self.trials.graph(spec, SIZES[0])
         return self.trials.run(spec, [graph])

@@ -49,7 +49,11 @@ class _NeedsBridge(BaseException):
 def in_any_framework(
     bind: Callable[[Any, Options], Binding], model: Any, options: Options
 ) -> Binding:
-    """Binds through a bridge if the arrays show that one is needed, or else the first calls do."""
+    """Bind the model, through a bridge if it is of a framework with gradients, such as JAX.
+
+    Its own arrays or the example's may show that. If they do not, it is first tried directly, and
+    what it returns or raises may show it.
+    """
     if "call" not in options and _has_no_weights_yet(model):
         raise InputError(
             f"a {type(model).__name__} holds no weights: check its apply, as in "
@@ -118,6 +122,7 @@ def _without_bridge(model: Any, options: Options) -> Options:
 
 
 def _backend_with_gradients(model: Any, example: Any) -> Backend | None:
+    """The framework with gradients whose arrays the model or the example holds, if any."""
     for backend in _differentiating_backends():
         # What it cannot flatten, such as a dict with keys of several types, is not its own.
         with suppress(ValueError, TypeError, RecursionError):
@@ -149,6 +154,7 @@ def _as_example(calls: list[dict[str, Any]], positional: int) -> RealCalls:
 
 
 def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Options]:
+    """A bridge around the model, and the options with the example's arrays as tensors."""
     as_written, found = _as_written(model)
     calls, positional = _calls(options["example"], found) if "example" in options else ([{}], 0)
     declared = options.get("inputs") or {}
@@ -187,7 +193,7 @@ def _unpadded(bridge: Bridge, calls: list[dict[str, Any]], positional: int) -> l
             )
     calls = [{**call, name: without_padding(call[name]) or call[name]} for call in calls]
     bridge.padding = padding
-    if not _follows_padding(bridge, calls[0], positional, padding):
+    if not _takes_more_padding(bridge, calls[0], positional, padding):
         bridge.padding = padding.fixed()
     return calls
 
@@ -196,7 +202,7 @@ def _lengths(value: Any) -> set[int]:
     return {len(x) for _, x in leaves(value, "") if isinstance(x, torch.Tensor) and x.dim()}
 
 
-def _follows_padding(
+def _takes_more_padding(
     bridge: Bridge, call: Mapping[str, Any], positional: int, given: Padding
 ) -> bool:
     """Whether the outputs have the same shapes under the example's padding and under more."""

@@ -143,6 +143,7 @@ def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
     batch, found = Batch.from_data_list(graphs), parameters(trials.template.model)
     given: dict[str, Any] = {}
     for parameter in found:
+        # The attribute of the same name, or else the first of the same role.
         role = role_of(parameter.name)
         alike = [key for key in batch.keys() if role and role_of(key) == role]  # noqa: SIM118
         for key in (parameter.name, *alike):
@@ -155,7 +156,7 @@ def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
 
 
 def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[Spec]:
-    """Hand the model a ``Batch``, or the attributes that its arguments name."""
+    """Specs that hand the model a ``Batch``, or the attributes that its arguments name."""
     found = parameters(trials.template.model)
     required = [p.name for p in found if p.default is p.empty] if found else [*_USUAL_ARGUMENTS]
     names = [p.name for p in found] or required
@@ -188,7 +189,7 @@ def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[S
             source, inputs=chosen, positional=positional, data=data if reads_data else None
         )
         yield spec
-        if "adjacency" in roles.values():
+        if "adjacency" in roles.values():  # Dense code may want a first axis for the graphs.
             yield stacked(spec)
 
 
@@ -201,7 +202,7 @@ def _attribute_for(
         return [Attribute(f"{stem}_dict")]
     if name in available:
         return [available[name]]
-    same_role = [part for key, part in available.items() if role_of(key) == (role or "")]
+    same_role = [part for key, part in available.items() if role and role_of(key) == role]
     return same_role[:1]
 
 
@@ -211,7 +212,11 @@ def _needs_no_data(choice: Any) -> bool:
 
 
 def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
-    """What can be passed by name. Without a transform there is no need to go through ``Data``."""
+    """For each attribute of the data, by name, the part of a spec that passes it to the model.
+
+    Without a transform that is its field. With one it is an ``Attribute``, which is read from the
+    transformed ``Data`` in each call.
+    """
     keys: list[Any] = list(data.items)
     if trials.transform is not None:
         transformed = _transformed_graph(source, trials)

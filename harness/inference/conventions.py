@@ -29,15 +29,19 @@ _SIZES = (11, 14, 17)
 
 
 def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
-    """The spec with the first such order under which no other order of the rows matters."""
-    has_free_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
-    if not has_free_list or sum(graph.num_edges for graph in spec.examples) < TELLING_ROWS:
+    """The spec with an order of the edges that all examples show, if the model relies on it.
+
+    It is the first order in ``EDGE_ORDERS`` within which no further order of the rows matters.
+    """
+    has_unordered_edge_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
+    order_may_be_chance = sum(graph.num_edges for graph in spec.examples) < TELLING_ROWS
+    if not has_unordered_edge_list or order_may_be_chance:
         return spec
     for name, order in EDGE_ORDERS.items():
         if not all(map(order.holds, spec.examples)):
             continue
         ordered = replace(spec, order={**spec.order, "edge": name})
-        if not order.survives_joining:
+        if not order.survives_joining:  # A batch of graphs in this order would not have it.
             ordered = replace(ordered, batches=str(Batching.NONE))
         if not _relies_on_order(trials, ordered):
             return spec
@@ -57,7 +61,7 @@ def with_node_convention(trials: Trials, spec: Spec) -> Spec:
         ordered = replace(spec, order={**spec.order, "node": field.name})
         graphs = [trials.graph(ordered, size) for size in _SIZES]
         if all(_give_same_values(trials, spec, graph, renumbered(graph)) for graph in graphs):
-            return spec
+            return spec  # The model needs no order.
         others = [ordered.schema.repair(renumbered(graph)) for graph in graphs]
         outputs_agree = all(map(partial(_give_same_values, trials, ordered), graphs, others))
         sorting_left_changes = all(map(has_moved, graphs, others))  # Or nothing was tested.

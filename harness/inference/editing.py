@@ -1,4 +1,4 @@
-"""The options, as short ways to edit a spec."""
+"""Edits a spec as the options for its inputs, its widths and its positions ask."""
 
 from dataclasses import replace
 from typing import Any

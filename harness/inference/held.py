@@ -42,7 +42,10 @@ class _Argument(NamedTuple):
 def held_arguments(
     arguments: Mapping[str, Any], declared: Mapping[str, Any], backend: Backend
 ) -> HeldArguments:
-    """An argument that the user gave a role is one of them only if that role is ``weights``."""
+    """Which of the call's arguments are held.
+
+    An argument that the user gave a role is one of them only if that role is ``weights``.
+    """
     every = [_Argument(name, value, _arrays(value, backend)) for name, value in arguments.items()]
     held, fixed = [], []
     for each in every:
@@ -124,7 +127,7 @@ def _holds_floats(array: Array) -> bool:
 
 
 def _may_weigh_edges(values: Array, others: list[Array]) -> bool:
-    """``w`` may also be a weight for each edge, and ``W`` the graph's only matrix of them."""
+    """Whether a ``w`` may be a weight for each edge, or a ``W`` the graph's only matrix."""
     edge_lists = [array for array in others if array.dtype.kind in "iu"]
     is_one_column = values.ndim > 0 and values.size == len(values)
     if is_one_column:

@@ -49,7 +49,7 @@ def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Sp
     def raises_on_star(degree: int) -> bool:
         return not trials.successes(spec, [[made(star(degree + 1))]])
 
-    # A table is told from an array of the graph's own by keeping its length at other sizes.
+    # It takes probes of two sizes to tell a table, whose length is fixed, from a graph's array.
     sizes = [graphs[0].num_nodes for graphs in probes]
     highest = MOST_CORPUS_NODES - 1
     if len(set(sizes)) < 2 or not spec.has_free_edges or not raises_on_star(highest):
@@ -57,6 +57,7 @@ def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Sp
     too_high = bisect_left(range(highest), True, lo=2, key=raises_on_star)  # The first to raise.
     if not passes_a_table_end(made(star(too_high + 1)), caller, trials.template.copy, probes):
         return spec
+    # A path of as many nodes as that star shows whether the table is by degree or by node.
     takes_so_many_nodes = trials.successes(spec, [[made(path(too_high + 1))]])
     extent = Domain(max_degree=too_high - 1) if takes_so_many_nodes else Domain(max_nodes=too_high)
     return trials.in_domain(replace(spec, extent=extent))
@@ -119,7 +120,10 @@ def _is_reordered(before: np.ndarray, after: np.ndarray) -> bool:
 
 
 def _with_needed_neighbours(trials: Trials, spec: Spec) -> Spec:
-    """DGL's layers refuse a node that no edge arrives at. That is a limit, and not a fault."""
+    """The spec with a least degree of 1, if the framework refuses a node with no incoming edge.
+
+    DGL's layers do. That is a limit, and not a fault.
+    """
     backends = graph_backends(spec)
     if not backends or spec.node_types or spec.domain.self_loops == "all":
         return spec

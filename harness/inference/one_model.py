@@ -101,7 +101,10 @@ class _Binder:
     is_compared: bool
 
     def bind(self, template: ModelCopy, given: Sequence[Graph]) -> Binding:
-        """Guesses are tried on the CPU: on a GPU, a wrong one can leave the device unusable."""
+        """Bind the model by trials on the CPU, or on its device if it does not run on the CPU.
+
+        The CPU comes first because on a GPU a wrong guess can leave the device unusable.
+        """
         roles = roles_only(self.options)
         try:
             return self._bind(Trials(template, roles, CPU, given, kept_on_cpu=self.device != CPU))
@@ -179,7 +182,10 @@ class _Binder:
 
 
 def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | Working:
-    """A model made for one fixed graph shows that in its example, or else in its probes."""
+    """The spec of a model of one fixed graph, or else an ordinary spec under which it runs.
+
+    A model made for one fixed graph shows that in its example, or else in its probes.
+    """
     trials = attempts.trials
     if (fixed := fixed_by_example(trials)) is not None:
         return fixed

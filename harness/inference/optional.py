@@ -52,7 +52,7 @@ def is_passed(spec: Spec, argument: str) -> bool:
 def other_forms(
     trials: Trials, spec: Spec, probe: Probe, keep_ignored: bool, not_tried: list[str]
 ) -> Iterator[Form]:
-    """Those that the model accepts and that change an output, or all of them with ``keep_ignored``.
+    """The forms that run and change an output, or with ``keep_ignored`` all that run.
 
     Each that raises adds a line to ``not_tried``. The value was made up, so that is no failure.
     """
@@ -78,7 +78,7 @@ def other_forms(
 
 
 def _first_that_runs(trials: Trials, specs: Sequence[Spec], graph: Graph) -> tuple[Spec, Probe]:
-    """If none does, this raises the error of the first."""
+    """The first spec that runs on the graph, and its call. Else it raises the first error."""
     errors = []
     for spec in specs:
         adapted = spec.schema.adapt(graph, np.random.default_rng(0))

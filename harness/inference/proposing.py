@@ -36,7 +36,10 @@ _SPECS_RETRIED, _SIZES_RETRIED = 6, range(2, 33)
 
 
 def working_spec(attempts: Attempts, name: str, like: Spec | None = None) -> Working:
-    """Raises InputError if there is none. ``like``, another model's spec, is tried first."""
+    """A spec under which the model runs, at several sizes if any does. Else an InputError.
+
+    ``like`` is another model's spec, and is tried first.
+    """
     has_example = "example" in attempts.trials.options
     borrowed = attempts.first_working([like] if like else [])
     if borrowed and (borrowed.takes_other_sizes or not has_example):
@@ -67,7 +70,7 @@ def _own_spec(attempts: Attempts) -> Working | None:
 
 
 def _users_spec(given: Spec, trials: Trials) -> Spec:
-    """As their other options edit it, and with the graphs and constants of their example."""
+    """The user's spec as their other options edit it, with their example's graphs and constants."""
     options = trials.options
     fields = RoleFields(trials.template, options, trials.domain or Domain())
     spec = edited(given, options, fields)
@@ -120,7 +123,10 @@ def _from_data(attempts: Attempts, by_name: ByName) -> Working | None:
 
 
 def _at_another_size(attempts: Attempts) -> Working | None:
-    """Some models run on few sizes. Find one, and let `any_graph` tell of the rest."""
+    """One of the first failed specs, if it runs at some other size.
+
+    Some models run on few sizes, and the law `any_graph` then tells of the rest.
+    """
     trials = attempts.trials
     if "example" in trials.options:
         return None
@@ -133,7 +139,10 @@ def _at_another_size(attempts: Attempts) -> Working | None:
 
 
 def _on_batches_alone(attempts: Attempts) -> Working | None:
-    """A bare squeeze() breaks a batch of one graph, which is a fault for `any_graph` to show."""
+    """One of the first failed specs, if it runs on batches of two graphs.
+
+    A bare ``squeeze()`` breaks a batch of one graph, which is a fault for `any_graph` to show.
+    """
     trials = attempts.trials
     for spec, _ in attempts.failures[:_SPECS_RETRIED]:
         if spec.batching is Batching.ANY_SIZES:
@@ -144,7 +153,7 @@ def _on_batches_alone(attempts: Attempts) -> Working | None:
 
 
 def _refusal(attempts: Attempts, name: str) -> InputError:
-    """It quotes the error under the likeliest spec, and names the options that may help."""
+    """The error for a model that never ran, with what the likeliest spec raised and some advice."""
     options = attempts.trials.options
     spec, error = attempts.failures[0]
     if "spec" in options:

@@ -17,7 +17,7 @@ _NODES = 13
 
 
 def as_dgl_examples(spec: Spec) -> Iterator[tuple[Any, ...]]:
-    """A model that takes DGL's graphs has imported DGL."""
+    """Examples with a DGL graph. There are none unless some model has imported DGL."""
     dgl = sys.modules.get("dgl")
     if dgl is None or (graph := _graph_for(spec)) is None:
         return
@@ -28,7 +28,7 @@ def as_dgl_examples(spec: Spec) -> Iterator[tuple[Any, ...]]:
 
 
 def as_array_examples(spec: Spec) -> Iterator[tuple[Any, ...]]:
-    """With an edge list, a matrix or two lists of ends, in torch and then in JAX."""
+    """Examples with an edge list, a matrix or two lists of ends, in torch and then in JAX."""
     graph = _graph_for(spec)
     if graph is None:
         return
@@ -61,7 +61,8 @@ def _argument_orders(
     """The graph's arrays in the first model's order, with the structure in each place."""
     arrays = [convert(feature.of(graph)) for feature in spec.schema.features]
     one_batch = convert(np.zeros(graph.num_nodes, dtype=np.int64))
-    for last in ([one_batch], []) if spec.marks_graphs else ([],):
+    endings: list[list[Any]] = [[one_batch], []] if spec.marks_graphs else [[]]
+    for last in endings:
         for place in range(len(arrays) + 1):
             yield *arrays[:place], *structure, *arrays[place:], *last
 

@@ -132,6 +132,7 @@ class Trials:
         return replace(caller, kept_on_cpu=self._kept_on_cpu, fixed_graph=self.fixed_graph)
 
     def run(self, spec: Spec, graphs: Sequence[Graph]) -> Probe:
+        """Call a copy of the model on these graphs. Raises ModelError or OutsideDomain."""
         # A call that worked may have filled a cache, and any call may size a lazy layer.
         copy = self.template.copy() if self._scratch is None or self._lazy else self._scratch
         if self._device != CPU and copy.cpu_copy is None:
@@ -144,7 +145,7 @@ class Trials:
         self._scratch = None
         if not returned.tensors:
             raise ModelError("it returned no tensor")
-        if self._lazy:
+        if self._lazy:  # The call has sized the lazy layers, so the template takes its weights.
             self.template.root.load_state_dict(copy.root.state_dict())
             self.template, self._lazy = self.template.copy(), False
         # Only arrays are kept: a tensor would keep the copy's weights alive through autograd.

@@ -1,7 +1,7 @@
 """Binds two models so that they read the same graphs.
 
-The options that say how to call a model need fit only one of the two. That one is the *leader*, and
-the other is then tried on the leader's inputs, written in other formats.
+The options that say how to call a model need fit only one of the two. That one is the *leader*. The
+other, the *follower*, is then tried on the leader's inputs, written in other formats.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -67,7 +67,10 @@ def _asks_for_edges(model: Any) -> bool:
 
 
 def _paired(first: _Unbound, second: _Unbound, options: Options) -> tuple[Binding, Binding]:
-    """The first model leads if the options fit it. If nothing works, its error is the one shown."""
+    """The two bindings in that order, paired up. The first leads if the options fit it.
+
+    If nothing works, the error is that of the first try.
+    """
     try:
         leader = first.bind(options)
     except InputError:

@@ -294,6 +294,7 @@ def _is_notebook(file_name: str) -> bool:
 
 
 def _parsed(text: str) -> ast.Module | SyntaxError:
+    """The syntax tree, or the error if there is none."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -304,6 +305,7 @@ def _parsed(text: str) -> ast.Module | SyntaxError:
 
 
 def _without_magics(text: str) -> str:
+    """The text with IPython's own syntax turned into Python, or as it is if that fails."""
     try:
         from IPython.core.inputtransformer2 import TransformerManager
     except ImportError:

@@ -35,7 +35,7 @@ class _Entry(NamedTuple):
 
 
 def _git(folder: Path, *arguments: str, given: bytes | None = None) -> bytes:
-    """Raises CalledProcessError if git fails."""
+    """What git prints when run in this folder. Raises CalledProcessError if it fails."""
     # A hook is run with these set for its own repository, which need not be the one in `folder`.
     of_a_hook = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     variables = {name: value for name, value in os.environ.items() if name not in of_a_hook}

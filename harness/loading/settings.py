@@ -76,7 +76,7 @@ def loaded(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def load_law(law: Any) -> Any:
-    """A law of the user's may be given as a target, such as ``laws.py:scale_free``."""
+    """The law that a target such as ``laws.py:scale_free`` names. Anything else stays as it is."""
     return load_value(law, call_factory=False) if isinstance(law, str) and ":" in law else law
 
 
@@ -108,7 +108,10 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overridden(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A file's settings under those of a call. A comparison replaces the file's, with its map."""
+    """A file's settings, overridden by those of a call.
+
+    If the call names a second model, all the file's settings for two models are dropped.
+    """
     if any(given.get(name) is not None for name in ("same", "equivalent", "since")):
         stored = {name: value for name, value in stored.items() if name not in OF_TWO_MODELS}
     return merged(stored, given)
@@ -197,7 +200,7 @@ class Config:
 
 
 def _identity(text: str) -> Any:
-    """The same for all spellings of a target."""
+    """A key that is the same for all spellings of a target."""
     try:
         target = Target.parse(text)
     except InputError:

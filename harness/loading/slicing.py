@@ -143,6 +143,7 @@ class Statements:
         return self._take_with_needs(settings) if settings else []
 
     def _take_with_needs(self, wanted: Iterable[_Statement]) -> list[ast.stmt]:
+        """The ``wanted`` statements and all that they need, except those that were taken before."""
         waiting = [
             *self._binders["*"],  # `from x import *` may bind any name.
             *wanted,

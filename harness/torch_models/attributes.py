@@ -25,6 +25,7 @@ class Attributes:
 
 
 def _mark(value: Any) -> tuple[int, int]:
+    """A pair that changes if the value is replaced, changes its length, or is written into."""
     if isinstance(value, list | dict | set):
         return id(value), len(value)
     if isinstance(value, torch.Tensor) and not value.is_inference():

@@ -72,6 +72,7 @@ class ModelCopy:
 
     @property
     def weights(self) -> list[torch.Tensor]:
+        """The tensors of floats that are parameters, even frozen ones, or that want a gradient."""
         floats = (t for t in self.tensors if not nn.parameter.is_lazy(t) and t.is_floating_point())
         return [t for t in floats if t.requires_grad or isinstance(t, nn.Parameter)]
 

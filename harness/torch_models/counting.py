@@ -102,6 +102,8 @@ class _CountedOperations(OperationMode):
 
 
 class _NumPyUse(TorchFunctionMode):
+    """Notes in the counter whether the call turns a tensor into a NumPy array."""
+
     def __init__(self, counter: _Counter) -> None:
         super().__init__()
         self._counter = counter

@@ -195,7 +195,7 @@ def _copy_generated_code(root: nn.Module, memo: Memo) -> None:
         if id(module) in memo or isinstance(module, torch.jit.ScriptModule):
             continue
         if isinstance(module, torch.fx.GraphModule):
-            memo[id(module.graph)] = module.graph
+            memo[id(module.graph)] = module.graph  # The copy shares it.
         elif not any(isinstance(child, generated) for child in module.children()):
             continue
         memo[id(module)] = object.__new__(type(module))

@@ -149,6 +149,8 @@ def needs_the_real_default(call: Callable[[], object]) -> bool:
 
 
 class _Float32Requests(TorchFunctionMode):
+    """Sets ``seen`` if the code names float32, or calls ``.float()``."""
+
     seen = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -160,6 +162,8 @@ class _Float32Requests(TorchFunctionMode):
 
 
 class _Float32Operands(OperationMode):
+    """Sets ``seen`` if any operation is given a float32 tensor."""
+
     seen = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -52,6 +52,7 @@ class ExportedProgram(ExportedModel):
         self._positional = len(by_position)
 
     def train(self, mode: bool = True) -> "ExportedProgram":
+        """Do nothing, since the mode was fixed by the export."""
         return self
 
     def run(self, arguments: dict[str, Any]) -> Any:

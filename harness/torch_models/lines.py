@@ -62,6 +62,7 @@ class LineCoverage:
         return self._on_line
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        """Strike the statement at this line off the waiting list, with all the lines it spans."""
         waiting = self._waiting[frame.f_code]
         for line in waiting.get(frame.f_lineno, ()):
             waiting.pop(line, None)

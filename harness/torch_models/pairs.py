@@ -61,6 +61,7 @@ def pair_up(first: Binding, second: Binding, *, second_leads: bool = False) -> N
 
 
 def _is_compiled(binding: Binding) -> bool:
+    """Whether any part of the model is exported, scripted or under ``torch.compile``."""
     model, root = binding.template.model, binding.template.root
     frozen = ExportedModel | torch.jit.ScriptModule
     is_frozen = any(isinstance(each, frozen) for each in (model, *root.modules()))
@@ -88,7 +89,8 @@ def _corresponding_outputs(
     names, left = {}, list(second)
     for path in first:
         likenesses = [likeness(path, candidate) for candidate in left]
-        names[left.pop(likenesses.index(max(likenesses)))] = path
+        likest = left.pop(likenesses.index(max(likenesses)))
+        names[likest] = path
     return names
 
 

@@ -180,6 +180,7 @@ class TorchModel(Model):
             yield
 
     def with_spec(self, spec: Spec) -> TorchModel:
+        """The same model under another spec. The two share one copy, but not their cached calls."""
         binding = replace(self.binding, caller=replace(self.binding.caller, spec=spec))
         model = TorchModel(binding, self.setup, self.source, self.intercept)
         model.own = self.own
@@ -304,7 +305,7 @@ class TorchModel(Model):
         modules = self.binding.template.root.modules()
         is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in modules)
         runs_outside_torch = bool(self.binding.bridged_backends)
-        if is_scripted or runs_outside_torch:
+        if is_scripted or runs_outside_torch:  # LeakyRectifiers cannot reach their operations.
             return super().gradients_past_rectifiers(graphs)
         with LeakyRectifiers():
             return self.gradients(graphs)
@@ -315,6 +316,7 @@ class TorchModel(Model):
     def _gradients(
         self, graphs: Sequence[Graph], differentiate: Differentiate
     ) -> Mapping[str, Array]:
+        """Gradients by name: a weight's largest in each column, and an input's in full."""
         copy = self.copy_for_a_call()
         outputs, inputs = self.differentiable_call(copy, graphs)
         weights = [(name, weight) for name, weight in copy.named_weights() if weight.requires_grad]

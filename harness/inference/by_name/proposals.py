@@ -95,19 +95,21 @@ class ByName:
         self._fields = RoleFields(template, options, domain)
 
     def roles(self, names: Sequence[str], required: Sequence[str]) -> dict[str, Any]:
+        """The role of each argument: as declared, or else by its name, or else None."""
         if unknown := set(self._declared) - set(names):
             raise InputError(
                 f"inputs names {min(unknown)}, but the arguments are {', '.join(names)}"
             )
         roles = {name: role_of(name) for name in names}
         if len(required) == 1 and roles[required[0]] == "batch":
-            roles[required[0]] = "data"
+            roles[required[0]] = "data"  # As in forward(batch), which takes a PyG Batch.
         if list(roles.values()).count("adjacency") > 1:
             # Beside an adjacency, s is no shift but an assignment.
             roles.update({name: "node" for name in names if name.lower() == "s"})
         return {**roles, **self._declared}
 
     def specs(self) -> Iterator[Spec]:
+        """The specs to try on the model, the likeliest first."""
         found = parameters(self._model)
         if not found:
             searches = [
@@ -158,7 +160,10 @@ class ByName:
     def _inputs_with_dgl(
         self, required: Sequence[str], roles: Roles, whole_graphs: Sequence[str]
     ) -> Iterator[dict[str, Any]]:
-        """A bare graph, with the features in other arguments. Such a model has imported DGL."""
+        """Inputs with a bare DGL graph, and the features in other arguments.
+
+        There are none unless DGL is imported, as it would be by a model that takes its graphs.
+        """
         if "dgl" in sys.modules and len(whole_graphs) == 1:
             [graph] = whole_graphs
             roles = {**roles, graph: "edge_index"}
@@ -245,12 +250,18 @@ class ByName:
 
 
 def positional_count(found: Sequence[inspect.Parameter]) -> int:
-    """Required arguments go by position, since hooks and wrappers often see only those."""
+    """How many arguments go by position: all the required ones that can.
+
+    Hooks and wrappers often see only the positional arguments.
+    """
     return sum(p.kind is not p.KEYWORD_ONLY and p.default is p.empty for p in found)
 
 
 def might_be_stacked(spec: Spec) -> bool:
-    """Code for dense matrices, or for sets, may want a batch axis that no name shows."""
+    """Whether the spec is also worth trying with a first axis for the graphs.
+
+    Code for dense matrices, or for sets, may want a batch axis that no name shows.
+    """
     if spec.marks_graphs or any(isinstance(part, PygData) for _, part in spec.walk()):
         return False
     if any(field.layout != Joined() for field in spec.fields):

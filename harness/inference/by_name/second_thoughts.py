@@ -72,6 +72,10 @@ def _with_graph_features(trials: Trials, spec: Spec, name: str) -> Spec:
 
 
 def _with_doubted_categories(trials: Trials, spec: Spec, name: str) -> Spec:
+    """The spec with a doubt on these categories, if the model may use them as an index.
+
+    A doubt makes any failure inconclusive.
+    """
     if _is_looked_up_or_unused(spec, name, trials):
         return spec
     part = spec.inputs[name]
@@ -117,6 +121,8 @@ def stacked_if_likelier(
 
 
 def _is_stack_meant(trials: Trials, flat: Spec, stack: Spec, graph: Graph) -> bool:
+    """Whether ``[B, N, F]`` is the likelier input, for a model that also runs on ``[N, F]``."""
+
     def is_equivariant(spec: Spec) -> bool:
         return trials.agree(spec, [graph], [rolled(spec, graph)])
 
@@ -129,6 +135,7 @@ def _is_stack_meant(trials: Trials, flat: Spec, stack: Spec, graph: Graph) -> bo
     if not flat.has_edges:
         # Code for sets: the batch axis is meant if only that keeps two sets apart.
         return mixes_graphs(flat) and not mixes_graphs(stack)
+    # A pooling over axis 1 is over the nodes of [B, N, F], but over the features of [N, F].
     pools_features = all(f.rows == Level.NODE and not f.row_shape for f in flat.outputs.values())
     pools_nodes = all(field.rows == Level.GRAPH for field in stack.outputs.values())
     return (pools_features and pools_nodes) or not is_equivariant(flat)

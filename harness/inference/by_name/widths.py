@@ -40,7 +40,7 @@ def _fan_ins(root: nn.Module) -> list[int]:
 
 
 def node_widths(root: nn.Module, others: Iterable[int] = ()) -> list[int]:
-    """``others`` are the sizes of any other tensors that the model holds."""
+    """The widths of node features to try. ``others`` are the sizes of its other tensors."""
     declared, fan_ins = list(_declared(root, _NODE_WIDTHS + _OTHER_WIDTHS)), _fan_ins(root)
     if not fan_ins:  # A width of one then only broadcasts, and would test little.
         declared = [width for width in declared if width > 1]

@@ -26,9 +26,10 @@ _BY_VALUES = "Its values mark off the graphs"
 
 
 def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
-    """For joined graphs of ``n`` nodes in all: a batch vector, or boundaries, sizes or members.
+    """Read the leaves that say which graph each node is in, for joined graphs of ``n`` nodes.
 
-    If several leaves mark off the graphs, they must agree with the first.
+    Such a leaf is a batch vector, or has the graphs' starts, their sizes or lists of their nodes.
+    If there are several, they must agree with the first.
     """
     owner = None
     candidates = list(filter(_may_mark_off_graphs, unread(leaves)))
@@ -53,7 +54,7 @@ def _may_mark_off_graphs(leaf: Leaf) -> bool:
 
 
 def _may_hold_clusters(leaf: Leaf) -> bool:
-    """With no edges to bear it out, a batch vector looks just like sorted cluster numbers."""
+    """Whether a supposed batch vector may be sorted cluster numbers, which look just like one."""
     if leaf.hint == "batch" or names.says(leaf.name, names.BATCH_WORDS):
         return False
     is_batch_vector = leaf.counts_up and not is_member_lists(leaf.value)
@@ -97,7 +98,7 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
 
 
 def read_counts(leaf: Leaf, frame: Frame) -> None:
-    """How many edges or rows of a further set each graph has, or where they start."""
+    """Read a leaf that counts each graph's edges or other rows, or says where they start."""
     has_joined_graphs = frame.marked and frame.mask is None and not frame.node_types
     is_index_vector = leaf.is_index and len(leaf.shape) == 1
     if not (has_joined_graphs and is_index_vector):
@@ -163,7 +164,7 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
 
 
 def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
-    """For padded graphs: a mask of nodes or of pairs, or a list of sizes."""
+    """For padded graphs, read any mask of nodes or of pairs, and any list of sizes."""
     real = np.ones(stack, dtype=bool)  # [graphs, side]
     for leaf in unread(leaves):
         if leaf.role not in ("", "mask") or not leaf.is_dense:
@@ -212,7 +213,10 @@ def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
 
 
 def _holds_sizes(leaf: Leaf, stack: StackShape) -> bool:
-    """``[3, 2]`` beside ``[2, 3, F]``: the largest graph fills the stack, unless a name says so."""
+    """Whether it has each graph's size, as ``[3, 2]`` does beside an array of ``[2, 3, F]``.
+
+    The largest graph must fill the stack, unless the leaf is named as sizes.
+    """
     if leaf.shape != (stack.graphs,) or not leaf.is_index or is_category(leaf):
         return False
     is_likely = names.says(leaf.name, names.SIZE_WORDS) or leaf.array.max() == stack.side

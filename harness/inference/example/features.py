@@ -76,7 +76,10 @@ def _derived_values(leaf: Leaf, rows: Rows, frame: Frame) -> Iterator[tuple[Kind
 
 
 def read_values(leaf: Leaf, frame: Frame) -> None:
-    """As features of the likeliest set, or else as a constant. Their range is fitted later."""
+    """Read a leaf as features of the likeliest set, or else as a constant.
+
+    The range of its values is fitted later.
+    """
     rows = _set_of_rows(leaf, frame) if leaf.shape else None
     if rows is None:
         leaf.read_as_constant(leaf.doubt or _doubt_as_constant(leaf, frame))
@@ -124,6 +127,7 @@ def _set_of_rows(leaf: Leaf, frame: Frame) -> Rows | None:
 
 
 def _may_have_rows(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
+    """Whether the leaf may have a row for each of a set whose size matches its length."""
     is_keyed_by_type = leaf.key in (*frame.node_types, *frame.relations)
     is_of_another_type = is_keyed_by_type and rows.type not in (leaf.key, None)
     lacks_padding = rows == NODES and frame.mask is not None
@@ -133,7 +137,10 @@ def _may_have_rows(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
 
 
 def _edges_on_a_later_axis(leaf: Leaf, frame: Frame) -> Rows | None:
-    """``[steps, E]`` or ``[samples, E, F]``. The leaf is then read with the edges first."""
+    """``EDGES`` for ``[steps, E]`` or ``[samples, E, F]``, and else None.
+
+    Such a leaf is from then on read with its axis of edges first.
+    """
     count = frame.sizes.get(EDGES, 0)
     has_one_such_axis = count > LARGEST_BY_CHANCE and leaf.shape.count(count) == 1
     if not has_one_such_axis or not leaf.is_dense or leaf.moved:
@@ -155,12 +162,13 @@ def _as_tuples(value: Any) -> Any:
 
 
 def _has_a_node_more_or_less(leaf: Leaf, frame: Frame) -> bool:
-    """``[B, N + 1, F]`` beside ``[B, N, F]``."""
+    """Whether it is like ``[B, N + 1, F]`` or ``[B, N - 1, F]`` beside ``[B, N, F]``."""
     is_stacked = frame.mask is not None and len(leaf.shape) > 2
     return is_stacked and abs(leaf.shape[1] - frame.side) == 1 and not leaf.declared
 
 
 def _spatial_kind(leaf: Leaf, field: Field) -> Kind:
+    """Points or vectors if its name and its shape both say so, and else plain numbers."""
     if field.rows == Level.NODE and leaf.given.is_floating_point():
         if leaf.hint == "positions" and field.row_shape[-1:] in ((2,), (3,)):
             return Point(field.row_shape[-1])
@@ -170,7 +178,7 @@ def _spatial_kind(leaf: Leaf, field: Field) -> Kind:
 
 
 def _is_a_time_line(leaf: Leaf, rows: Rows, frame: Frame) -> bool:
-    """``[0, 7, 14, 21, ...]``: events come sorted by time, and a model may rely on that."""
+    """Whether it is sorted, as the times ``[0, 7, 14, ...]`` are. A model may rely on that."""
     has_own_order = rows.name in (Level.NODE, Level.GRAPH, Level.QUERY) or rows.type is not None
     if len(leaf.shape) != 1 or has_own_order or is_category(leaf):
         return False
@@ -201,7 +209,7 @@ def _doubt_as_categories(leaf: Leaf, rows: Rows, frame: Frame) -> str:
 
 
 def _doubt_as_constant(leaf: Leaf, frame: Frame) -> str:
-    """An array that is left as given, and yet has the size of a set or may point into one."""
+    """A doubt about an array that is left as given, if it may belong to the graph. Else nothing."""
     if not leaf.shape:
         return ""
     counts = {size for size in frame.sizes.values() if size > LARGEST_BY_CHANCE}

@@ -171,6 +171,7 @@ def _fitted_ref(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
     )
     return replace(
         kind,
+        # Only an index into its own set can show a rule against naming itself, or against cycles.
         itself=field.rows != kind.into or any(map(names_itself, tables)),
         cycles=field.rows != kind.into or any(map(has_cycle, tables)),
         repeats=any(map(has_repeats, tables)),
@@ -179,7 +180,10 @@ def _fitted_ref(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
 
 
 def _sorted_tables(spec: Spec) -> dict[str, str]:
-    """Rows that every example sorts by a reference stay sorted, as segment operations need."""
+    """For each set whose rows every example sorts by an index, the name of that index.
+
+    Such rows stay sorted, as segment operations need.
+    """
     order: dict[str, str] = {}
     for field in spec.fields_of(Ref):
         if field.rows in (Level.GRAPH, Level.QUERY, Level.EDGE) or field.row_shape:
@@ -205,6 +209,7 @@ def _without_plain_dtype(field: Field) -> Field:
 
 
 def _domain(spec: Spec) -> Domain:
+    """The default domain, widened to the kinds of edge that the examples have."""
     if spec.node_types:
         return Domain()  # The schema gives typed edges their directions.
     domain = Domain().widened(spec.examples)

@@ -79,7 +79,10 @@ class Frame:
         return sorted(found, key=lambda rows: ranks.get(rows.name, len(ranks)))
 
     def sets_for(self, leaf: Leaf, size: int) -> list[Rows]:
-        """Those of them that a leaf's rows may be, by its name and by the symmetries."""
+        """The sets of this size that a leaf's rows may be, the likeliest by its name first.
+
+        Where trials have shown whether the leaf has an axis for the nodes, only those that agree.
+        """
         found = self.sets_of_size(size, leaf.hints_at_edges)
         if leaf.node_axes is None:
             return found
@@ -90,6 +93,7 @@ class Frame:
         return {NODES: self.owner, EDGES: self.owner[self.edges[0]]}
 
     def new_set(self, name: str, size: int) -> Rows:
+        """Add a set of this size, with primes after its name if that is taken."""
         while Rows(name) in self.sizes:
             name += "'"
         self.sizes[Rows(name)] = size

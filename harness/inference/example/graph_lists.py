@@ -24,7 +24,10 @@ def find_graph_lists(arguments: Mapping[str, Any]) -> list[Sequence[Any]]:
 
 
 def _hold_graphs(lists: Sequence[Sequence[Any]], arrays: Sequence[Any]) -> bool:
-    """``arrays`` are those outside the lists. One that describes nodes shows a single graph."""
+    """Whether each item of these lists is one graph.
+
+    ``arrays`` are those outside the lists. One that describes nodes shows a single graph.
+    """
     lengths = {len(each) for each in lists}
     if len(lengths) != 1:
         return False
@@ -44,7 +47,7 @@ def _hold_graphs(lists: Sequence[Sequence[Any]], arrays: Sequence[Any]) -> bool:
 
 
 def _has_a_row_for_each_item(array: Any, count: int) -> bool:
-    """``[graphs, F]``, or one number. Edges of ``[2, E]`` beside a list of two are not that."""
+    """Whether it is ``[count, ...]`` or one number, and cannot be edges such as ``[2, E]``."""
     if not hasattr(array, "shape") or any(_may_be_edges(each) for _, each in tensors(array, "")):
         return False
     return array.shape[:1] in ((), (count,))

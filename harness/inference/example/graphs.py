@@ -45,7 +45,7 @@ def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
         and (leaf.part.kind.shows_edges or isinstance(leaf.part.kind, Incidence))
     ]
     has_edge_list = spec.fields_of(Ends, Level.EDGE) or spec.fields_of(SparseEdges)
-    if not has_edge_list:
+    if not has_edge_list:  # The edges are then the matrices' entries off the diagonal.
         shown = [entries.index for field, entries in matrices if field.kind.shows_edges]
         pairs = np.unique(np.hstack([frame.edges, *shown]), axis=1)
         frame.edges = pairs[:, pairs[0] != pairs[1]]
@@ -65,6 +65,7 @@ def _entries(leaf: Leaf, frame: Frame) -> Entries:
 
 
 def _structure(frame: Frame) -> Graph:
+    """The union's nodes and edges with their types, and its further sets, without features."""
     directed = bool(frame.node_types) or not is_symmetric(frame.edges, frame.num_nodes)
     graph = Graph(frame.num_nodes, frame.edges, directed=directed)
     for rows, types in (("node", frame.node_types), ("edge", frame.relations)):

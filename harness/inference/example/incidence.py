@@ -49,7 +49,10 @@ def read_incidences(leaves: Sequence[Leaf], frame: Frame, watch: Watcher) -> Non
 def _size_of_an_unlinked_set(
     matrices: Sequence[Leaf], leaves: Sequence[Leaf], frame: Frame, watch: Watcher
 ) -> int | None:
-    """``[faces, edges]`` beside ``[edges, F]`` shows a set that no matrix links to the nodes."""
+    """The size of a further set that no matrix links to the nodes, or None if none is seen.
+
+    ``[faces, edges]`` beside ``[edges, F]`` shows such a set.
+    """
     known_sizes = {frame.num_nodes, frame.num_graphs, *frame.sizes.values()}
     for leaf in matrices:
         if not known_sizes.isdisjoint(leaf.shape):

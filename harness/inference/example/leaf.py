@@ -42,9 +42,9 @@ class Leaf:
         varies: its axes whose size differs between the user's graphs.
         moved: an axis that is read elsewhere than it is, as (where it is, where it is read).
         node_axes, names_nodes: its axes that count nodes, and whether its values are numbers of
-            nodes, where the symmetries have shown that.
+            nodes. Each is None unless trials of renumbering have shown it.
         uses: what the model was seen to do with it.
-        lines: the leaves that it was cut into, along ``line_axis``.
+        lines: the leaves that it was cut into along ``line_axis``, such as its columns.
         part: what it turns out to be.
     """
 
@@ -157,7 +157,7 @@ class Leaf:
     def move_axis(self, source: int, destination: int) -> None:
         """Read it with an axis moved. The model still gets it as it was."""
         self.moved = source, destination
-        vars(self).pop("array", None)
+        vars(self).pop("array", None)  # It was cached with the old order of axes.
 
     def cut(self, axis: int, widths: Sequence[int] | None = None) -> list["Leaf"]:
         """Read each of its lines along an axis as a leaf of its own, or runs of these widths."""

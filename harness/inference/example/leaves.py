@@ -192,6 +192,7 @@ class Example:
         return leaf
 
     def _data(self, data: Any, path: str) -> PygData:
+        """A PyG graph, with a leaf for each tensor and integer in it."""
         items: dict[Any, Any] = {}
         for store in data.stores:
             filed = getattr(store, "_key", None)
@@ -202,7 +203,7 @@ class Example:
                 elif not isinstance(data, Batch):
                     items[key] = Constant(value) if isinstance(value, str | float) else Given(value)
                 elif isinstance(value, list) and len(value) == data.num_graphs:
-                    items[key] = Given(value[0])
+                    items[key] = Given(value[0])  # PyG collates such values into a list.
         return PygData(items, class_name(type(data)), type(data))
 
 

@@ -60,6 +60,7 @@ class _Channel(NamedTuple):
         return np.asarray(self.keys[self.keys // self.n != self.keys % self.n])
 
     def at(self, keys: Array) -> Array:
+        """The values at these keys, with 0 where there is no entry."""
         places = places_among(self.keys, keys)
         return np.where(places >= 0, np.append(self.values, 0)[places], 0.0)
 
@@ -91,7 +92,7 @@ def _edges_shown_by(channels: Sequence[_Channel], frame: Frame) -> Array:
 
 
 def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
-    """``[B, N, N, steps, F]``, such as the features of each edge on a shortest path."""
+    """Whether it is ``[B, N, N, steps, F]``, as the features along each shortest path are."""
     if frame.mask is None or leaf.declared:
         return False
     is_stack_of_pairs = leaf.shape[:3] == (frame.num_graphs, frame.side, frame.side)
@@ -111,6 +112,7 @@ def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:
 
 
 def _is_matrix(leaf: Leaf, frame: Frame, has_other_inputs: bool) -> bool:
+    """Whether it has two axes for nodes, and is not features that happen to be ``N`` wide."""
     one_graph = leaf.shape if frame.mask is None else leaf.shape[1:]
     has_channels = _channel_axis(leaf.shape, frame) is not None
     if one_graph != (frame.side, frame.side) and not has_channels:

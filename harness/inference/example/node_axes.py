@@ -37,6 +37,7 @@ def count_nodes(leaves: Sequence[Leaf], least: int, num_edges: int | None = None
         return int(leaf.value)
 
     def signs_against(leaf: Leaf) -> tuple[bool, ...]:
+        """A sort key: the reasons to doubt that its rows are nodes, the weightiest first."""
         is_unnamed = leaf.hint not in ("node", "batch", "positions")
         has_edge_rows = leaf.shape[0] == num_edges
         is_used_as_index = leaf.is_index and bool(leaf.uses)
@@ -48,7 +49,7 @@ def count_nodes(leaves: Sequence[Leaf], least: int, num_edges: int | None = None
 
 
 def _states_node_count(leaf: Leaf) -> bool:
-    """``num_nodes=7``. One letter, such as ``n``, says too little."""
+    """Whether it is a number such as ``num_nodes=7``. One letter, as in ``n``, says too little."""
     return leaf.hint == "num_nodes" and not leaf.shape and len(leaf.name) > 1
 
 
@@ -157,7 +158,10 @@ def _shows_one_graph(leaf: Leaf, stack: StackShape, deep: tuple[int, ...]) -> bo
 
 
 def _indexes_the_first_axis(leaves: Sequence[Leaf], stack: StackShape) -> bool:
-    """A table of neighbours, ``[N, k]``, picks rows of ``[N, k, F]``."""
+    """Whether an index picks along the first axis, which then counts nodes and not graphs.
+
+    A table of neighbours, ``[N, k]``, does that to ``[N, k, F]``.
+    """
     indexed = {use.size for leaf in leaves if len(leaf.shape) < 3 for use in leaf.uses}
     picks_only_first_axis = stack.graphs in indexed and stack.side not in indexed
     return picks_only_first_axis and stack.graphs > 2  # An axis of 2 is too common to tell.
@@ -255,8 +259,9 @@ def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
     indexed = {use.size for leaf in movable for use in leaf.uses}
     for leaf in movable:
         axis = 1 if len(leaf.shape) > 2 else 0
-        counts = widths if leaf.is_index else indexed
-        has_nodes_in_place = leaf.shape[axis] in counts and leaf.shape[-1] not in counts
+        # The features' last axes count the nodes, and so do the axes that an index picks along.
+        node_counts = widths if leaf.is_index else indexed
+        has_nodes_in_place = leaf.shape[axis] in node_counts and leaf.shape[-1] not in node_counts
         if not has_nodes_in_place:
             leaf.move_axis(len(leaf.shape) - 1, axis)
 

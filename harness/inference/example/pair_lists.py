@@ -113,7 +113,7 @@ class PairList(NamedTuple):
 
 
 def find_pair_lists(leaves: Sequence[Leaf], pointers: Pointers) -> list[PairList]:
-    """The likeliest edge list comes first."""
+    """All the lists of node pairs among the unread leaves, the likeliest edge list first."""
     open_roles = ("", "edge_index", "queries")
     indices = [leaf for leaf in unread(leaves) if leaf.is_index and leaf.role in open_roles]
     found = _in_one_array(indices, leaves, pointers)
@@ -123,6 +123,7 @@ def find_pair_lists(leaves: Sequence[Leaf], pointers: Pointers) -> list[PairList
         if each.pairs.min(initial=0) < 0:
             path = each.leaves[0].path
             raise InputError(f"{path} looks like edges, but has negative entries. {WAY_OUT}")
+    # Those named as edges come first, and those named as queries last.
     found.sort(key=lambda each: (each.hint != "edge_index", each.hint == "queries"))
     matrices = [leaf for leaf in unread(leaves) if lists_its_entries(leaf, leaves)]
     return [*map(PairList.of_matrix, matrices), *found]
@@ -152,7 +153,7 @@ def _holds_edge_features(leaf: Leaf, num_edges: int, num_nodes: int) -> bool:
 
 
 def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequence[Leaf]) -> bool:
-    """``[2, triplets]`` that names the rows of ``[2, E]`` holds no pairs of nodes."""
+    """Whether it names rows of another list and not nodes, as ``[2, triplets]`` names edges."""
     if pairs.is_named:
         return False
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.hint == "node" and leaf.shape}
@@ -163,6 +164,7 @@ def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequ
 def _in_one_array(
     indices: Sequence[Leaf], leaves: Sequence[Leaf], pointers: Pointers
 ) -> list[PairList]:
+    """The lists that are one array of ``[2, E]`` or ``[E, 2]``."""
     found = []
     for leaf in indices:
         if len(leaf.shape) != 2 or 2 not in leaf.shape:
@@ -250,7 +252,10 @@ def _are_named_as_ends(source: Leaf, target: Leaf) -> bool:
 def _are_the_only_two_into_a_set(
     candidate: PairList, vectors: Sequence[Leaf], pointers: Pointers
 ) -> bool:
-    """Three such arrays are the corners of triplets, of which no two are an edge."""
+    """Whether both ends index one set, and no third array of their length indexes anything.
+
+    Three such arrays are the corners of triplets, of which no two are an edge.
+    """
     of_sources, of_targets = candidate.sizes
     if of_sources != of_targets or of_sources in (None, candidate.length):
         return False
@@ -259,7 +264,7 @@ def _are_the_only_two_into_a_set(
 
 
 def choose_edges(lists: Sequence[PairList], leaves: Sequence[Leaf]) -> PairList | None:
-    """The first list, unless it is plainly queries or a matrix already gives the edges."""
+    """The list that holds the edges: the first. None if it is queries, or a matrix has them."""
     if not lists or lists[0].leaves[0].role == "queries":
         return None
     first = lists[0]

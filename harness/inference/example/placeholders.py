@@ -43,7 +43,7 @@ def _inputs_if_all_alike(spec: Spec, level: Level) -> list[tuple[Field, Array]]:
 
 
 def _can_vary(field: Field, rows: Array) -> bool:
-    """Integers cannot, since they may index a table of one row."""
+    """Whether it is one float throughout. Integers stay, as they may index a table of one row."""
     if not isinstance(field.kind, Scalar) or rows.dtype.kind != "f" or np.ptp(rows):
         return False
     # A single column of ones is the usual input for graphs whose nodes have no features.
@@ -52,7 +52,10 @@ def _can_vary(field: Field, rows: Array) -> bool:
 
 
 def _near(value: float) -> Scalar:
-    """Values of the same sign, and no larger, are safe under a logarithm or as probabilities."""
+    """A range of values of the same sign as this one, and no larger.
+
+    Those are safe under a logarithm or as probabilities. For 0, the range is from 0 to 1.
+    """
     if value == 0:
         return Scalar(0.0, 1.0)
     low, high = sorted([value / 4, value])

@@ -77,6 +77,7 @@ class Pointers:
         return None
 
     def sizes_by_line(self, leaf: Leaf, axis: int) -> list[int | None]:
+        """For each line along this axis, the size of the set that it points into, or None."""
         targets = (self.target(leaf, axis, line) for line in range(leaf.given.shape[axis]))
         return [target and target.size for target in targets]
 

@@ -79,6 +79,7 @@ class Reader:
             raise
 
     def with_nodes_at(self, places: NodePlaces) -> Proposal:
+        """The proposal that has the nodes where trials of renumbering have shown them."""
         return self._read(self._declared, self._lists, places)
 
     def fallbacks(self, likeliest: Spec) -> Iterator[Proposal]:
@@ -167,6 +168,7 @@ def with_example(spec: Spec, arguments: Mapping[str, Any]) -> Spec:
 def _one_for_each_graph(
     arguments: Mapping[str, Any], declared: Mapping[str, Any], lists: Sequence[Any]
 ) -> list[Example]:
+    """The call taken apart once for each item of its ``lists`` of graphs, or else just once."""
     count = min(len(lists[0]), _MAX_ITEMS) if lists else 1
     return [Example(arguments, declared, lists, pick) for pick in range(count)]
 
@@ -208,7 +210,10 @@ def _with_parts(part: Any, path: str) -> Any:
 
 
 def _as_single_data(part: Any) -> Any:
-    """A ``Batch`` is made again by collating, which also makes its ``batch`` and ``ptr``."""
+    """For a ``Batch``, the ``Data`` of one of its graphs. Any other part stays as it is.
+
+    The batch is made again by collating, which also makes its ``batch`` and ``ptr``.
+    """
     if not isinstance(part, PygData) or part.known_class is None:
         return part
     from torch_geometric.data import Batch, Data, HeteroData

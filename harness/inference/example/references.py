@@ -48,8 +48,9 @@ def target_of(leaf: Leaf, frame: Frame, pointers: Pointers) -> PointedSet | None
         return None
     if seen is not None:
         return seen
-    is_open = leaf.names_nodes is None and was_not_followed(leaf)  # Neither trial could tell.
-    if is_open and _looks_like_node_numbers(leaf, frame):
+    # Neither renumbering the example nor watching its call has shown what it is.
+    is_undecided = leaf.names_nodes is None and was_not_followed(leaf)
+    if is_undecided and _looks_like_node_numbers(leaf, frame):
         return PointedSet(frame.num_nodes)
     return None
 
@@ -74,7 +75,8 @@ def read_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
     if into is None:
         return
     if into == GRAPHS:
-        # With one graph, the choice among a model's one head looks the same.
+        # Only a batch vector is read here. With one graph, a choice among a model's one head also
+        # indexes a single row, so a leaf with a row for each graph stays unread.
         if leaf.counts_up:
             rows, _ = _rows_of(leaf, frame)
             if rows != GRAPHS:
@@ -131,6 +133,7 @@ def _set_pointed_into(leaf: Leaf, target: PointedSet, frame: Frame) -> Rows | No
 
 
 def _read_in_typed_graph(leaf: Leaf, into: Rows, frame: Frame) -> None:
+    """Read a vector of one type's nodes as the queries, if there are none. Else note a doubt."""
     if leaf.array.ndim == 1 and into.name == "node" and Rows("query") not in frame.sizes:
         frame.sizes[Rows("query")] = len(leaf.array)
         leaf.read_as("query", Ends(0), "It indexes rows of nodes", type=(into.type, into.type))
@@ -175,7 +178,7 @@ def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:
 
 
 def _numbering(leaf: Leaf, rows: Rows, into: Rows, target: PointedSet, frame: Frame) -> _Numbering:
-    """For a leaf that has a row for each of ``rows``, and points into the set ``into``."""
+    """How a leaf counts, if it has a row for each of ``rows`` and points into the set ``into``."""
     if frame.mask is not None:
         return _LOCAL
     if frame.num_graphs == 1:

@@ -69,13 +69,13 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Frame:
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
 
-    # Forms whose sizes would mislead the general rules.
+    # Arrays whose sizes would mislead the general rules.
     read_cells(leaves)
     read_adjacency_lists(leaves)
     pointers = Pointers(leaves, watch)
     read_blocks(leaves, find_pair_lists(leaves, pointers), watched)
 
-    # The nodes, the edges and the graphs.
+    # The nodes, the edges and the graphs. The lists are sought anew whenever the leaves change.
     lists = find_pair_lists(leaves, pointers)
     relations = [each for each in lists if each.relation and each.hint != "queries"]
     frame = typed_frame(leaves, relations) if relations else two_sided_frame(leaves, lists)
@@ -118,7 +118,7 @@ def _is_worth_watching(leaves: Sequence[Leaf]) -> bool:
 
 
 def _cut_mixed_tables(leaves: Sequence[Leaf], pointers: Pointers) -> list[Leaf]:
-    """A table such as (head, relation, tail) is read column by column."""
+    """The leaves, with each table such as (head, relation, tail) cut into its columns."""
     apart = []
     for leaf in leaves:
         is_open = leaf.is_index and leaf.part is None and not leaf.declared
@@ -133,7 +133,7 @@ def _cut_mixed_tables(leaves: Sequence[Leaf], pointers: Pointers) -> list[Leaf]:
 
 
 def _plain_frame(leaves: Sequence[Leaf], lists: Sequence[PairList], nodes: Nodes) -> Frame:
-    """One type of node: joined, or stacked and padded."""
+    """The frame for one type of node, whose graphs are joined, or else stacked and padded."""
     sorted_by = None if lists else read_compressed_edges(leaves)
     edges = choose_edges(lists, leaves)
     if edges is not None:
@@ -171,7 +171,10 @@ def _plain_frame(leaves: Sequence[Leaf], lists: Sequence[PairList], nodes: Nodes
 
 
 def _read_repeated_ends(leaves: Sequence[Leaf], frame: Frame) -> None:
-    """A list of near atoms may be there twice: numbered in the call, and in each molecule."""
+    """Read each copy of the edges' sources or targets as that end again.
+
+    A list of near atoms may be there twice: numbered in the call, and in each molecule.
+    """
     if not any(leaf.hint == "positions" for leaf in leaves) or frame.edges.shape[1] < 2:
         return
     for end, nodes in enumerate(frame.edges):
@@ -202,7 +205,10 @@ def _read_queries(pairs: PairList, frame: Frame) -> None:
 
 
 def _keep_promised_order(leaves: Sequence[Leaf], frame: Frame) -> None:
-    """A sparse matrix sorts its entries, and PyG's ``EdgeIndex`` may say that it is sorted."""
+    """Set the order of the edges in the frame, if the type of their array promises one.
+
+    A sparse matrix sorts its entries, and PyG's ``EdgeIndex`` may say that it is sorted.
+    """
     for leaf in leaves:
         if leaf.form == "EdgeIndex" and leaf.value.sort_order:
             frame.order["edge"] = {"row": "source", "col": "target"}[leaf.value.sort_order]

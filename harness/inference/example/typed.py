@@ -55,7 +55,10 @@ def _holder(leaf: Leaf) -> str:
 
 
 def two_sided_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame | None:
-    """Edges from one set of nodes to another, as in ``conv((x_source, x_target), edge_index)``."""
+    """The frame for edges from one set of nodes to another, or None if there are no two sets.
+
+    The call ``conv((x_source, x_target), edge_index)`` has two.
+    """
     for sizes in _pairs_of_sizes(leaves):
         edges = _between(sizes, leaves, lists)
         if not edges:
@@ -69,7 +72,11 @@ def two_sided_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame 
 
 
 def _pairs_of_sizes(leaves: Sequence[Leaf]) -> Iterator[tuple[int, int]]:
-    """From ``([4, F], [2, F])``, from ``size=(4, 2)``, or from ``([4, F], None)`` and a matrix."""
+    """The possible numbers of sources and of targets.
+
+    They come from ``([4, F], [2, F])``, from ``size=(4, 2)``, or from ``([4, F], None)`` and a
+    matrix.
+    """
     for first, second in pairwise(leaves):
         are_one_pair = first.comes_with(second)  # As x[0] and x[1] are.
         if are_one_pair and _length(first) != _length(second):

@@ -31,6 +31,7 @@ _WRITES = {
     "scatter_add",
     "scatter_reduce",
 }
+#: The recorder's marks for the example's tensors, and for constants in the model's code.
 _EXAMPLE, _LITERAL = "example", "literal"
 
 
@@ -97,7 +98,11 @@ def own_copy(value: Any) -> Any:
 
 
 class _IndexUses:
-    """Listens to one call, and notes each operation that takes entries of an integer leaf."""
+    """Listens to one call, and notes each operation that takes entries of an integer leaf.
+
+    Each entry of those leaves gets a serial number, which ``EntryOrigins`` carries through the
+    operations. An index's ``Origins`` are the serial numbers that its entries came from.
+    """
 
     def __init__(self, values: Mapping[Leaf, Any]) -> None:
         self.recorder = Recorder(self._see, whole=[one_hot])
@@ -178,6 +183,7 @@ class _IndexUses:
                 self._note(indices._replace(numbers=line), How.SCATTERS, shape[axis])
 
     def _note_comparison(self, left: Origins | None, right: Origins | None, is_outer: bool) -> None:
+        """Note a leaf that is compared with itself in all pairs, or with values of no leaf."""
         on_the_left, on_the_right = self._leaves_in(left), self._leaves_in(right)
         if on_the_left == on_the_right and is_outer:
             how = How.GROUPS

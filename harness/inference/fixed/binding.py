@@ -39,6 +39,7 @@ class FixedSpec(NamedTuple):
     edges: Edges
 
     def note_in(self, binding: Binding) -> None:
+        """Add to the binding what was renumbered, what was not tried, and the laws to skip."""
         held = [path.removeprefix(HELD) for path in self.moved if path.startswith(HELD)]
         binding.notes.append(
             f"it is made for one graph of {self.spec.examples[0].num_nodes:,} nodes, "
@@ -55,7 +56,10 @@ class FixedSpec(NamedTuple):
 
 
 def fixed_by_example(trials: Trials) -> FixedSpec | None:
-    """From the user's example. A model that takes no arguments needs none."""
+    """The spec that the user's example shows, or None if the model is not for one graph.
+
+    A model that takes no arguments needs no example.
+    """
     options, named = trials.options, parameters(trials.template.model)
     spec = options.get("spec")
     if spec is not None and not spec.fields_of(OwnNodes):
@@ -74,7 +78,10 @@ def fixed_by_example(trials: Trials) -> FixedSpec | None:
 
 
 def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> FixedSpec | None:
-    """From the arguments that an ordinary spec builds. ``singles`` are its calls that ran."""
+    """The same from the arguments that an ordinary spec builds, if only one size is known.
+
+    ``singles`` are the calls that ran under that spec.
+    """
     if _has_plain_example(trials.options) or "spec" in trials.options:
         return None
     sizes_of_examples = {graph.num_nodes for graph in spec.examples}
@@ -93,7 +100,7 @@ def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Fixe
 
 
 def _has_plain_example(options: Options) -> bool:
-    """With a transform, it takes an ordinary spec to turn the example into arguments."""
+    """Whether the example is the call itself. With a transform, it is only the data."""
     return "example" in options and "transform" not in options
 
 

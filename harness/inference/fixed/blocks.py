@@ -44,7 +44,7 @@ class Numbering(NamedTuple):
 
 
 def find_numbering(example: HeldExample, nodes: Nodes) -> Numbering:
-    """One that the model respects, or else the likeliest one, under which it will fail."""
+    """A numbering that the model respects, or else the likeliest, under which it will fail."""
     if len(nodes.sizes) > 1:
         return _in_blocks(example, nodes, nodes.sizes)
     if nodes.copies > 1:
@@ -75,7 +75,10 @@ def _in_one_block(example: HeldExample, nodes: Nodes) -> Numbering:
 
 
 def _in_blocks(example: HeldExample, nodes: Nodes, sizes: Sequence[int]) -> Numbering:
-    """Each block is searched on its own. What counts all the nodes follows every one of them."""
+    """The numbering with blocks of these sizes, each of which is searched on its own.
+
+    The places that count all the nodes move with every one of the blocks.
+    """
     whole = Block(0, nodes.count, tuple(places_of_all_blocks(example, nodes, sizes)))
     blocks, all_are_respected = [whole], True
     for number, start in enumerate(accumulate(sizes[:-1], initial=0)):
@@ -89,7 +92,10 @@ def _in_blocks(example: HeldExample, nodes: Nodes, sizes: Sequence[int]) -> Numb
 
 
 def _with_repeats(example: HeldExample, nodes: Nodes, copies: int, width: int) -> Numbering:
-    """For a model in which some arrays have several rows for each node, as ``Block`` describes."""
+    """The numbering for a model in which some arrays have several rows for each node.
+
+    They list all the nodes ``copies`` times, with ``width`` adjacent rows for each.
+    """
     count = nodes.count
     longer = likely_places(example, nodes, copies * width * count)
     repeated = Block(0, count, tuple(longer), copies, width)
@@ -129,7 +135,10 @@ def _nearest(
     required: Sequence[Place],
     likely: Sequence[Place],
 ) -> tuple[tuple[Place, ...], bool]:
-    """The respected places that differ least from the ``likely`` and True, or those and False."""
+    """The respected places that differ least from the ``likely`` ones, and True.
+
+    If there are none, it gives the ``likely`` ones, and False.
+    """
     found = search.nearest(size, required, likely)
     if found is None:
         return tuple(likely), False

@@ -34,7 +34,7 @@ from gnncheck.reference.graphs.libraries import to_array
 
 
 def spec_of(reading: FixedReading, edges: Edges) -> Spec:
-    """Its one example is the user's own graph. It has no outputs yet."""
+    """The spec, whose one example is the user's own graph. It has no outputs yet."""
     example, count = reading.example, reading.nodes.count
     inputs: dict[str, Any] = {name: _as_given(value) for name, value in example.arguments.items()}
     node_arrays = {OWN: np.arange(count)}
@@ -63,7 +63,7 @@ def spec_of(reading: FixedReading, edges: Edges) -> Spec:
 
 
 def call_of(reading: FixedReading, edges: Edges) -> FixedGraph:
-    """It leaves the drawn features alone, since they arrive in the new order."""
+    """The way to call the model. It leaves drawn features alone, which arrive in the new order."""
     example, drawn = reading.example, _drawn_features(reading, edges)
     whole, *blocks = reading.numbering.blocks
     whole = whole._replace(places=tuple(each for each in whole.places if each.path not in drawn))
@@ -117,5 +117,5 @@ def _keeps_state(example: HeldExample) -> bool:
 
 
 def _is_signal(array: Tensor) -> bool:
-    """Not a matrix, an edge list or its weights, which the model may cache."""
+    """Whether it is features, and not a matrix or the edges' weights, which a model may cache."""
     return is_dense_floats(array) and array.dim() > 1 and array.shape[-1] != array.shape[-2]

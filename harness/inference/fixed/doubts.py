@@ -29,7 +29,7 @@ def doubt_about(reading: FixedReading) -> str:
 
 
 def _reads_rows_from_elsewhere(reading: FixedReading) -> bool:
-    """As from a global variable."""
+    """Whether it reads an array with a row for each node from a global variable or the like."""
     uses, numbering = reading.example.uses, reading.numbering
     # An array of another library's cannot be followed, and so only seems to come from elsewhere.
     all_were_followed = uses.touched.issuperset(numbering.paths)
@@ -37,7 +37,7 @@ def _reads_rows_from_elsewhere(reading: FixedReading) -> bool:
 
 
 def _with_one_row_more(reading: FixedReading) -> list[str]:
-    """Row pointers, and tables with a padding row."""
+    """The unmoved arrays with one row more than the nodes: row pointers and padded tables."""
     example = reading.example
     explained = {*reading.numbering.paths, *example.uses.layers}
     return [
@@ -49,6 +49,7 @@ def _with_one_row_more(reading: FixedReading) -> list[str]:
 
 
 def _has_layers_as_wide_as_the_graph(reading: FixedReading) -> bool:
+    """Whether the number of nodes is also a width, so that the search may confuse the two."""
     example, numbering = reading.example, reading.numbering
     sizes = {block.size for block in numbering.blocks}
     in_place = example.weights.intersection(example.arrays).difference(numbering.paths)

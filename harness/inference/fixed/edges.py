@@ -48,6 +48,7 @@ def find_edges(reading: FixedReading) -> Edges:
 
 
 def _of_list(reading: FixedReading, starts: dict[Place, int]) -> Edges:
+    """The edges of the edge list, with the axes that have an entry for each of them."""
     # A line is a row or a column of an index. Of a triple's three, the relation counts no nodes.
     lines = [line for line in reading.nodes.ends if line in starts]
     if len(lines) < 2:

@@ -94,6 +94,7 @@ class HeldExample(ExampleCall):
             return None
 
     def _result(self, changes: Arrays, copy: ModelCopy, recorder: Recorder | None = None) -> Any:
+        """What this copy returns, on clones of the given arrays with these changes."""
         before_a_call()
         model = called_through(self.own_call, copy.model)
         arrays = {path: array.clone() for path, array in (self.given | dict(changes)).items()}

@@ -37,7 +37,10 @@ def held_values(model: Any) -> dict[str, Any]:
 
 @contextmanager
 def holding(model: Any, arrays: Mapping[str, Tensor]) -> Iterator[Any]:
-    """Gives the model with these arrays. One that it replaces meanwhile stays replaced."""
+    """The model with these arrays in place of its own, which are put back afterwards.
+
+    An array that the model itself replaces meanwhile is not put back.
+    """
     swapped = []
     for path, table, name in _slots(model):
         original = table[name]

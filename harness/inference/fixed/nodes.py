@@ -103,7 +103,7 @@ def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
 
 
 def _may_be_categories(lines: tuple[Values, ...]) -> bool:
-    """An argument of ``[E, 2]`` or ``[E, 3]`` may as well hold the types of bonds."""
+    """Whether it is an argument of ``[E, 2]`` or ``[E, 3]``, which may hold types of bonds."""
     is_two_rows = len(lines) == 2 and lines[0].axis == 0
     return not is_two_rows and not lines[0].path.startswith(HELD)
 
@@ -169,7 +169,7 @@ def _by_neighbour_table(example: HeldExample) -> Nodes | None:
 
 
 def _by_table_length(example: HeldExample) -> Nodes | None:
-    """From a table as long as an axis of the features, above all if a graph is learnt for it."""
+    """From a table as long as an axis of the features, preferring one behind a learnt graph."""
     sizes = sizes_of_tables(example.given, example.held)
     if not sizes:
         return None
@@ -245,6 +245,7 @@ def _of_edge_list(lines: tuple[Values, ...], example: HeldExample) -> Nodes | No
     has_two_tables = len(sides) == 2 and sides[0] != sides[1] and set(sides) <= table_lengths
     if has_two_tables:
         return Nodes(sides, lines)
+    # The nodes' rows may also be several tables that the model concatenates.
     concatenated = {sum(length for length, _ in parts) for parts in uses.joins}
     others = given_lengths | table_lengths | concatenated
     count = shortest_above(max(highest), indexed) or shortest_above(max(highest), others)

@@ -122,7 +122,11 @@ def _links(example: HeldExample, nodes: Nodes) -> Tensor | None:
 
 
 def _is_likely(example: HeldExample, nodes: Nodes, place: Place, sizes: Sequence[int]) -> bool:
-    """An axis is, unless it is a layer's. An index is if it picked along an axis of these sizes."""
+    """Whether the place likely counts nodes, of which there are one of these ``sizes``.
+
+    An axis does, unless it is of a layer's weight. An index does if the call used it on an axis of
+    such a size. One that was not seen in use does if it is an end of the edges.
+    """
     if not isinstance(place, Values):
         return place.path not in example.uses.layers
     picked = example.uses.picked.get(place.path)

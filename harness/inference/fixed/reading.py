@@ -28,7 +28,10 @@ class FixedReading(NamedTuple):
 
 
 def read_fixed_graph(example: HeldExample) -> FixedReading | None:
-    """None for a model that holds nothing about its nodes. Most take no call to tell."""
+    """The reading, or None for a model that holds nothing about its nodes.
+
+    For most such models, no call is needed to tell.
+    """
     nodes = propose_nodes(example) if example.held else None
     if nodes is None or not has_one_size(example, nodes):
         return None
@@ -38,7 +41,8 @@ def read_fixed_graph(example: HeldExample) -> FixedReading | None:
     if not outputs or any(values.dtype.kind != "f" for values in outputs.values()):
         return None
 
-    # A dense readout has a weight for each node too. It must stay in place, and so be found out.
+    # A dense readout has a weight for each node too. It must stay in place, so that the laws find
+    # that fault. Deleting it from `arrays` hides it from the search.
     summed = _summed_over_nodes(example, nodes.count)
     has_node_outputs = any(nodes.count in values.shape for values in outputs.values())
     for path in summed & example.weights:

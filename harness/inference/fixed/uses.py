@@ -61,6 +61,7 @@ class Uses:
         return bool(results) and not any(is_left(*shapes) for shapes in results)
 
     def note(self, operation: Operation) -> None:
+        """Update the attributes with one operation of the call."""
         if not operation.outputs:
             return
         self.touched |= operation.sources
@@ -92,6 +93,7 @@ class Uses:
             self.joins.append(list(parts))
 
     def _note_picks(self, operation: Operation) -> None:
+        """Update ``picked`` and ``routes``, if the operation indexes something."""
         name, args = operation.name.rstrip("_"), operation.args
         if name == "embedding":
             table, index = args[:2]
@@ -120,6 +122,7 @@ class Uses:
     def _note_held(self, operation: Operation, operand: Operand) -> None:
         """If the operand is a held array that meets other data, note which of its axes survive."""
         result, shape = operation.outputs[0], operand.tensor.shape
+        # In (w * h).sum(0), only the operation after the product shows which axes of w survive.
         if (scaling := self._scaled.get(operand.value)) is not None:
             kept = result if operation.name in _SUMS else operand
             self._results[scaling].append((shape, kept.tensor.shape))

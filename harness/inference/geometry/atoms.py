@@ -40,7 +40,10 @@ _WIDENING, _SHARE_WITHOUT_NEAREST, _WIDEST_SEARCH = 1.5, 0.25, 4
 
 
 def with_atoms(spec: Spec, points: Field) -> Spec:
-    """The spec with ``points`` drawn as atoms, spaced as in the examples."""
+    """The spec with ``points`` drawn as atoms, spaced as in the examples.
+
+    Their kind also says how many atoms to draw at ``most``, and the ``room``, or volume, for each.
+    """
     atoms = AtomPositions(fractional=_is_fractional(spec, points), numbers=_atomic_numbers(spec))
     spec = with_kinds(spec, {points.name: atoms})
     if spec.examples:
@@ -79,7 +82,7 @@ def _as_input_of_a_potential(path: str, part: Any) -> Any:
 
 
 def _sizes(spec: Spec) -> dict[str, Kind]:
-    """The values of each graph that count its atoms or its edges."""
+    """The kind ``Size`` for each value of a graph that counts its atoms or its edges, by name."""
     if not spec.examples:
         return {}
     kinds: dict[str, Kind] = {}
@@ -118,7 +121,7 @@ def _spacing(spec: Spec) -> float:
 
 
 def _distances_to_nearest(positions: Array, lattice: Array) -> list[float]:
-    """For most atoms of one structure. Those that lie far from all others are left out."""
+    """Each atom's distance to its nearest. Those that lie far from all others are left out."""
     extent = float(max(np.ptp(positions, axis=0).max(), np.abs(lattice).max()))
     radius = extent / len(positions)
     shortest = np.full(len(positions), np.inf)
@@ -143,7 +146,7 @@ def _room(spec: Spec, spacing: float) -> float | None:
 
 
 def with_full_neighbourhoods(spec: Spec) -> Spec:
-    """With enough atoms that one of them has all the neighbours that its list could hold."""
+    """The spec that draws enough atoms to fill the ball of the cutoff around one of them."""
     space = Space.of(spec.fields)
     if space is None or space.atoms is None or space.radius is None or space.points.guess is None:
         return spec

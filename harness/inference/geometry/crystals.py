@@ -122,7 +122,7 @@ def _as_shifts(spec: Spec, field: Field) -> Shifts | None:
 
 
 def _signed(spec: Spec, name: str, shifts: Shifts) -> Shifts:
-    """With the sign that gives the shorter edges."""
+    """The shifts with the sign that gives the shorter edges."""
     signed = [replace(shifts, sign=sign) for sign in (1, -1)]
     return min(signed, key=lambda kind: edge_lengths(with_kinds(spec, {name: kind})).sum())
 

@@ -22,7 +22,7 @@ def is_kind(declared: Any) -> bool:
 
 
 def kind_for(declared: Any, shape: tuple[int, ...]) -> Kind:
-    """``shape`` is that of one row, from which a word such as "vector" takes its dimensions."""
+    """The kind that was declared. A word such as "vector" takes its size from a row's ``shape``."""
     if (kind := as_kind(declared)) is not None:
         return kind
     word, _, detail = declared.partition(":")
@@ -76,20 +76,21 @@ def _as_declared(path: str, field: Field, declared: Any) -> Field:
 
 
 def with_declared_inputs(spec: Spec, options: Options) -> Spec:
+    """The spec with the kinds that ``inputs=`` declares, by path, by name or by last word."""
     inputs = options.get("inputs") or {}
-    waiting = {name: declared for name, declared in inputs.items() if is_kind(declared)}
-    unused = set(waiting)
+    kinds = {name: declared for name, declared in inputs.items() if is_kind(declared)}
+    unused = set(kinds)
 
     def change(path: str, part: Any) -> Any:
         if not isinstance(part, Field):
             return part
         for name in (path, part.name, names.last_word(part.name)):
-            if name in waiting:
+            if name in kinds:
                 unused.discard(name)
-                return _as_declared(path, part, waiting[name])
+                return _as_declared(path, part, kinds[name])
         return part
 
-    spec = spec.with_inputs(change) if waiting else spec
+    spec = spec.with_inputs(change) if kinds else spec
     if unused:
         known = listing([field.name for field in spec.fields], 12)
         raise InputError(f"inputs names {min(unused)}, but the arrays are {known}")
@@ -108,7 +109,7 @@ def declared_outputs(spec: Spec, options: Options) -> dict[str, Field]:
 
 
 def with_cutoff(spec: Spec, cutoff: float) -> Spec:
-    """The edges are exactly the pairs within the cutoff."""
+    """The spec whose edges are exactly the pairs of atoms within the cutoff."""
     space = spec.schema.space
     if space is None or space.atoms is None:
         raise InputError("cutoff= needs positions in three dimensions: name them with positions=")

@@ -24,7 +24,10 @@ _JUST_PAST = 1 + 2e-5
 
 
 def with_edge_geometry(spec: Spec) -> Spec:
-    """Lengths and vectors of edges, and whether the edges are all the pairs within a distance."""
+    """The spec with its edges' lengths and vectors marked, and with any cutoff that they show.
+
+    They show one if they are all the pairs of atoms within some distance, the ``reach``.
+    """
     lengths = edge_lengths(spec)
     if not lengths.any():
         return spec

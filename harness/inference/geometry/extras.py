@@ -67,6 +67,7 @@ def with_extras_as_labels(spec: Spec, extras: Extras) -> Spec:
 
 
 def _add_array(inputs: ExtraInputs, key: str, structures: Sequence[Any]) -> None:
+    """Add an argument for one of ``atoms.arrays``. Text becomes indices into its words."""
     argument = _argument_name("arrays", key, inputs.fields)
     values = _array_of_each(key, structures)
     if not all(map(_is_numeric, values)):
@@ -79,7 +80,10 @@ def _add_array(inputs: ExtraInputs, key: str, structures: Sequence[Any]) -> None
 
 
 def _array_of_each(key: str, structures: Sequence[Any]) -> list[Array]:
-    """Where a structure lacks it, ASE's default, or else rows from a structure that has it."""
+    """Each structure's array of this key.
+
+    Where a structure lacks it, that is ASE's default, or else rows from a structure that has it.
+    """
     given = [atoms.arrays[key] for atoms in structures if key in atoms.arrays]
     fullest = max(given, key=np.ndim)
     values = []
@@ -100,6 +104,7 @@ def _array_of_each(key: str, structures: Sequence[Any]) -> list[Array]:
 
 
 def _add_info(inputs: ExtraInputs, key: Any, structures: Sequence[Any]) -> None:
+    """Add an argument for one entry of ``atoms.info``, or a constant if it cannot be drawn."""
     given = [atoms.info[key] for atoms in structures if key in atoms.info]
     first = given[0]
     can_be_drawn = all(map(_can_be_drawn, given)) and len(set(map(np.shape, given))) == 1

@@ -27,7 +27,7 @@ def measured_graphs(spec: Spec) -> Sequence[Graph]:
 
 
 def word_of(field: Field) -> str:
-    """Its name. In a pair such as ``species_coordinates``, each part has its own word."""
+    """The last word of its name. Item 0 of a pair such as ``species_coordinates`` is "species"."""
     word = names.last_word(field.name)
     parts = word.split("_")
     if len(parts) != 2:
@@ -40,6 +40,7 @@ def word_of(field: Field) -> str:
 
 
 def species_of(spec: Spec) -> list[Field]:
+    """The fields that say which element each atom is."""
     whole_numbers = (
         field
         for field in spec.fields_of(Drawn, Level.NODE)

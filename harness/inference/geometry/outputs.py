@@ -48,7 +48,12 @@ _TRIALS = (with_tried_shifts, with_tried_cell, with_tried_batches, with_threshol
 
 
 def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
-    """The model's spec, with a kind for each output if any input is in space."""
+    """The model's spec, with a kind for each output if any input is in space.
+
+    An output's kind is as declared, or else as its name says, or else as it moves when the input is
+    turned. Energy, forces and stress are then told by their slopes. Unless the user gave a spec,
+    trials may also correct the inputs.
+    """
     spec, stated = given.spec, options.get("spec")
     declared = declared_outputs(spec, options)
     spec = replace(spec, outputs={**spec.outputs, **declared})
@@ -59,8 +64,8 @@ def with_spatial_outputs(given: TorchModel, options: Options) -> Spec:
         return spec
     # With noise on the weights, since fresh ones may leave an output at zero.
     model = responsive(given.with_spec(spec))
-    known = {path: _named_kind(path, field, spec) for path, field in spec.outputs.items()}
-    kinds = {path: kind for path, kind in known.items() if kind is not None}
+    by_name = {path: _named_kind(path, field, spec) for path, field in spec.outputs.items()}
+    kinds = {path: kind for path, kind in by_name.items() if kind is not None}
     kinds.update({path: field.kind for path, field in declared.items()})
     if stated is None:
         model = _with_tried_inputs(model, kinds)
@@ -90,7 +95,7 @@ def _with_tried_inputs(model: TorchModel, kinds: dict[str, Kind]) -> TorchModel:
 
 
 def _with_spec(model: TorchModel, spec: Spec) -> TorchModel:
-    """If nothing has changed, the model keeps the answers that it remembers."""
+    """The model under this spec. If that is unchanged, it keeps the answers that it remembers."""
     return model if spec is model.spec else model.with_spec(spec)
 
 
@@ -105,7 +110,7 @@ def _could_be_energy(field: Field) -> bool:
 
 
 def _named_kind(path: str, field: Field, spec: Spec) -> Kind | None:
-    """Something called forces is a vector, and something called an energy is a scalar."""
+    """A vector for an output that is called forces, a scalar for an energy, and else None."""
     vector = Vector(dimensions(spec))
     if names.is_spread(path):
         return None
@@ -117,7 +122,11 @@ def _named_kind(path: str, field: Field, spec: Spec) -> Kind | None:
 
 
 class _Pair(NamedTuple):
-    """An energy and forces. ``miss`` is how far these are from its slope, with either sign."""
+    """The paths of a possible energy and forces, and how well they match.
+
+    ``miss`` is how far the forces are from the energy's slope, with the better sign, as a share of
+    their size. ``is_uphill`` says that they follow the slope, where true forces oppose it.
+    """
 
     miss: float
     is_uphill: bool
@@ -134,13 +143,12 @@ def _candidate_pairs(model: TorchModel, forces: Sequence[str], declared: set[str
     """Each output that could be the energy, as a total or per atom, against these forces."""
     spec = model.spec
     scalars = [p for p, f in spec.outputs.items() if _could_be_energy(f) and p not in declared]
-    scalars.sort(key=lambda path: spec.outputs[path].rows == Level.NODE)
+    scalars.sort(key=lambda path: spec.outputs[path].rows == Level.NODE)  # Those of nodes last.
     named = list(outputs_of(spec, Energy))
     named = named or _best_named(scalars, names.ENERGY_NAMES, names.ENERGY_WORDS)
     totals = averages = scalars
-    if (
-        named
-    ):  # What is called just the energy is the total, or forces n times too large would pass.
+    if named:
+        # What is called just the energy is the total, or forces n times too large would pass.
         totals = named
         averages = [path for path in named if names.path_says(path, names.PER_ATOM_WORDS)]
     readings = [(path, Energy()) for path in totals]
@@ -210,7 +218,7 @@ def _with_doubt_about_sign(model: TorchModel, forces: str) -> TorchModel:
 
 
 def _best_named(paths: list[str], exact: tuple[str, ...], words: tuple[str, ...]) -> list[str]:
-    """Those with one of the ``exact`` names come first."""
+    """The paths that have one of the ``words``, those with one of the ``exact`` names first."""
     found = [path for path in paths if names.path_says(path, words) and not names.is_spread(path)]
     return sorted(found, key=lambda path: names.last_word(path).lower() not in exact)
 
@@ -261,11 +269,16 @@ def _with_stress(model: TorchModel, declared: set[str]) -> TorchModel:
 
 
 def _without_slope(kind: Kind) -> Kind:
+    """The kind for a supposed stress that could not be matched to the energy's slope."""
     return AnyRepresentation() if isinstance(kind, Stress) else kind
 
 
 def _stress_convention(model: TorchModel, path: str) -> Stress | None:
-    """The sign, the unit and whether it is per volume: those that vary least between crystals."""
+    """The kind of a stress output, with its sign and unit. None if those cannot be measured.
+
+    The output is divided by the energy's slope on a few crystals. It is per volume if that ratio
+    varies less once it is multiplied by the volume.
+    """
     space = space_of(model)
     voigt = model.spec.outputs[path].row_shape == _VOIGT
     plain = Stress(voigt=voigt, per_volume=False)

@@ -53,7 +53,10 @@ def _is_guessed(field: Field) -> bool:
 
 
 def with_tried_shifts(model: TorchModel) -> Spec:
-    """If the examples do not show how shifts are meant, the way that the model takes them."""
+    """The spec with the shifts' sign and unit under which the model ignores periodic images.
+
+    They are tried only if the examples do not show them.
+    """
     spec = model.spec
     fields = [field for field in spec.fields_of(Shifts) if _is_guessed(field)]
     if not fields or (space := spec.schema.space) is None or space.cell is None:
@@ -103,14 +106,16 @@ def with_tried_batches(model: TorchModel) -> Spec:
         return spec
 
     def is_as_alone(batch: list[Graph]) -> bool:
+        """Whether the last graph gets the same outputs in this batch as on its own."""
         [alone], together = attempt(partial(model, batch[-1:])), attempt(partial(model, batch))
         return is_sound(alone) and agree(model, without(alone, IMMOVABLE), together[-1])
 
-    # One atom is a cell away, so that the answer depends on the cell.
     first, second = graphs
-    sharing = space.placed(second, space.positions_of(second), space.cell_of(first))
-    second, sharing = (with_atom_moved(space, each, 0, _FAR_IMAGE) for each in (second, sharing))
-    if is_as_alone([first, second]) or not is_as_alone([first, sharing]):
+    in_first_cell = space.placed(second, space.positions_of(second), space.cell_of(first))
+    # One atom is a cell away, so that the answer depends on the cell.
+    own_cell = with_atom_moved(space, second, 0, _FAR_IMAGE)
+    shared_cell = with_atom_moved(space, in_first_cell, 0, _FAR_IMAGE)
+    if is_as_alone([first, own_cell]) or not is_as_alone([first, shared_cell]):
         return spec
     return replace(spec, batches=str(Batching.NONE))
 
@@ -180,7 +185,10 @@ def _follows_translation(readings: dict[str, Reading]) -> bool:
 
 
 def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:
-    """The fewest inputs are read as vectors, or as points, that make the model equivariant."""
+    """The spec with the fewest further vectors or points that make the model equivariant.
+
+    ``known`` has the kinds of the outputs that are settled already.
+    """
     spec, size = model.spec, dimensions(model.spec)
     candidates = vector_candidates(spec)
     if not candidates:
@@ -190,7 +198,10 @@ def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:
         return read_outputs(model.with_spec(with_kinds(spec, kinds)), known)
 
     def with_points(vectors: dict[str, Vector], found: dict[str, Reading]) -> Mapping[str, Kind]:
-        """A point turns as a vector does, so only a translation tells that one of these is one."""
+        """The vectors, with one as a point if the model then follows a translation too.
+
+        A point turns as a vector does, so a rotation cannot tell the two apart.
+        """
         if not _follows_translation(found):
             for name, vector in vectors.items():
                 kinds = {**vectors, name: Point(size, axis=vector.axis)}

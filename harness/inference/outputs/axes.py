@@ -83,10 +83,12 @@ def several_rows_each(path: str, spec: Spec, probes: Sequence[Probe]) -> list[Fi
 
 
 def _common(probes: Sequence[Probe]) -> list[str]:
+    """The paths of the outputs that every call returned."""
     return [path for path in probes[0].arrays if all(path in probe.arrays for probe in probes)]
 
 
 def _edges_moved(spec: Spec, probes: Sequence[Probe], known: bool, integers: Sequence[str]) -> bool:
+    """Whether the edges are ``known`` to change, or some integer output is other edges."""
     return known or any(_returns_other_edges(spec, probe, integers) for probe in probes)
 
 

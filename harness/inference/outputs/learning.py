@@ -47,6 +47,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
             path: _at_one_size(trials, spec, singles[0], path, f) for path, f in fields.items()
         }
 
+    # An output of one fixed shape is taken to be of a graph, unless it is a loss.
     if not is_declared and _is_a_readout(fields, ran_on_batches=bool(batches)):
         if not owes_batches:
             batching = Batching.NONE
@@ -72,7 +73,7 @@ def _is_a_readout(fields: dict[str, Field], ran_on_batches: bool) -> bool:
 def _with_declared_level(
     fields: dict[str, Field], trials: Trials, spec: Spec, probe: Probe
 ) -> dict[str, Field]:
-    """The option ``output`` says what the rows of the first output are."""
+    """The fields, with the first at the level that the option ``output`` declares, if any."""
     level = trials.options.get("output")
     if level is None or not fields:
         return fields
@@ -137,7 +138,7 @@ def _answers_for(count: int, first: Probe, second: Probe) -> bool:
 
 
 def _shows_one_bare_cell(spec: Spec) -> bool:
-    """A ``[3, 3]`` cell does not show that cells may be stacked, as they are for some models."""
+    """Whether the only example has a ``[3, 3]`` cell, which does not show that cells stack."""
     return len(spec.examples) == 1 and any(cell.is_flat for cell in spec.fields_of(Cell))
 
 
@@ -149,7 +150,7 @@ def _is_one_structure(spec: Spec, batching: Batching) -> bool:
 
 
 def _of_one_graph(shape: tuple[int, ...], told_of_batches: bool) -> Field:
-    """An output of one fixed shape. A model that is told of batches owes one for each graph."""
+    """The field for a graph's output of this shape. With batches, each graph owes one."""
     if told_of_batches and shape:
         return flat_graph_field(shape)
     return replace(field_with(shape), rows=Level.GRAPH, layout=Single())

@@ -40,7 +40,10 @@ class ExampleCall:
 
 
 def comparable(outputs: Outputs) -> Outputs:
-    """Integers beside floats are often numbers of rows, which renumbering changes."""
+    """The outputs of floats, or all of them if there are none.
+
+    Integers beside floats are often numbers of rows, which renumbering changes.
+    """
     floats = {path: values for path, values in outputs.items() if values.dtype.kind == "f"}
     return floats or outputs
 

@@ -41,7 +41,7 @@ class OtherNodes(NamedTuple):
 
 
 def other_nodes(search: SymmetrySearch, reading: Proposal, has_layers: bool) -> OtherNodes | None:
-    """None if the proposed nodes are respected, or if nothing else of note is.
+    """Where else the nodes may be. None if the proposed ones are respected, or nothing else is.
 
     ``has_layers`` says whether the model has a matrix of weights.
     """
@@ -68,7 +68,9 @@ def other_nodes(search: SymmetrySearch, reading: Proposal, has_layers: bool) -> 
 def nodes_that_interact(
     search: SymmetrySearch, reading: Proposal, has_layers: bool
 ) -> OtherNodes | None:
-    """For arrays with no structure, whose proposed nodes the model keeps apart like samples.
+    """Another axis whose rows interact, if the model keeps the proposed nodes apart like samples.
+
+    It is sought only where there are no edges, and in the two cases that follow.
 
     As a stack, ``[N, samples, F]`` respects the proposal, and would seem to leak between its
     graphs. In ``[samples, N, F]`` beside a table of ``[N, D]``, the shared axis shows the nodes.
@@ -133,7 +135,11 @@ def _structures(leaves: Sequence[Leaf]) -> list[list[Leaf]]:
 
 
 def _possible_counts(search: SymmetrySearch, required: Sequence[Place], size: int) -> list[int]:
-    """An edge list does not say how many nodes there are: any longer axis may count them."""
+    """The numbers of nodes to try: ``size``, and beside an edge list a few other axes' lengths.
+
+    An edge list does not say how many nodes there are, so any axis that is long enough may count
+    them.
+    """
     indices = [place.of(search.arrays[place.path]) for place in required if type(place) is Values]
     if len(indices) < len(required):
         return [size]
@@ -146,7 +152,7 @@ def _possible_counts(search: SymmetrySearch, required: Sequence[Place], size: in
 def _around_the_features(
     search: SymmetrySearch, reading: Proposal, size: int, proposed: set[Place]
 ) -> Symmetry | None:
-    """With no edges, the first features say what a node is."""
+    """A symmetry that moves the first features, which say what a node is if no edges do."""
     main = _main_axis(reading)
     return None if main is None else search.nearest(size, [main], proposed)
 
@@ -179,7 +185,10 @@ def _on_another_axis(
 def _symmetries_on_other_axes(
     search: SymmetrySearch, main: Axis, has_layers: bool
 ) -> Iterator[tuple[Axis, Symmetry]]:
-    """The first axis comes last, since it usually counts samples."""
+    """Each other axis of the first features that the model respects, with its symmetry.
+
+    The first axis comes last, since it usually counts samples.
+    """
     shape = search.arrays[main.path].shape
     for axis in [*range(1, len(shape)), 0]:
         # With no layer to tell them apart, channels can always be renumbered.

@@ -74,7 +74,7 @@ def lines_of(path: str, array: Tensor) -> list[Values]:
 
 
 def _fits(index: Tensor, size: int) -> bool:
-    """A negative number stands for no row."""
+    """Whether its largest entry names one of so many rows. A negative entry stands for none."""
     return 0 <= int(index.max()) < size
 
 

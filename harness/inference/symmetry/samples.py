@@ -57,7 +57,9 @@ def _starts_with_another_axis(field: Field) -> bool:
 def _are_samples(
     on_samples: Callable[[list[int]], Array], count: int, without_edges: Callable[[], Array]
 ) -> bool:
-    """Steps in time inform each other, and channels come in a fixed number. Samples do neither.
+    """Whether the first axis counts samples, and not steps in time or channels.
+
+    Steps inform each other, and channels come in a fixed number. Samples do neither.
 
     ``on_samples`` gives the output for the listed ones of the ``count`` samples, and
     ``without_edges`` that for all of them on a graph with no edges.

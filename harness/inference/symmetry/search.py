@@ -54,6 +54,7 @@ class SymmetrySearch:
 
     @cached_property
     def _baseline(self) -> _Baseline:
+        """The call with its ties broken, or as given if it then raises or is not finite."""
         tied = {path: array for path, array in self._call.arrays.items() if _has_ties(array)}
         untied = {path: _without_ties(array) for path, array in tied.items()}
         outputs = self._call.outputs(untied)
@@ -78,7 +79,7 @@ class SymmetrySearch:
         optional = self.telling(others, size)
         start = frozenset(required) | {place for place in optional if place in proposed}
         for toggled in islice(_subsets(optional), _MOST_GROUPS):
-            group = Symmetry(size, start ^ toggled)
+            group = Symmetry(size, start ^ toggled)  # Each is added if absent, and else dropped.
             if self.respects(group):
                 droppable = [place for place in optional if place in group.places]
                 return self._smallest_in(group, droppable)
@@ -161,7 +162,7 @@ class SymmetrySearch:
 
 
 def _subsets(places: Sequence[Place]) -> Iterator[frozenset[Place]]:
-    """The smallest first."""
+    """All subsets of the places, the smallest first."""
     for count in range(len(places) + 1):
         yield from map(frozenset, combinations(places, count))
 
@@ -238,7 +239,7 @@ def _is_renumbered(before: Array, after: Array, order: Array) -> bool:
 
 
 def holds_same_values(before: Array, after: Array) -> bool:
-    """In any order."""
+    """Whether two arrays hold roughly the same values, in any order."""
     return ROUGHLY.agree(np.sort(before, axis=None), np.sort(after, axis=None))
 
 
@@ -249,6 +250,7 @@ def keeps_values(before: Mapping[str, Array], after: Mapping[str, Array]) -> boo
 
 
 def _differs_only_in(before: Array, after: Array, row: int, size: int) -> bool:
+    """Whether they agree outside this row, along some axis of length ``size``."""
     axes = [axis for axis, length in enumerate(before.shape) if length == size]
     return before.shape == after.shape and any(
         ROUGHLY.agree(np.delete(before, row, axis), np.delete(after, row, axis)) for axis in axes
