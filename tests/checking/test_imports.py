@@ -11,7 +11,7 @@ from gnncheck.generators.families import atlas
 MODEL = """
 import sys
 
-SLOW = {"torch_geometric", "torch._dynamo", "scipy", "networkx", "sympy"}
+SLOW = {"torch_geometric", "torch._dynamo", "scipy", "networkx", "sympy", "jax", "dgl", "jraph"}
 SLOW |= {"gnncheck.equations", "gnncheck.compare.matching", "gnncheck.compare.records"}
 
 class Refuse:

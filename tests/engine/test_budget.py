@@ -141,8 +141,9 @@ def test_a_budget_is_a_positive_number(budget):
         gnncheck.check(rare.Layer(), budget=budget)
 
 
-def test_the_command_line_takes_a_budget(cli):
-    done = cli("check", "torch_geometric.nn:GCN(4, 16, 2)", "--budget", "0.001", "--no-store")
+def test_the_command_line_takes_a_budget(cli, tmp_path):
+    (tmp_path / "net.py").write_text("def model(x, adj):\n    return adj @ x\n")
+    done = cli("check", "net.py:model", "--budget", "0.001", "--no-store")
     assert done.returncode == 3
     assert "the budget of 0.001 s ran out" in done.stdout
 

@@ -95,11 +95,3 @@ def test_a_backend_for_arrays(backend, status, monkeypatch):
 def test_a_backend_that_cannot_be_right_is_refused(settings, message):
     with pytest.raises(gnncheck.InputError, match=message):
         gnncheck.register_backend(type("Wrong", (Boxes,), settings)())
-
-
-def test_a_check_imports_no_other_framework(python):
-    code = (
-        "import sys, gnncheck; gnncheck.infer(lambda x, adj: adj @ x); "
-        "print(*{'jax', 'dgl', 'jraph'} & sys.modules.keys(), end='done')"
-    )
-    assert python("-c", code).stdout == "done"

@@ -82,3 +82,11 @@ def test_it_is_immutable():
 def test_bad_input(build, complaint):
     with pytest.raises(InputError, match=complaint):
         build()
+
+
+def test_a_hash_follows_the_values_of_the_features_and_not_their_dtype():
+    def lone(value):
+        return Graph(1).with_node(x=[[value]])
+
+    assert len({lone(0), lone(-0.0), lone(float("nan")), lone(float("nan"))}) == 2
+    assert hash(lone(1.0)) != hash(lone(2.0))
