@@ -1,6 +1,7 @@
-"""The functions that users call from Python on a model: check, compare, describe and replay.
+"""The functions that users call from Python to check, compare, record or describe a model.
 
-Records, weight matching and equations are imported where they are used, to spare a plain check.
+The code for records, weight matching and equations is imported where it is used, so that a plain
+check does not wait for it.
 """
 
 from collections.abc import Callable

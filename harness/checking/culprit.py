@@ -59,6 +59,7 @@ def culprit_of(step: Step | None) -> Culprit:
 
 
 def line_that_raised(error: ModelError | None) -> str | None:
+    """The ``file:line`` in the model's code at which the error was raised, if that is known."""
     if error is None or error.__cause__ is None:
         return None
     frames = traceback.extract_tb(error.__cause__.__traceback__)
@@ -73,6 +74,7 @@ def definition(template: ModelCopy, name: str | None) -> str | None:
 
 
 def submodule_calls(model: TorchModel, graphs: Sequence[Graph]) -> list[SubmoduleCall]:
+    """What each submodule takes and gives in one call, in the order in which they return."""
     visits = SubmoduleVisits()
     with suppress(ModelError), visits.following(model.own.root):
         model.caller(model.own, graphs)

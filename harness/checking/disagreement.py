@@ -169,6 +169,7 @@ class _ComparedCalls:
         self._first = None if first is self._second else first
 
     def first_to_differ(self) -> Step | None:
+        """The step of the second call at which the compared output first went wrong, if any."""
         return self._second.history.first_wrong(self._second.last, self._differs)
 
     def first_in_a_new_branch(self) -> Step | None:

@@ -152,6 +152,7 @@ def _place_of_the_worst(judged_findings: list[JudgedFinding]) -> int | None:
 
 
 def _wrong_nodes(judged: JudgedFinding, allowed: float) -> list[int]:
+    """The nodes to mark: those that the finding names, or those whose gap is above ``allowed``."""
     finding = judged.finding
     if not isinstance(finding, Comparison):
         return list(finding.nodes)

@@ -150,6 +150,7 @@ def checker_for(
         path = Path(options.pop("same"))
         make = partial(RecordChecker, path, weight_map=weight_map, is_checkpoint=is_checkpoint)
     other = _pop_second_model(options, weight_map)
+    # Loading needs the seed, while the other options can be validated only once they are loaded.
     seed = validated({"seed": options.get("seed")}).get("seed") or 0
 
     if not isinstance(model, str):
@@ -164,6 +165,7 @@ def checker_for(
     # `building` is the code with which a script that shows a failure will begin, and `rebuilding`
     # is an expression that gives a new instance.
     model, building, rebuilding, notes = load_with_code(target, seed, weights)
+    # `fresh` builds a new instance, which gets other weights from another seed.
     options.setdefault("fresh", lambda: load_target(target, seed + 1))
     if weights is not None and Target.parse(target).is_exported and other is None:
         raise InputError(f"{target} holds its own weights, so --weights has no use")

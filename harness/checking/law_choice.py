@@ -14,6 +14,9 @@ from gnncheck.reports.report import Result
 class LawChoice:
     """Reads the options ``laws`` and ``expected_failures``.
 
+    Args:
+        of_two_models: the law that compares two models, if any. It counts as asked for.
+
     Raises:
         InputError: if either names a law that does not exist.
     """

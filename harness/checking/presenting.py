@@ -92,6 +92,7 @@ def present(report: Report, json: Path | None) -> Exit:
 
 
 def _exit_status(reports: Sequence[Report], all_written: bool) -> Exit:
+    """One status for all reports. A failed law outranks a file that could not be written."""
     if any(report.error for report in reports):
         return Exit.COULD_NOT_RUN
     if any(report.having(Status.FAILED) for report in reports):

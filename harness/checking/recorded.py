@@ -184,6 +184,7 @@ class RecordChecker(Checker):
                 usual.forms[name] = replace(usual, caller=caller, forms={})
 
     def _require_same_inputs(self) -> None:
+        """Raise InputError if the recorded graphs lack an array that this model takes."""
         replay, record = self._replay, self._replay.record
         graph = replay.graphs_of(record.cases[0])[0]
         schema = self.model.spec.schema
@@ -357,9 +358,9 @@ def _describe(difference: Difference) -> tuple[str, dict[str, str]]:
             "now": shape_now,
         }
 
-    sizes = rows(Part(now.level, gaps(recorded, now)))  # [rows, columns]
-    row, column = np.unravel_index(sizes.argmax(), sizes.shape)
-    if len(sizes) > 1 or now.level == "node":
+    differences = rows(Part(now.level, gaps(recorded, now)))  # [rows, columns]
+    row, column = np.unravel_index(differences.argmax(), differences.shape)
+    if len(differences) > 1 or now.level == "node":
         where += f" at {now.level} {row}"
     first_column = max(int(column) + 1 - _SHOWN_COLUMNS, 0)
     where += of_graph + (f", from column {first_column}" if first_column else "")

@@ -27,7 +27,7 @@ _RANKINGS = ("sort", "argsort", "topk", "argmax", "argmin")
 
 def needed_ties(judge: Judge, law: Law, case: Case, finding: Finding) -> str:
     """Words such as ``only with tied values in x``, or none if ties are not the cause."""
-    if law.own_cases is not None:
+    if law.own_cases is not None:  # Other values might make its graphs no case of the law.
         return ""
     if inputs := _tied_inputs(judge, law, case):
         return f"only with {inputs}"
@@ -39,12 +39,11 @@ def needed_ties(judge: Judge, law: Law, case: Case, finding: Finding) -> str:
 def _tied_inputs(judge: Judge, law: Law, case: Case) -> str:
     """Words such as ``tied values in x``, or none if it also fails once they are moved apart."""
     spec = judge.model(case.setup).spec
-    tied = [
-        feature
-        for feature in spec.schema.features
-        if feature.source.continuous and feature.rows in ("node", "edge")
-        if any(_has_ties(feature, graph) for graph in case.graphs)
-    ]
+    tied = []
+    for feature in spec.schema.features:
+        can_be_moved = feature.source.continuous and feature.rows in ("node", "edge")
+        if can_be_moved and any(_has_ties(feature, graph) for graph in case.graphs):
+            tied.append(feature)
     if not tied:
         return ""
 
@@ -69,7 +68,7 @@ def _has_ties(feature: Feature, graph: Graph) -> bool:
 
 
 def _moved_apart(graph: Graph, tied: list[Feature], spec: Spec, rng: np.random.Generator) -> Graph:
-    """A small step towards new values keeps each within its range."""
+    """The graph with these features moved a little towards new draws, so within their ranges."""
     for feature in tied:
         old, new = feature.of(graph), feature.of(feature.draw(graph, rng))
         graph = feature.put(graph, old + _NUDGE * (new - old))
@@ -91,6 +90,7 @@ def _tied_scores(judge: Judge, law: Law, case: Case) -> bool:
 
 
 def _redrawn(graph: Graph, spec: Spec, rng: np.random.Generator) -> Graph:
+    """The graph with new values for all its continuous features."""
     for feature in spec.schema.features:
         if feature.source.continuous:
             graph = feature.draw(graph, rng)

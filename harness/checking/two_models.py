@@ -7,6 +7,7 @@ that place in the code of one of them.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from gnncheck.checking.culprit import definition
@@ -114,14 +115,14 @@ def _line_in(model: TorchModel, location: Location) -> str | None:
 def _agree(model: Model, graphs: Sequence[Graph], other: Model | None = None) -> bool | None:
     """Whether the two models agree on these graphs. None if one raises, or gives NaN or inf."""
     other = other or model.other()
-    mine, theirs = (attempt(lambda each=each: each(graphs), len(graphs)) for each in (model, other))  # type: ignore[misc]
+    mine = attempt(partial(model, graphs), len(graphs))
+    theirs = attempt(partial(other, graphs), len(graphs))
     for first, second in zip(mine, theirs, strict=True):
         if not (is_sound(first) and is_sound(second)):
             return None
-        if not all(
-            _AGREEMENT.agree(part.values, second[path].values) for path, part in first.items()
-        ):
-            return False
+        for path, part in first.items():
+            if not _AGREEMENT.agree(part.values, second[path].values):
+                return False
     return True
 
 

@@ -85,6 +85,7 @@ class EntryOrigins:
             self._origins[value] = Origins(numbers, shifted)
 
     def _numbers_of_results(self, operation: Operation, first_known: Origins) -> list[Tensor]:
+        """The numbers for each result, or an empty list if the operation cannot be followed."""
         is_view = getattr(operation.function, "is_view", False)
         if is_view or operation.name in _MOVES:
             return self._moved(operation)

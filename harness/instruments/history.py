@@ -103,6 +103,7 @@ class History:
         return list(dict.fromkeys(keys))
 
     def _keep(self, operation: Operation) -> None:
+        """Add a step for each of an operation's results, while there is room."""
         is_full = len(self.steps) >= _MOST_STEPS or self._numbers >= _MOST_NUMBERS
         if is_full or not operation.outputs:
             return

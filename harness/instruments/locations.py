@@ -28,7 +28,7 @@ _PLUMBING = tuple(
 _GENERATED_FILE = re.compile(r"_(propagate|edge_updater)(_\w{8})?\.py$")
 _MODULE_CALL = nn.Module._call_impl.__code__
 _RUNPY = runpy.run_path.__code__.co_filename
-#: Each place is kept with its code, so that no other code gets that id.
+#: The cache of ``_expression_in``. It keeps each code alive, so that no other code gets its id.
 _expressions: dict[tuple[int, int], tuple["StackFrame", CodeType]] = {}
 
 
@@ -118,7 +118,10 @@ def users_stack() -> tuple[StackFrame, ...]:
 
 
 def _expression_in(frame: FrameType) -> StackFrame:
-    """A call's place, by its columns: its instruction changes once Python has optimised it."""
+    """The place of the call that this frame is making, with its columns as the ``instruction``.
+
+    The real instruction would not do, since it changes once Python has optimised the code.
+    """
     code = frame.f_code
     key = id(code), frame.f_lasti  # Code is slow to hash.
     if key not in _expressions:

@@ -116,6 +116,7 @@ class Recorder:
             self._is_paused = was_paused
 
     def _run_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run a torch function, and record it if it is one of those that are shown whole."""
         if self._is_paused:
             return function(*args, **kwargs)
         outer, self._within = self._within, function
@@ -127,6 +128,7 @@ class Recorder:
             self._within = outer
 
     def _run_kernel(self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run one of torch's kernels, and record it."""
         if self._is_paused:
             return kernel(*args, **kwargs)
         if torch.is_inference_mode_enabled():
@@ -209,7 +211,7 @@ class _Kernels(OperationMode):
 
 
 class FunctionCalls(TorchFunctionMode):
-    """The recorder's outer layer: ``run`` makes each call of a torch function that the code asks.
+    """The recorder's outer layer: ``run`` makes each call of a torch function in the code's place.
 
     On its own it is cheap enough for a whole training run, since it sees no kernels.
     """
@@ -222,7 +224,10 @@ class FunctionCalls(TorchFunctionMode):
         return self._run(func, args, kwargs or {})
 
     def step_aside(self) -> bool:
-        """Let calls run at full speed until ``step_in``. It can only if no later mode is on."""
+        """Let calls run at full speed until ``step_in``, and return whether that could be done.
+
+        It cannot while another mode has been entered after this one.
+        """
         if overrides._get_current_function_mode() is not self:
             return False
         overrides._pop_mode()

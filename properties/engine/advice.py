@@ -225,6 +225,7 @@ def _search_optional(search: Search, law: Law) -> ResultWithAdvice:
 
 
 def _search_further(search: Search, law: Law) -> Iterator[Found]:
+    """The failures of the law's parts in ``further``, each from a brief search."""
     for further in law.further:
         result = search.run(brief(further))
         if result.case is not None:
@@ -252,6 +253,8 @@ def _is_advice(search: Search, law: Law, case: Case) -> bool:
 
 
 def _without_advice(law: Law) -> Law:
+    """A variant of the law under which each finding that is marked as advice holds."""
+
     def check(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return [HOLDS if finding.advice else finding for finding in law.check(model, graphs)]
 

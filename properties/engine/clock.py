@@ -101,7 +101,7 @@ def announce(activity: str) -> None:
 @contextmanager
 def overtime(calls: int) -> Iterator[None]:
     """Allow this many calls after the deadline, to confirm a failure that was found in time."""
-    clock = _CURRENT.get() or Clock()
+    clock = _CURRENT.get() or Clock()  # If no clock is running, a throwaway one will do.
     clock.extra_calls = calls
     try:
         yield

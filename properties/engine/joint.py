@@ -219,6 +219,7 @@ def _second_calls(round_: Round, planned: Sequence[Graphs], sound: set[int]) -> 
 
 
 def _rearranged(model: Model, graph: Graph, changes: Mapping[Law, Change]) -> _Changed:
+    """The graph after each law's rearrangement in turn."""
     untested = []
     for law, change in changes.items():
         if change.rearrange is not None:

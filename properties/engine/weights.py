@@ -46,6 +46,7 @@ def jitter(weights: Iterable[Tensor], seed: int, size: float) -> None:
             continue
         # A draw for each entry would cost more than the call. Each still gets its own factor.
         one_for_each_row = [len(values)] + [1] * (values.dim() - 1)
+        # A row's noise and a column's add up, so each has half of the variance.
         for shape in (one_for_each_row, values.shape[1:]):
             noise = torch.randn(shape, generator=generator, dtype=torch.float32).to(values)
             values.mul_(1 + size * 0.5**0.5 * noise)
@@ -94,6 +95,7 @@ def randomise(
 def _fill(
     values: Tensor, centre: Tensor | float, spread: Tensor | float, generator: torch.Generator
 ) -> None:
+    """Overwrite ``values`` with normal draws around ``centre``, with this ``spread``."""
     values = torch.atleast_1d(values)
     noise = torch.randn(values.shape, generator=generator, dtype=torch.float32)
     centre = torch.as_tensor(centre, dtype=values.dtype, device=values.device).expand_as(values)
