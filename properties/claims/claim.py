@@ -48,7 +48,7 @@ class Erratum:
     """A point where the lectures are wrong or overstate.
 
     Attributes:
-        test: tries the statement as taught, where the claim itself is the corrected statement.
+        test: tries the statement as taught. It is given only if the claim is the corrected one.
         inputs: for that test, if the claim's own will not do.
     """
 

@@ -35,6 +35,7 @@ def any_graph(*, sweep_nodes: int = 5, max_nodes: int = 12, effort: float = 1) -
 def any_directed_graph() -> Inputs:
     """One graph, which may be directed and have self-loops."""
     return Inputs(
+        # The directed graphs end at 3 nodes, and the undirected ones on 4 follow them.
         sweep=lambda: chain(small_directed_graphs(), atlas(4)),
         strategy=graphs(min_nodes=4) | graphs(min_nodes=3, directed=True, self_loops=True),
     )

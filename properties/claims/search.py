@@ -157,6 +157,7 @@ class ClaimRun:
         return verdict
 
     def _keep_if_clearest(self, case: ClaimCase, trial: Trial) -> None:
+        """Keep the best example: the one that the test prefers, and then the least awkward."""
         how_poor = trial.drawbacks, awkwardness(case)
         if self._clearest is None or how_poor < self._least_poor:
             self._clearest = case
@@ -172,6 +173,7 @@ class ClaimRun:
         return Trial(case.seed, self._device, explaining, self._substitutes)
 
     def _judge(self, case: ClaimCase, trial: Trial) -> Verdict:
+        """The test's verdict on one case. A failed premise, or comparing only zeros, is unsure."""
         seed_all(case.seed)  # Modules draw their first weights from the global generators.
         try:
             is_true = self.claim.test(case, trial)
@@ -187,6 +189,7 @@ class ClaimRun:
         return self._tally[stage, Verdict.HOLDS] + self._tally[stage, Verdict.BROKEN]
 
     def _conclude(self) -> ClaimResult:
+        """Refuted if a case failed. Otherwise it holds, if each stage had enough decisive cases."""
         if self.failing is not None:
             least = self._explained(self._shrunk(self.failing), Verdict.BROKEN)
             return self._result_of(Conclusion.REFUTED, counterexample=least)

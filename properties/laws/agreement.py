@@ -51,6 +51,7 @@ _UNMATCHED = Observation(Verdict.UNSURE, "the weights could not be matched, yet 
 
 
 def _outputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Compare the two models' outputs. The second gets each graph alone if it batches otherwise."""
     mine = attempt(lambda: model(graphs), len(graphs))
     if _takes_the_same_batches(model):
         theirs = attempt(lambda: model.other()(graphs), len(graphs))
@@ -111,7 +112,7 @@ def _is_clear_difference(finding: Finding, tolerance: Tolerance) -> bool:
 
 
 def _where_both_run(check: Check, model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    """Keeps only clear differences, since outside the domain either model may raise."""
+    """The check's clear differences. The rest are vacuous, as outside the domain both may raise."""
     return [
         finding if _is_clear_difference(finding, ROUGHLY) else VACUOUS
         for finding in check(model, graphs)
@@ -122,6 +123,7 @@ def _where_both_run(check: Check, model: Model, graphs: Sequence[Graph]) -> list
 
 
 def _gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Compare the two models' gradients, for the inputs and weights that they share."""
     can_share_noise = model.traits.matching is Matching.MAPPED and model.traits.can_perturb
     if can_share_noise and not model.setup.perturbation_seed:
         # Leave it to the cases with noise: a bias of zero puts a ReLU on its kink, where any slope
@@ -138,6 +140,7 @@ def _largest(*outputs: Output) -> float:
 
 
 def _gradients_agree(failure: Failure) -> GradientsAgree:
+    """What the reproduction asserts: that the gradient which differs most agrees."""
     assert isinstance(failure.finding, Comparison)
     path = worst_place(failure.finding, failure.model).path
     return GradientsAgree(path.removeprefix("the gradient of "))

@@ -118,7 +118,7 @@ def _has_straight_through(model: Model, graphs: Sequence[Graph]) -> bool:
 
 @once_for_each_model
 def _has_precise_backward(model: Model) -> bool:
-    """A backward pass may raise in float64 although the forward pass runs."""
+    """Whether a backward pass runs on this copy. In float64 it may not, though the forward does."""
     try:
         model.gradients([model.traits.probe])
     except (ModelError, OutsideDomain):
@@ -136,6 +136,7 @@ def _backward(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _finding(model: Model, graphs: Sequence[Graph]) -> Finding:
+    """The first of: a wrong custom backward, starved weights, another gap (advice), or a pass."""
     if (wrong := _wrong_backward(model, graphs)) is not None:
         message = f"{wrong.name}.backward does not give the slope of its forward"
         return Observation(Verdict.BROKEN, message)

@@ -168,6 +168,7 @@ def _output_is_finite(failure: Failure) -> OutputIsFinite:
 
 
 def _weight_is_registered(failure: Failure) -> WeightIsRegistered | None:
+    """The assertion for the first unregistered weight that a script can reach, if any."""
     for name, is_attribute in failure.model.unregistered_weights(failure.graphs).items():
         if is_attribute:
             return WeightIsRegistered(name)

@@ -25,6 +25,7 @@ def _first_sample(output: Output) -> Output:
 
 
 def _among_other_samples(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Check that the first sample's output stays when all other samples get new values."""
     [graph] = graphs
     changed, rng = graph, rng_for(graph)
     for feature in model.spec.schema.features:
@@ -37,6 +38,7 @@ def _among_other_samples(model: Model, graphs: Sequence[Graph]) -> list[Finding]
 
 
 def _may_be_steps(model: Model) -> str | None:
+    """Why a failure is only advice, if the axis of samples could be time. Otherwise None."""
     if all(len(feature.shape) < _AXES_WITH_TIME for feature in model.spec.schema.features):
         return "If the first axis holds steps in time, and no samples, that is as it should be"
     return None

@@ -75,6 +75,7 @@ def renumbered(graph: Graph) -> Graph:
 
 
 def _new_numbers(graph: Graph, moved: Graph) -> str:
+    """How the nodes and other rows were renumbered, in words for the report."""
     changes = []
     for rows in ranked_sets(graph):
         if rows != "edge" and has_moved(graph, moved, rows):
@@ -226,6 +227,7 @@ def _with_sparse_edges(spec: Spec) -> Spec:
 
 
 def _sparse_format(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Compare the usual call with one that gives the edges as a sparse matrix."""
     sparse = _with_sparse_edges(model.spec)
     # Refusing all sparse input is no fault. An error here leaves the case undecided.
     model([model.traits.probe], spec=sparse)

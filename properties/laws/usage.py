@@ -100,6 +100,7 @@ def _trials_with_unseen_values(model: Model) -> Iterator[tuple[Model, Graph]]:
 
 
 def _trials_with_further_weights(model: Model) -> Iterator[tuple[Model, Graph]]:
+    """The probe, under weights that ``trials`` has not used."""
     for seed in _FURTHER_SEEDS:
         yield model.copy(replace(model.setup, perturbation_seed=seed)), model.traits.probe
 
@@ -125,7 +126,9 @@ def _lone_columns(model: Model, idle: Mapping[str, Array]) -> list[str]:
             return []
         with suppress(ModelError, OutsideDomain):
             idle = _still_zero(idle, copy.gradients_past_rectifiers([graph]))
-    lone = {name: flags for name, flags in idle.items() if tried and flags.sum() <= _LONE_COLUMNS}
+    if not tried:  # With no backward pass, the flags show nothing.
+        return []
+    lone = {name: flags for name, flags in idle.items() if flags.sum() <= _LONE_COLUMNS}
     return [_columns(name, run) for name, flags in lone.items() for run in _runs(flags)]
 
 
@@ -285,6 +288,7 @@ def _uses_inputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _name_of(model: Model, feature: Feature, run: range) -> str:
+    """What the report calls these idle columns of an input."""
     name = feature.name if len(run) == _width(feature) else _columns(feature.name, run)
     matrices = {field.name for field in model.spec.fields if field.kind.shows_edges}
     if feature.name not in matrices:

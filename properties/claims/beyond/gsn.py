@@ -75,6 +75,7 @@ def counts_match_networkx(case: ClaimCase, trial: Trial) -> bool:
         if ours.any() or theirs.any():
             break
     trial.show(Figure(case.graph), Figure(pattern, "induced pattern" if induced else "pattern"))
+    # The example to show is a path of 3 nodes, the smallest pattern that has two orbits.
     trial.prefer(pattern.num_nodes == 3 and ours.shape[1] > 1)
     if trial.explaining:
         orbits = [f"orbit {number}" for number in range(ours.shape[1])]
@@ -146,6 +147,7 @@ def triangles_reach_fwl2(case: ClaimCase, trial: Trial) -> bool:
     for name, graph in zip("GH", counted, strict=True):
         trial.show(coloured(graph, graph.node["label"].tolist(), f"{name}, triangles at each node"))
     trial.note("fwl2 splits them. Refinement from the counts does not, so no weights can.")
+    # A real network must confirm that argument before the case counts as a counterexample.
     network = trial.module(GSN(WIDTH, HIDDEN, num_layers=3, patterns="triangle"))
     first, second = outputs(trial, network, case.graphs)
     show_compared(trial, "the network's output", {"G": first, "H": second})

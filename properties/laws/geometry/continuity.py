@@ -80,8 +80,10 @@ def _trajectory_for(model: Model, graph: Graph) -> Trajectory | None:
     """A way to move this graph's points that is likely to cross a cutoff."""
     space = space_of(model)
     rng = rng_for(graph)
+    # The graph's edges join the pairs within `space.radius`. The model's own cutoff may be unknown.
     cutoff = space.atoms.cutoff if space.atoms else None
-    if space.atoms is not None and graph.num_nodes > MOST_LOOSE:  # They are packed as in bulk.
+    is_packed_as_in_bulk = space.atoms is not None and graph.num_nodes > MOST_LOOSE
+    if is_packed_as_in_bulk:
         return _shaking(space, graph, rng)
 
     if space.radius is not None and (cutoff is None or rng.random() < _SHARE_STRETCHED):
@@ -344,6 +346,7 @@ def _continuity(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> Iterator[list[Graph]]:
+    """The given graphs, or else a few small connected ones, and a crowd if the atoms allow it."""
     if given:
         yield from ([graph] for graph in given)
         return
@@ -356,6 +359,7 @@ def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> It
 
 
 def _assertion(failure: Failure) -> DoesNotJump | None:
+    """What the reproduction asserts: that the outputs on both sides of the jump are close."""
     trajectory = _trajectory_for(failure.model, failure.graphs[0])
     if trajectory is None:
         return None

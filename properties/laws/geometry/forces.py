@@ -242,6 +242,7 @@ def _worst_entry(model: Model, sweep: _Sweep, here: Output) -> Move:
 
 
 def _forces(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Run one sweep on each graph, and judge it."""
     sweeps = [_sweep_for(model, graph) for graph in graphs]
     ends = [sweep.by(space_of(model), 2 * first_step(model)) for sweep in sweeps]
     return [

@@ -255,6 +255,7 @@ def _change_for(model: Model, graph: Graph) -> CellChange | None:
 
 
 def _periodic(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Change each crystal's cell, and compare its output with what the first output predicts."""
     found = [_change_for(model, graph) for graph in graphs]
     # A molecule has no change. It goes along as it is, so that the outputs keep their places.
     changes = [

@@ -157,6 +157,7 @@ def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:
 
 
 def _injective(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Check that the model splits the pair: by its rows, its readout, or else its node 0."""
     if not model.spec.has_edges:
         return pairs.for_second(graphs, _splits_rows(model, graphs))
     if pairs.has_only_readout(model.spec):
@@ -214,6 +215,7 @@ def depth_of(model: Model) -> int:
 
 
 def _measured_depth(model: Model) -> int:
+    """The last early round for which the model splits some pair of trees, and at least 1."""
     for depth in reversed(range(2, _last_early_round(model) + 1)):
         if _splits_some_trees(model, depth):
             return depth
@@ -309,6 +311,7 @@ def _pairs_at_depth(
 
 
 def _rounds_reached(model: Model) -> str:
+    """What a pass shows, in words for the report."""
     depth = depth_of(model)
     last = _last_early_round(model)
     on_paths = f" (after round {last}, on paths)" if depth > last else ""

@@ -169,6 +169,7 @@ def _max_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 
 
 def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
+    """Check that a pair which WL ties gets equal outputs. Any other pair is vacuous."""
     spec = model.spec
     if not pairs.is_fair_pair(spec, graphs):
         return [VACUOUS] * len(graphs)
