@@ -110,7 +110,8 @@ def optimiser(watch: WeightWatch, is_cut_short: bool) -> Iterator[Outcome]:
         text = f"{counted(moved, 'weight')} moved, and gradients were cleared"
         yield Outcome("optimiser", Status.PASSED, text)
     else:
-        yield Outcome("optimiser", Status.INCONCLUSIVE, "too little training was seen")
+        why = "too little training was seen" if watch.steps else "no optimiser has taken a step yet"
+        yield Outcome("optimiser", Status.INCONCLUSIVE, why)
 
 
 def _getting(weights: Sequence[Weight]) -> str:
