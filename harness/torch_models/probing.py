@@ -234,6 +234,8 @@ def _learnt_tensors(copy: ModelCopy) -> dict[str, Tensor]:
         if name.rpartition(".")[2] in ("running_mean", "running_var"):
             found[name] = buffer
     # A lazy layer that was sized by loading weights does not know its size, and resets nothing.
-    submodules = copy.root.named_modules()
-    lazy = tuple(f"{name}." for name, each in submodules if isinstance(each, LazyModuleMixin))
-    return {name: values for name, values in found.items() if not name.startswith(lazy)}
+    for prefix, module in copy.root.named_modules():
+        if isinstance(module, LazyModuleMixin):
+            for name in module.state_dict(prefix=f"{prefix}." if prefix else ""):
+                found.pop(name, None)
+    return found

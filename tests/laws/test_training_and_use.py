@@ -256,3 +256,19 @@ def test_a_matrix_whose_values_are_ignored_is_not_called_unused():
     weights = torch.rand(7, 7) * torch.eye(7).roll(1, 0)
     report = gnncheck.check(unweighted, example=(torch.randn(7, 4), weights + weights.T))
     assert report.unused == ["the values in adj"]
+
+
+def test_a_model_that_is_itself_lazy_gets_no_advice_on_its_reset():
+    class Lazy(nn.LazyLinear):
+        cls_to_become = None
+
+        def reset_parameters(self):
+            super().reset_parameters()
+
+        def initialize_parameters(self, x, adj):
+            super().initialize_parameters(x)
+
+        def forward(self, x, adj):
+            return adj @ super().forward(x)
+
+    assert results(Lazy(3), laws=["reset"], features=4)["reset"].status != "failed"
