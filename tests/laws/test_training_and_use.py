@@ -271,4 +271,4 @@ def test_a_model_that_is_itself_lazy_gets_no_advice_on_its_reset():
         def forward(self, x, adj):
             return adj @ super().forward(x)
 
-    assert results(Lazy(3), laws=["reset"], features=4)["reset"].status != "failed"
+    assert not gnncheck.check(Lazy(3), features=4, profile="quick").advice

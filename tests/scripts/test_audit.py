@@ -540,3 +540,16 @@ def test_ctrl_c_gives_the_report(tmp_path):
         printed, _ = process.communicate(timeout=120)
     assert process.returncode == 1
     assert "stopped when you interrupted it" in printed
+
+
+@pytest.mark.parametrize(("trained", "status"), [(TRAIN, "passed"), (torch.arange(60), "failed")])
+def test_labels_that_repeat_a_list_of_classes_are_each_their_own(trained, status):
+    with gnncheck.audit() as run:
+        x, pairs, _ = graph()
+        y, model = torch.arange(3).repeat(NODES // 3), GCN(4, 8, 2, 3)
+        fit(
+            model,
+            lambda: F.cross_entropy(model(x, pairs)[trained], y[trained]),
+            lambda: (model(x, pairs).argmax(1)[TEST] == y[TEST]).sum().item(),
+        )
+    assert run.report["label_leak"].status == status

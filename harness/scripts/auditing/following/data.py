@@ -116,12 +116,20 @@ def _after_moving(notes: Notes, call: Call, parent: Lineage) -> Lineage | None:
     if call.name == "getitem" and _looks_up_one_hot(source, call.args[1]):
         classes = notes.lineage_of(call.args[1])
         return classes and recipes.one_hot(classes, result)
+    if not parent.depth and _spreads_classes(source, result):
+        return None
     if call.name == "expand_as":
         return recipes.moved(parent, Tensor.expand, (result.shape,), {}, result)
     lineage = recipes.moved(parent, call.function, call.args[1:], call.kwargs, result)
     if call.name == "getitem":
         lineage.portion = _portion(call.args[1], source.shape) or lineage.portion
     return lineage
+
+
+def _spreads_classes(source: Tensor, result: Tensor) -> bool:
+    """Whether it makes new labels out of a list of classes, as ``arange(3).repeat(40)`` does."""
+    is_spread = source.dim() == 1 and 1 < len(source) < result.numel()
+    return is_spread and torch.equal(source, torch.arange(len(source)).to(source))
 
 
 def _looks_up_one_hot(table: Tensor, index: Any) -> bool:
