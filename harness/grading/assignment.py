@@ -1,5 +1,6 @@
 """An assignment's TOML file. Reading it runs no code and imports no torch."""
 
+import difflib
 import hashlib
 import json
 import math
@@ -480,7 +481,10 @@ def _checked(table: Mapping[str, Any], kinds: Mapping[str, Any], where: str) -> 
     checked = {}
     for key, value in table.items():
         if key not in kinds:
-            raise InputError(f"{where}: unknown key {key!r}; the keys are {', '.join(kinds)}")
+            problem = f"{where}: unknown key {key!r}; the keys are {', '.join(kinds)}"
+            if nearest := difflib.get_close_matches(key, kinds, n=1):
+                problem += f". Did you mean {nearest[0]}?"
+            raise InputError(problem)
         kind, words = kinds[key]
         try:
             checked[key] = msgspec.convert(value, kind)

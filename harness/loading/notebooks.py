@@ -34,6 +34,8 @@ MAX_CODE_CHARACTERS = 2_000_000
 NEEDS_IPYTHON = "notebook syntax needs IPython: install the `grading` extra"
 #: The parser skips at most this many statements with syntax errors in one cell.
 _MAX_BROKEN_BLOCKS = 30
+#: For each file that has run, by its name as in linecache, the index of each cell's first line.
+_CELL_STARTS: dict[str, list[int]] = {}
 #: The compiler flag of ``from __future__ import annotations``.
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 #: Cell magics whose body is ordinary Python.
@@ -147,6 +149,7 @@ class ParsedCode:
                 self._shown[line] = self._lines[line]
         # An entry is (size, time of change, lines, path). With no time, it is never read afresh.
         linecache.cache[self.file_name] = (0, None, self._shown, self.file_name)
+        _CELL_STARTS[self.file_name] = self._cell_starts
         self._run_all(statements)
 
     def lines_of(self, statements: Iterable[ast.stmt]) -> list[tuple[int, int]]:
@@ -185,9 +188,7 @@ class ParsedCode:
 
     def _place(self, line: int) -> str:
         """A line, counted from 1 over all cells, as in "lab.ipynb, code cell 3, line 2"."""
-        cell = bisect_right(self._cell_starts, line - 1)
-        within = f", code cell {cell}" if _is_notebook(self.file_name) else ""
-        return f"{self.file_name}{within}, line {line - self._cell_starts[cell - 1]}"
+        return f"{self.file_name}, {_line_in_words(self.file_name, line, self._cell_starts)}"
 
     def _run_all(self, statements: Iterable[ast.stmt]) -> None:
         lacking_a_name = []
@@ -261,6 +262,17 @@ class ParsedCode:
         why = f"{type(error).__name__}: {error.msg} ({self._place(cell_start + line)})"
         self.unparsed["".join(lines[skipped])] = why
         lines[skipped] = ["\n"] * len(lines[skipped])
+
+
+def line_in_words(file_name: str, line: int) -> str:
+    """A line of code that has run, as its editor shows it: "line 7", or "code cell 3, line 2"."""
+    return _line_in_words(file_name, line, _CELL_STARTS.get(file_name, [0]))
+
+
+def _line_in_words(file_name: str, line: int, cell_starts: Sequence[int]) -> str:
+    cell = bisect_right(cell_starts, line - 1)
+    within = f"code cell {cell}, " if _is_notebook(file_name) else ""
+    return f"{within}line {line - cell_starts[cell - 1]}"
 
 
 def _span(statement: ast.stmt) -> range:

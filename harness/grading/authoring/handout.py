@@ -2,7 +2,8 @@
 
 If the teacher's solution marks its answers, as with ``### BEGIN SOLUTION``, the starter is that
 file with a *gap* (``# YOUR CODE HERE``) in place of each answer. Otherwise it is made of *stubs*,
-which are empty definitions of the tasks. A *check cell* lets a student check one task.
+which are empty definitions of the tasks. Either way it holds each task's wording. A *check cell*
+lets a student check one task.
 
 A ``ParsedCode`` is a notebook's parsed code. Its ``statements.binding(name)`` is the statement that
 defines a name, and ``statements.take(name)`` gives all that the definition needs, each only once.
@@ -17,7 +18,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from gnncheck.files import json_text
-from gnncheck.grading.assignment import Assignment, Task
+from gnncheck.grading.assignment import Assignment, HandTask, Task
 from gnncheck.grading.authoring.markers import CODE_GAP, Cell, without_answers
 from gnncheck.loading.notebooks import ParsedCode, read_notebook
 from gnncheck.loading.slicing import Statements
@@ -43,7 +44,8 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
     imports, *definitions = [_cell("code", stub.rstrip()) for stub in stubs]
     notebook = _teachers_notebook(assignment)
     if notebook is None:
-        return {"cells": [imports, *definitions, *_written_tasks(assignment)]}
+        questions = [cell for task in assignment.by_hand for cell in _question(task)]
+        return {"cells": [imports, *definitions, *questions]}
     cells = notebook["cells"]
     at_the_end = []
     for task, definition in zip(assignment.tasks, definitions, strict=True):
@@ -58,6 +60,7 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
             home["source"] = _with_stub(home["source"], definition["source"])
     if at_the_end:
         cells += [imports, *at_the_end]
+    _add_missing_wording(cells, [*assignment.tasks, *assignment.by_hand])
     return notebook
 
 
@@ -115,7 +118,7 @@ def as_script(notebook: dict[str, Any]) -> str:
     for cell in notebook["cells"]:
         text = cell["source"].strip("\n")
         if not _is_code(cell):
-            text = "\n".join(f"# {line}".rstrip() for line in text.splitlines())
+            text = _as_comment(text)
         elif not _parses(text):
             text = _MAGIC_INDENT.sub(r"\1pass  # ", text)
         parts.append(f"{text}\n")
@@ -234,17 +237,43 @@ def _without_lines(cells: Sequence[Cell], dropped: set[tuple[int, int]]) -> list
     return kept
 
 
-def _written_tasks(assignment: Assignment) -> list[Cell]:
-    """A heading and an empty answer cell for each task that is marked by hand."""
-    cells = []
-    for task in assignment.by_hand:
-        heading = f"## {task.name}, {task.points:g} points"
-        cells.append(_cell("markdown", f"{heading}\n\n{task.description}".strip()))
-        if task.defines:
-            cells.append(_cell("code", f"# Define {task.defines} here."))
-        else:
-            cells.append(_cell("markdown", "YOUR ANSWER HERE"))
-    return cells
+def _add_missing_wording(cells: list[Cell], tasks: Iterable[Task | HandTask]) -> None:
+    """Add each description that the cells lack: above the task's definition, or else at the end."""
+    present = _words("\n".join(cell["source"] for cell in cells))
+    for task in tasks:
+        if _words(task.description) in present:
+            continue
+        program = _program(cells)
+        definition = program.statements.binding(task.defines) if task.defines else None
+        if definition is None:
+            cells += _question(task)
+            continue
+        number, line = program.lines_of([definition])[0]
+        place = _places_of_code(cells)[number]
+        lines = cells[place]["source"].split("\n")
+        lines.insert(line, _as_comment(_wording(task)))
+        cells[place] = {**cells[place], "source": "\n".join(lines)}
+
+
+def _words(text: str) -> str:
+    """Its words alone, so that it is found again in a comment, or with other line breaks."""
+    return " ".join(re.findall(r"\w+", text))
+
+
+def _wording(task: Task | HandTask) -> str:
+    return f"{task.name}, {task.points:g} points\n\n{task.description}".strip()
+
+
+def _as_comment(text: str) -> str:
+    return "\n".join(f"# {line}".rstrip() for line in text.splitlines())
+
+
+def _question(task: Task | HandTask) -> list[Cell]:
+    """The task's wording under a heading, and a cell for the answer."""
+    wording = _cell("markdown", f"## {_wording(task)}")
+    if task.defines:
+        return [wording, _cell("code", f"# Define {task.defines} here.")]
+    return [wording, _cell("markdown", "YOUR ANSWER HERE")]
 
 
 def _program(cells: Sequence[Cell]) -> ParsedCode:

@@ -14,7 +14,7 @@ marked, such as a hidden test, is dropped.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gnncheck.reference.errors import InputError
@@ -52,7 +52,7 @@ _HIDDEN_CELL = re.compile(
 _ANSWER_CELL = re.compile(r"(\s|<div[^>]*>)*(\*\*|<strong>)solution:?(\*\*|</)", re.IGNORECASE)
 
 
-def without_answers(cells: Iterable[Cell]) -> list[Cell]:
+def without_answers(cells: Sequence[Cell]) -> list[Cell]:
     """The cells as students get them. A changed cell is a copy, so the given ones stay intact."""
     kept: list[Cell] = []
     open_blocks: list[str] = []  # Outermost first, as in ["question", "solution"].
@@ -65,7 +65,9 @@ def without_answers(cells: Iterable[Cell]) -> list[Cell]:
                 elif "tests" not in open_blocks and not _HIDDEN_CELL.match(cell["source"]):
                     kept.append(_blanked(cell, in_solution_block="solution" in open_blocks))
             except InputError as error:
-                raise InputError(f"cell {number}: {error}") from None
+                if len(cells) == 1:  # A script, whose editor shows no cells.
+                    raise
+                raise InputError(f"cell {number}, {error}") from None
     if open_blocks:
         raise InputError(f"BEGIN {open_blocks[-1].upper()} has no END")
     return kept
@@ -94,7 +96,7 @@ def _open_or_close(open_blocks: list[str], side: str | None, block: str | None) 
     if side.lower() == "begin":
         open_blocks.append(block.lower())
     elif not open_blocks or open_blocks.pop() != block.lower():
-        raise InputError(f"END {block.upper()} has no BEGIN")
+        raise InputError(f"line 1: END {block.upper()} has no BEGIN")
 
 
 def _blanked(cell: Cell, in_solution_block: bool) -> Cell:
@@ -128,8 +130,9 @@ def _without_regions(lines: Iterable[str], gap: list[str]) -> tuple[list[str], b
     """The lines without marked regions, with a gap for each solution, and whether it had one."""
     kept: list[str] = []
     open_region = None
+    opened_at = 0
     has_solution = False
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         border = _BORDER.search(line) or _BORDER_IN_ANY_CASE.search(line)
         if border is None:
             if open_region is None:
@@ -139,19 +142,19 @@ def _without_regions(lines: Iterable[str], gap: list[str]) -> tuple[list[str], b
         region = border["region"].upper()
         if border["side"].upper() == "END":
             if region != open_region:
-                raise InputError(f"END {region} has no BEGIN")
+                raise InputError(f"line {number}: END {region} has no BEGIN")
             open_region = None
             continue
         if open_region is not None:
-            raise InputError(f"BEGIN {open_region} has no END before the next BEGIN")
-        open_region = region
+            break  # The open one has no END before this BEGIN.
+        open_region, opened_at = region, number
         if region == "SOLUTION":
             has_solution = True
             if not border.groupdict().get("no_gap"):
                 indent = line.removesuffix(line.lstrip())
                 kept += [indent + part for part in gap]
     if open_region is not None:
-        raise InputError(f"BEGIN {open_region} has no END")
+        raise InputError(f"line {opened_at}: BEGIN {open_region} has no END")
     return kept, has_solution
 
 

@@ -153,8 +153,8 @@ def _generated_kind(
         kind = "other_graph"
     if kind is None or kind not in generated:
         raise InputError(
-            f"nothing says what to pass for {name}: "
-            "give it `choices`, `shapes`, `inputs` or a value in `cases`"
+            f"nothing says what to pass for {name}. List its values in the task, with a line such "
+            f"as `choices.{name} = [2, 3]`, or give it `shapes`, `inputs` or a value in `cases`"
         )
     return kind
 

@@ -152,6 +152,8 @@ class Mark:
             lines.append("The teacher set this mark.")
         if self.comment:
             lines.append(self.comment)
+        if self.is_set and self.summary and not self.is_overruled:
+            lines.append("What follows is what gnncheck found before the teacher set the mark.")
         return lines
 
     def award(self, points: float) -> None:
@@ -174,7 +176,11 @@ class Mark:
 
     @property
     def law_sentences(self) -> list[str]:
-        return [f"It breaks the law {law}: {text}" for law, text in self.statements.items()]
+        """Each statement is worded as a requirement, since alone it would read as praise."""
+        return [
+            f"It breaks the law {law}, which requires that {text[:1].lower()}{text[1:]}"
+            for law, text in self.statements.items()
+        ]
 
     @property
     def equations(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ as "an activation", is what a student may be told of a step that only the soluti
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 from gnncheck.equations.describing import equation_of
@@ -66,7 +67,7 @@ class Describe:
         places = _places(subject.definition)
         # The notes tell how the equation was checked, which a student could take for a verdict.
         text = str(replace(equation, notes=()))
-        text = _SOURCE.sub(lambda source: _line_of(source[0], places), text)
+        text = _SOURCE.sub(lambda source: _line_of(source[0], subject.definition), text)
 
         steps = None
         if verified.is_all_read:
@@ -152,6 +153,10 @@ def _places(definition: Any) -> dict[str, str]:
     return places
 
 
-def _line_of(source: str, places: dict[str, str]) -> str:
-    """The place without its code, or ``source`` itself if it is none of the student's lines."""
-    return places[source].partition(":")[0] if source in places else source
+def _line_of(source: str, definition: Any) -> str:
+    """The place of a "file:line", or ``source`` itself if it is in none of the student's files."""
+    file, _, line = source.rpartition(":")
+    for own in own_functions(definition):
+        if PurePath(own.code.co_filename).name == PurePath(file).name:
+            return own.place(int(line))
+    return source

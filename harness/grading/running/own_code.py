@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from gnncheck.grading.code_digests import function_digests
 from gnncheck.grading.running.callee import Subject
 from gnncheck.installed import INSTALLED
+from gnncheck.loading.notebooks import line_in_words
 
 _MOST_FUNCTIONS = 60
 _OUR_FOLDER = str(Path(__file__).parents[2])
@@ -41,10 +42,8 @@ class OwnFunction(NamedTuple):
         return "".join([f"def enclosing({', '.join(self.code.co_freevars)}):\n", *self.lines])
 
     def place(self, line: int) -> str:
-        """A line of its file, in words. A notebook's lines are counted within the function."""
-        if self.code.co_filename.endswith(".py"):
-            return f"line {line}"
-        return f"line {line - self.code.co_firstlineno + 1} of {self.code.co_qualname}"
+        """A line of its file, as the student's editor shows it."""
+        return line_in_words(self.code.co_filename, line)
 
 
 def own_functions(definition: Any) -> list[OwnFunction]:

@@ -76,7 +76,10 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
     mark.statements = {name: statements[name] for name in mark.broken_laws}
     messages += [*diagnosis.messages, *filter(None, faults.values())]
     mark.mistakes = list(dict.fromkeys(messages))
-    mark.summary = what_is_wrong(attempt, portions, breaks_a_law=bool(mark.broken_laws))
+    mark.summary = what_is_wrong(attempt, portions, mark.broken_laws)
+    if diagnosis.set_mark is None and _is_far_off(attempt, diagnosis, portions):
+        earned = "only half of their share" if _far_off_scale(attempt) else "nothing"
+        mark.summary += f" It is right on so few cases that the laws which it keeps earn {earned}."
     attempt.makes_known_mistake = diagnosis.is_known
     if attempt.wrong:
         mark.review += doubts.doubts_about_lost_marks(attempt, portions)
@@ -108,16 +111,27 @@ def _points(
     """What the work earns before its hidden faults are taken off."""
     if diagnosis.set_mark is not None:  # The teacher set a mark for this known mistake.
         return diagnosis.set_mark
-    if not attempt.wrong and not mark.broken_laws:
+    broken = set(mark.broken_laws)
+    if attempt.leaves_dropout_on:  # That is a hidden fault, and must not cost points twice.
+        broken.discard(DETERMINISTIC.name)
+    if not attempt.wrong and not broken:
         return mark.max_score
 
-    lawfulness = sum(mark.laws.values()) / len(mark.laws)
-    has_a_good_portion = any(portion.is_good for portion in portions)
-    if not (diagnosis.is_known or has_a_good_portion or attempt.is_sometimes_right):
-        # With the teacher's own cases, nothing shows that such work reads its input at all, so it
-        # gets nothing for the laws.
-        lawfulness *= FAR_OFF if attempt.key.task.cases is None else 0
+    lawfulness = 1 - len(broken) / len(mark.laws)
+    if _is_far_off(attempt, diagnosis, portions):
+        lawfulness *= _far_off_scale(attempt)
     return mark.max_score * ((1 - LAW_SHARE) * agreement(portions) + LAW_SHARE * lawfulness)
+
+
+def _is_far_off(attempt: Attempt, diagnosis: Diagnosis, portions: Sequence[Portion]) -> bool:
+    """Whether the work is hardly ever right, and is neither a near miss nor a known mistake."""
+    has_a_good_portion = any(portion.is_good for portion in portions)
+    return not (diagnosis.is_known or has_a_good_portion or attempt.is_sometimes_right)
+
+
+def _far_off_scale(attempt: Attempt) -> float:
+    """With the teacher's own cases, nothing shows that far-off work reads its input at all."""
+    return FAR_OFF if attempt.key.task.cases is None else 0
 
 
 def _accept_rounding(attempt: Attempt) -> str | None:

@@ -24,7 +24,7 @@ from gnncheck.reference.graphs.graph import Graph
 #: What each symptom suggests. A task's `hints` may reword any of them.
 HINTS = {
     "deterministic": "two calls in eval mode differ, as when dropout is left on: "
-    "pass training=self.training",
+    "F.dropout needs training=self.training, and an nn.Dropout must be made in __init__",
     "stateless": "something from an earlier call is kept, such as a cached adjacency matrix",
     "inputs_unchanged": "an argument is changed in place",
     "permutation": "the result depends on how the nodes are numbered",

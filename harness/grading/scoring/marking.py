@@ -28,6 +28,7 @@ from gnncheck.sandbox.errors import Exhausted, Stopped
 
 #: Work that stops after more right answers than this may be right, and only slow.
 _FEW_ANSWERS = 5
+_NOT_IMPLEMENTED = "No marks: it is not implemented yet. Only code under this name counts."
 
 
 class Decision(NamedTuple):
@@ -92,7 +93,7 @@ def _score(attempt: Attempt) -> Mark:
     task = attempt.key.task
     result = Mark(task.name, score=0, max_score=task.points)
     if all("NotImplementedError" in (answer.error or "") for answer in attempt.answers.values()):
-        result.summary = "No marks: it is not implemented yet. Only code under this name counts."
+        result.summary = _NOT_IMPLEMENTED
         return result
     if not allows_method(attempt, result):
         return result
@@ -106,6 +107,8 @@ def _score(attempt: Attempt) -> Mark:
 
 def _mark_of_stopped_work(attempt: Attempt, reason: Stopped) -> Mark:
     task, work = attempt.key.task, attempt.work
+    if "NotImplementedError" in str(reason):  # The constructor still has the starter's gap.
+        return Mark(task.name, score=0, max_score=task.points, summary=_NOT_IMPLEMENTED)
     result = Mark(task.name, score=0, max_score=task.points, summary=f"No marks: {reason}.")
     was_right_so_far = len(attempt.answers) > _FEW_ANSWERS and not attempt.wrong
     if isinstance(reason, Exhausted) and was_right_so_far:

@@ -15,6 +15,7 @@ from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import Portion
 from gnncheck.grading.scoring.printing import form_of
+from gnncheck.properties.laws.training import TRAINING
 
 _QUOTED_CHARACTERS = 400
 #: A choice is blamed only if more wrong cases than this all have the same value for it.
@@ -26,14 +27,11 @@ def fails_everywhere(attempt: Attempt) -> str:
     return f"No marks: it fails on every case. One error: {errors_in(attempt)[0]}."
 
 
-def what_is_wrong(attempt: Attempt, portions: Sequence[Portion], breaks_a_law: bool) -> str:
+def what_is_wrong(attempt: Attempt, portions: Sequence[Portion], broken_laws: Sequence[str]) -> str:
     """A summary such as 'It gives wrong values on 3 of 40 cases: directed graphs.'"""
     wrong = attempt.wrong
     if not wrong:
-        but = ", but breaks a law" if breaks_a_law else ""
-        if Fit.BUT_FOR_A_BIAS in attempt.fits:
-            return f"With all biases at zero, it agrees with the solution on every case{but}."
-        return f"It agrees with the solution on every case{but}."
+        return _agrees_on_every_case(attempt, broken_laws)
     is_each_possible = (attempt.key.accepts(case, attempt.answers[case]) for case in wrong)
     if attempt.key.task.random and all(is_each_possible):
         return "Its results are not distributed as the solution's are."
@@ -59,6 +57,20 @@ def what_is_wrong(attempt: Attempt, portions: Sequence[Portion], breaks_a_law: b
     if errors:
         sentences.append(f"One error: {errors[0]}.")
     return " ".join(sentences)
+
+
+def _agrees_on_every_case(attempt: Attempt, broken_laws: Sequence[str]) -> str:
+    """The sentence for work without a wrong answer, with the conditions under which that holds."""
+    conditions = []
+    if attempt.leaves_dropout_on:
+        conditions.append("with its dropout switched off")
+    elif TRAINING.name in broken_laws:
+        conditions.append("in eval mode")
+    if Fit.BUT_FOR_A_BIAS in attempt.fits:
+        conditions.append("with all biases at zero")
+    but = ", but breaks a law" if broken_laws else ""
+    sentence = ", ".join([*conditions, f"it agrees with the solution on every case{but}."])
+    return sentence.capitalize()
 
 
 def errors_in(attempt: Attempt) -> list[str]:

@@ -16,6 +16,9 @@ from gnncheck.grading.scoring.credit import Portion
 from gnncheck.grading.scoring.summaries import errors_in, fails_everywhere, other_form
 
 _CONSTANT = "No marks: it gives the same result whatever the input is."
+_CONSTANT_BUT_FOR_SHAPE = (
+    "No marks: its result holds the same values whatever the input is, and changes only in shape."
+)
 
 
 def why_trivial(attempt: Attempt, portions: Sequence[Portion]) -> str | None:
@@ -35,7 +38,7 @@ def why_trivial(attempt: Attempt, portions: Sequence[Portion]) -> str | None:
     # Answers whose shapes alone follow the input, such as zeros for each node, ignore it too.
     if attempt.key.task.random or not _varies_in_values(expected) or _varies_in_values(answers):
         return None
-    return _mostly_failing(attempt) or "No marks: only the shape of its result follows the input."
+    return _mostly_failing(attempt) or _CONSTANT_BUT_FOR_SHAPE
 
 
 def _mostly_failing(attempt: Attempt) -> str | None:

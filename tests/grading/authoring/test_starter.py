@@ -89,8 +89,13 @@ def test_otters_blocks_of_cells_are_taken_out(fenced):
     ],
 )
 def test_a_marker_without_its_partner_is_refused(broken):
-    with pytest.raises(InputError, match=r"cell 2: \w+ \w+ has no"):
+    with pytest.raises(InputError, match=r"^cell 2, line \d: \w+ \w+ has no"):
         handed_out(cell("code", ""), broken)
+
+
+def test_a_marker_in_a_script_is_placed_by_its_line():
+    with pytest.raises(InputError, match=r"^line 2: BEGIN SOLUTION has no END"):
+        handed_out(cell("code", "a\n# BEGIN SOLUTION\nb\n# BEGIN SOLUTION\n# END SOLUTION"))
 
 
 def starter_of(folder, cells=None):
@@ -113,6 +118,17 @@ def test_the_starter_keeps_the_prose_and_nothing_of_the_answers(tmp_path):
     assert "SECRET" not in text
     assert "# Why a sum?" in as_script(notebook)
     compile(as_script(notebook), "starter.py", "exec")
+
+
+def test_wording_that_the_teachers_file_lacks_is_added(tmp_path):
+    cells = [cell("code", f"import torch\n{definition(term.RIGHT)}  # SOLUTION")]
+    toml = term.TOML.replace("directed = true", "description = 'Add them up.'")
+    notebook = starter(load_assignment(str(term.write_assignment(tmp_path, cells, toml))))
+    assert [each["source"] for each in notebook["cells"]] == [
+        f"import torch\n# neighbours, 6 points\n#\n# Add them up.\n{definition('return ...')}",
+        "## essay, 4 points\n\nWhy a sum?",
+        PROSE_GAP,
+    ]
 
 
 def test_a_definition_that_is_all_answer_gets_its_stub_in_place(tmp_path):

@@ -27,3 +27,9 @@ def test_marks_in_format_1_open():
         assert (result.score, result.late) == (each["score"], each["late"])
         assert [mark.summary for mark in result.tasks] == [t["summary"] for t in each["tasks"]]
     assert result.tasks[0].example.as_graphs()[0].num_nodes == 2
+
+
+def test_findings_under_a_teachers_mark_are_said_to_be_earlier():
+    mark = Mark("gin", 0, 10, "No marks: f is not defined.")
+    mark.override(7)
+    assert mark.feedback.endswith("before the teacher set the mark.\nNo marks: f is not defined.")

@@ -62,9 +62,9 @@ def sage(tmp_path_factory):
 def test_a_fault_of_training_costs_a_quarter(sage, old, new, law, words):
     for result in sage(changed(SAGE, old, new)), sage.practice(changed(SAGE, old, new)):
         assert (result.broken_laws, result.review) == ([law], [])
-        assert 7 < result.score <= 7.5
+        assert result.score == 7.5
         assert words in result.feedback.splitlines()[0]
-        assert f"It breaks the law {law}: " in result.feedback
+        assert f"It breaks the law {law}, which requires that " in result.feedback
 
 
 @pytest.mark.parametrize(
