@@ -112,6 +112,7 @@ def grade(
         journal = Journal(destinations.journal, loaded, policy)
         with progress(len(students), "checking the assignment") as update:
             loaded = rehearsed(runner, journal)  # The teacher's solution must get full marks.
+            files.assignment = loaded
             try:
                 with closing(grade_class(loaded, students, runner, journal)) as results:
                     for result in results:

@@ -182,6 +182,7 @@ class Assignment:
         code: the files of the solution, by their names in the lab.
         solution: the teacher's script or notebook. None if there is none, or it is a folder.
         lent: the files that `data` names, each with its digest.
+        starter_cells: the text of each cell that students start from. The rehearsal sets it.
     """
 
     title: str
@@ -192,6 +193,7 @@ class Assignment:
     code: Mapping[str, Path] = field(default_factory=dict)
     solution: Path | None = None
     lent: Mapping[Path, str] = field(default_factory=dict)
+    starter_cells: tuple[str, ...] = ()
 
     @property
     def points(self) -> dict[str, float]:

@@ -1,8 +1,14 @@
 """Sends each submission to a worker to be marked, unless the journal already has its marks.
 
 The *runner* owns the worker processes, and the *journal* holds the marks that an earlier run
-had finished. This module runs in the command's own process. Where that process can fork, it imports
-no torch and runs neither the teacher's code nor a student's.
+had finished. Three kinds of process take part:
+
+- The command's own runs this module. It imports no torch, and runs nobody's code.
+- A *worker* runs the teacher's solution, and decides the marks.
+- A *sandbox* runs a student's code. It is forked from a *forker*, a process that the worker sets
+  aside before it loads any solution, so that the student's code inherits none in its memory.
+
+On a platform without fork, a run with one worker does that worker's jobs in the command's process.
 """
 
 import os
@@ -63,13 +69,13 @@ class _Marking:
         result.late = self.submission.late
         result.unread = self.unread
         for mark in result.tasks:
-            if self.unread and not mark.score:
+            if self.unread and mark.score == 0:
                 mark.summary += f" A file was left out: {self.unread[0]}."
         return result
 
 
 def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) -> Runner | None:
-    """The runner for grading jobs. None, to run them here, with one worker and no fork."""
+    """The runner for grading jobs. Returns None if they are to run in this process."""
     os.environ.update(
         # Sets of strings then have one order in every run. Dask gives its workers this seed too.
         PYTHONHASHSEED="6640",
@@ -78,10 +84,12 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
         **ONE_THREAD,
     )
     preload = (*TORCH, "gnncheck.grading.preload")
-    setup = _has_clean_forker if policy.forks else None
+    setup = _start_forker_if_clean if policy.forks else None
     runner = Runner(workers, scheduler, _STEP_SECONDS, preload, reuse=True, setup=setup)
     is_worth_spawning = workers > 1 and runner.start_method == "spawn"
-    return runner if policy.forks or is_worth_spawning else None
+    if policy.forks or is_worth_spawning:
+        return runner
+    return None
 
 
 def run_job(
@@ -94,7 +102,7 @@ def run_job(
 
 
 def rehearsed(runner: Runner | None, journal: Journal) -> Assignment:
-    """The assignment with its limits, after a rehearsal now or in an earlier run."""
+    """The assignment after its *rehearsal*, which marks the solution and sets the limits by it."""
     if earlier := journal.find_rehearsed():
         return earlier
     assignment: Assignment = run_job(runner, "rehearse", journal.assignment, journal.policy)
@@ -108,7 +116,7 @@ def grade_class(
     runner: Runner | None,
     journal: Journal,
 ) -> Generator[StudentMarks, None, None]:
-    """Each submission's result, in the order in which they come."""
+    """Yield each submission's result as soon as it is finished."""
     ready: deque[StudentMarks] = deque()  # Results to yield. Both jobs() and the loop add to it.
     sent: list[_Marking] = []  # In the order of their jobs.
 
@@ -148,8 +156,8 @@ def grade_class(
 
 
 @cache
-def _has_clean_forker() -> bool:
-    """Set up this process to run sandboxes, unless it already holds answers for them to inherit."""
+def _start_forker_if_clean() -> bool:
+    """Start this process's forker, unless a solution is loaded. Returns whether it has one."""
     if holds_answers():
         return False
     import_module(_JOBS).set_up()
@@ -157,10 +165,12 @@ def _has_clean_forker() -> bool:
 
 
 def _call(job: _GradingJob) -> Any:
-    """Run a job here, or in a fresh process if a student's code would inherit answers here."""
-    # A Dask worker that ran claims first has loaded the reference, and a fork would inherit it.
-    if job.policy is None or not job.policy.forks or _has_clean_forker():
+    """Run a job in this worker, or in a fresh one if a sandbox would inherit a solution here."""
+    if job.policy is None or not job.policy.forks:  # The job forks no sandbox.
         return _call_here(job)
+    if _start_forker_if_clean():
+        return _call_here(job)
+    # A Dask worker may have loaded gnncheck's reference solutions for an earlier command.
     runner = make_runner(job.policy)
     assert runner is not None
     [(_, result)] = runner.map(_call_here, [job], lambda _, task: report_progress(task))

@@ -60,7 +60,8 @@ def rehearse(assignment: Assignment, policy: Policy) -> Assignment:
             tasks = [rehearsed(task, files, marker, policy) for task in assignment.tasks]
     except MachineFault as fault:
         raise InputError(f"the assignment could not be rehearsed: {fault}") from None
-    return replace(assignment, tasks=tuple(tasks))
+    cells = [cell["source"] for notebook in notebooks.values() for cell in notebook["cells"]]
+    return replace(assignment, tasks=tuple(tasks), starter_cells=tuple(cells))
 
 
 def verify(assignment: Assignment, warn: bool = True) -> list[str]:

@@ -30,7 +30,7 @@ from gnncheck.grading.running.arguments import Pickled, unpack
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.plain import Unusable
 from gnncheck.grading.scoring.facts import all_facts
-from gnncheck.grading.scoring.training import draws_differ
+from gnncheck.grading.scoring.side_by_side import draws_differ
 from gnncheck.reference.errors import InputError
 
 #: The fields of a task that say where the teacher keeps things.

@@ -1,11 +1,12 @@
 """The calls that a coursework task is tried on.
 
-A *case* is one call. Its *group* is the kind of input that it tries, such as "directed graphs". A
-task's *choices* are the values that the teacher lists for some arguments, such as ``aggr``. A
-*variant* is one way to call a layer's constructor: a combination of choices and feature widths.
+Suppose that a task asks for a layer, and lists ``choices.aggr = ["sum", "mean"]``.
 
-An argument's *kind* says where its values come from: CHOICE from the choices, WRITTEN from cases
-that the teacher wrote out, and one such as "in_channels" or "mlp" from gnncheck.
+- A *variant* is one way to call the constructor, such as ``Layer(3, 5, aggr="sum")``.
+- A *case* is one call of such a layer, such as ``layer(x, edge_index)`` on one graph.
+- A case's *group* is the sort of input that it tries, such as "directed graphs".
+
+``signature.py`` says where each argument's values come from, which it calls the argument's *kind*.
 """
 
 import zlib
@@ -26,8 +27,8 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 HIDDEN_WIDTH = 7
 EDGE_WIDTH = 2
-#: Colour refinement that nests its colours, and never renumbers them, is correct. But its colours
-#: grow exponentially with the rounds, so from this length of path it may exceed any limit.
+#: Tasks such as colour refinement are tried on long paths. Right code may nest its colours, which
+#: then grow exponentially with the rounds. So from this length of path it may exceed any limit.
 _COSTLY_PATH = 17
 
 
@@ -72,8 +73,8 @@ class TaskCase:
         return " and ".join(f"{name}={value!r}" for name, value in self.chosen.items())
 
     @property
-    def share(self) -> tuple[str, str]:
-        """The case's choices and group. Cases with an equal share earn their marks together."""
+    def mark_group(self) -> tuple[str, str]:
+        """The case's choices and group. Cases that are equal in both earn their marks together."""
         return self.choices_text, self.group
 
     @property
@@ -89,8 +90,8 @@ class TaskCase:
         """Whether right code may run out of time or memory here."""
         if self.group != structures.LONG:
             return False
-        # A lone graph is one path. In the long pairs, each graph is two paths side by side.
-        paths_in_a_graph = len(self.graphs)
+        is_pair = len(self.graphs) == 2
+        paths_in_a_graph = 2 if is_pair else 1  # Each graph of a pair is two paths side by side.
         return self.graphs[0].num_nodes / paths_in_a_graph >= _COSTLY_PATH
 
 
@@ -122,7 +123,10 @@ class Cases(ABC):
         """The arguments of the call, by the solution's names and in its order."""
 
     def allows(self, graphs: tuple[Graph, ...]) -> bool:
-        """Whether the task still covers these graphs, which were shrunk from a case's own."""
+        """Whether the task still covers these graphs, which were shrunk from a case's own.
+
+        Only a subclass that generates its graphs can tell, and overrides this.
+        """
         return False
 
     @property
@@ -176,7 +180,7 @@ class Cases(ABC):
 
 
 def task_rng(task: Task, seed: int) -> np.random.Generator:
-    """A generator that differs from task to task."""
+    """A generator seeded by the solution's name, so that renaming a task keeps its cases."""
     return np.random.default_rng([abs(seed), zlib.crc32(task.solved_by.encode())])
 
 

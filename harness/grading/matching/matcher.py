@@ -7,13 +7,11 @@ file decides what concerns them all: whether biases count, and what one variant 
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
 from gnncheck.grading.matching.search import Fit, Match, Search
-from gnncheck.grading.matching.student import StudentLayer, Values
+from gnncheck.grading.matching.student import StudentLayer
 
 __all__ = ["Fit", "Matcher"]
 
@@ -48,7 +46,7 @@ class Matcher:
         if leaves_biases_out:
             self.key = self.key.without_biases()
         for layer, match in zip(self._layers, matches, strict=True):
-            values = _without_biases(match.values, layer) if leaves_biases_out else match.values
+            values = layer.without_biases(match.values) if leaves_biases_out else match.values
             self._work.assign(layer.variant, values)
 
     def rematch(self, wrong: TaskCase, right: Sequence[TaskCase]) -> bool:
@@ -80,10 +78,3 @@ class Matcher:
         if fit is Fit.UNMATCHED and any(each.shapes == layer.shapes for each in right):
             return Fit.WRONG
         return fit
-
-
-def _without_biases(values: Values, layer: StudentLayer) -> Values:
-    return {
-        name: np.zeros_like(array) if name in layer.biases else array
-        for name, array in values.items()
-    }

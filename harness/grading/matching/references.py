@@ -57,12 +57,12 @@ def input_sets(cases: Cases, variant: int) -> list[list[TaskCase]]:
     """
     probe = cases.probes[variant]
     # Of the cases that count towards one share of the mark, only the largest is taken.
-    largest_of_share: dict[tuple[str, str], TaskCase] = {}
+    largest_of_group: dict[tuple[str, str], TaskCase] = {}
     for case in sorted(cases.all, key=lambda case: case.size):
         is_extreme = case.group in (LARGE_FEATURES, LARGE_GRAPHS, ODD_FEATURES)
         if case.variant == variant and not is_extreme:
-            largest_of_share[case.share] = case
-    largest_first = sorted(largest_of_share.values(), key=lambda case: -case.size)
+            largest_of_group[case.mark_group] = case
+    largest_first = sorted(largest_of_group.values(), key=lambda case: -case.size)
 
     varied = [*largest_first[:_MOST_INPUTS], probe]
 

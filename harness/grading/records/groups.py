@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark, StudentMarks
-from gnncheck.grading.records.shown_work import ShownWork, teachers_cells
+from gnncheck.grading.records.shown_work import ShownWork
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,10 @@ def groups_by_task(
     """Each task's groups, the largest first."""
     defines: dict[str, str | None] = {task.name: task.defines for task in assignment.tasks}
     defines |= {task.name: task.defines for task in assignment.by_hand}
-    given = teachers_cells(assignment)
 
     alike: dict[Hashable, list[Member]] = defaultdict(list)
     for submission, result in zip(submissions, results, strict=True):
-        work = ShownWork(submission, given)
+        work = ShownWork(submission, assignment.starter_cells)
         for mark in result.tasks:
             member = Member(result, mark, work.behind(mark, defines[mark.task]))
             alike[mark.task, member.computed, _likeness(member)].append(member)

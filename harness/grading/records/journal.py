@@ -56,15 +56,16 @@ class Journal:
     def find_rehearsed(self) -> Assignment | None:
         """The assignment with the limits under which the kept marks were given."""
         with suppress(*_UNREADABLE):
-            stored = self._read(self._rehearsal)["limits"]
-            limits = zip(self.assignment.tasks, stored, strict=True)
+            stored = self._read(self._rehearsal)
+            limits = zip(self.assignment.tasks, stored["limits"], strict=True)
             tasks = [replace(task, seconds=s, megabytes=m) for task, (s, m) in limits]
-            return replace(self.assignment, tasks=tuple(tasks))
+            cells = tuple(stored["starter_cells"])
+            return replace(self.assignment, tasks=tuple(tasks), starter_cells=cells)
         return None
 
     def keep_rehearsed(self, rehearsed: Assignment) -> None:
         limits = [(task.seconds, task.megabytes) for task in rehearsed.tasks]
-        self._write(self._rehearsal, {"limits": limits})
+        self._write(self._rehearsal, {"limits": limits, "starter_cells": rehearsed.starter_cells})
 
     def tidy(self) -> None:
         """After a finished run, remove what it did not use, and the notes of its drafts."""

@@ -27,6 +27,9 @@ class ResultFiles:
     """Collects students' results in any order, and writes them to the destinations.
 
     An earlier run's files stay as they are until ``finish`` is called.
+
+    Attributes:
+        assignment: set it again after the rehearsal, which adds the starter's cells.
     """
 
     def __init__(
@@ -39,7 +42,7 @@ class ResultFiles:
     ) -> None:
         if destinations.gradescope and len(submissions) != 1:
             raise InputError(f"--gradescope takes one submission, and there are {len(submissions)}")
-        self._assignment = assignment
+        self.assignment = assignment
         self._submissions = submissions
         self._to = destinations
         self._gradebook = gradebook
@@ -62,7 +65,7 @@ class ResultFiles:
         self._results[result.name] = result
         if self._to.html:
             page = self._to.html / self._page_names[result.name]
-            self._pages[page] = student_page(self._assignment, result)
+            self._pages[page] = student_page(self.assignment, result)
             self._store.draft(page, self._pages[page])
 
         start = time.monotonic()
@@ -81,10 +84,10 @@ class ResultFiles:
         if not is_under_way:
             return
         if self._to.json:
-            text = formats.marks_json(self._assignment, results, is_complete=False)
+            text = formats.marks_json(self.assignment, results, is_complete=False)
             self._store.draft(self._to.json, text)
         if self._to.csv and not self._gradebook:
-            self._store.draft(self._to.csv, formats.marks_csv(self._assignment, self._results))
+            self._store.draft(self._to.csv, formats.marks_csv(self.assignment, self._results))
 
     def finish(self) -> list[str]:
         """Write the final files, and return notes for the teacher, such as on changed scores."""
@@ -92,13 +95,13 @@ class ResultFiles:
         texts: dict[Path, str] = {}
         notes = []
         if to.json:
-            texts[to.json] = formats.marks_json(self._assignment, results, is_complete=True)
+            texts[to.json] = formats.marks_json(self.assignment, results, is_complete=True)
             notes += [f"{to.json}: {change}." for change in _changed_scores(to.json, results)]
         if to.csv and self._gradebook:
             texts[to.csv], on_import = self._gradebook.filled(self._submissions, results)
             notes += [f"{to.csv}: {printable(note)}." for note in on_import]
         elif to.csv:
-            texts[to.csv] = formats.marks_csv(self._assignment, self._results)
+            texts[to.csv] = formats.marks_csv(self.assignment, self._results)
         if to.gradescope:
             texts[to.gradescope] = formats.gradescope_json(results[0])
         if to.class_page:
@@ -119,7 +122,7 @@ class ResultFiles:
             for name, page in self._page_names.items():
                 links[name] = quote((folder / page).as_posix())
         return class_page(
-            path, self._assignment, self._submissions, self.results, self._overrides, links
+            path, self.assignment, self._submissions, self.results, self._overrides, links
         )
 
 

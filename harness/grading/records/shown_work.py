@@ -1,10 +1,10 @@
 """Finds what a student wrote for a task, to show it to the teacher. No code is run."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from gnncheck.grading.assignment import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark
 from gnncheck.loading.notebooks import ParsedCode, read_notebook
@@ -12,18 +12,20 @@ from gnncheck.reference.errors import InputError
 from gnncheck.text import printable
 
 _SHOWN_CHARACTERS = 20_000
+#: The cells that a starter has for checking a task. Their text depends on the starter's file name.
+_CHECK_CELL = re.compile(r"import gnncheck|gnncheck\.check_task\(.*\)")
 
 
 class ShownWork:
     """One submission's files, which are read once for all its tasks.
 
     Args:
-        given: the cells of the teacher's notebook, which are not the student's work.
+        given: the starter's cells, which are not the student's work.
     """
 
     def __init__(self, submission: Submission, given: Collection[str]) -> None:
         self._submission = submission
-        self._given = given
+        self._given = {cell.strip() for cell in given}
 
     def behind(self, mark: Mark, defines: str | None) -> dict[str, str]:
         """The code that earned a mark, by its file's name, or under "" if the mark holds it.
@@ -55,14 +57,12 @@ class ShownWork:
         for entry in self._submission.code_entries():
             with suppress(InputError):
                 cells = _cells(entry.path, entry.read())
-                added = [cell for cell in cells if cell not in self._given]
+                added = [cell for cell in cells if not self._was_given(cell.strip())]
                 found[printable(entry.path)] = "\n\n".join(added)
         return found
 
-
-def teachers_cells(assignment: Assignment) -> set[str]:
-    solution = assignment.solution
-    return set(_cells(solution.name, solution.read_bytes())) if solution else set()
+    def _was_given(self, cell: str) -> bool:
+        return cell in self._given or bool(_CHECK_CELL.fullmatch(cell))
 
 
 def _cells(file_name: str, content: bytes) -> list[str]:

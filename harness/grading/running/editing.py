@@ -18,9 +18,11 @@ from itertools import zip_longest
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from torch import nn
+
 from gnncheck.grading.running.added_steps import PREFIX, STEPS, VARIABLE
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.callee import Question, Subject
 from gnncheck.grading.running.edits import Edit, Editor
 from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
 from gnncheck.reference.graphs.graph import Array
@@ -50,6 +52,14 @@ class _Change(NamedTuple):
     @property
     def steps(self) -> list["_Change"]:
         return [self] if self.earlier is None else [self.earlier, self]
+
+    @property
+    def needs_new_layer(self) -> bool:
+        """Whether it edits a constructor, or a signature, which PyG's constructor reads."""
+        return any(
+            each.own.code.co_name == "__init__" or each.edit.renames_parameter
+            for each in self.steps
+        )
 
     @property
     def place(self) -> str:
@@ -113,7 +123,7 @@ class AnswersUnderEdits:
             answer = unedited
             if _is_reached(change, reached):
                 with _edited(change) as is_valid, _counting_lines(files, limit):
-                    builds = any(each.own.code.co_name == "__init__" for each in change.steps)
+                    builds = change.needs_new_layer
                     answer = self._answer(subject, builds) if is_valid else Answer(error="invalid")
             text = json.dumps(answer.to_json())
             if not answer.error and len(text) <= room:
@@ -130,6 +140,7 @@ class AnswersUnderEdits:
             except (Exception, _TooLong):
                 return Answer(error="it could not be built")
             layer = _SPARE_LAYER
+            callee.examine(Question(layer, arguments, mode), _use_general_propagate)
         return callee.call(layer, arguments, mode)
 
 
@@ -142,13 +153,29 @@ class EditInWords:
 
     def __call__(self, subject: Subject) -> dict[str, str | bool]:
         change = _changes_of(subject.definition, self.after)[self.number]
-        text, (start, end, new, slip, is_exchange) = change.own.text.encode(), change.edit
+        text, edit = change.own.text.encode(), change.edit
+        start, end = edit.start, edit.end
         head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
         tail = text[end:].decode().partition("\n")[0].partition("  #")[0]
-        before = _on_one_line(head + text[start:end].decode() + tail)
-        after = _on_one_line(head + new.replace(PREFIX, "") + tail)
-        words = {"place": change.place, "slip": slip, "before": before, "after": after}
-        return {**words, "is_exchange": is_exchange}
+        before = head + text[start:end].decode() + tail
+        after = head + edit.new.replace(PREFIX, "") + tail
+        if edit.renames_parameter:  # It spans the whole function, whose first line is enough.
+            before, after = before.splitlines()[0], after.splitlines()[0]
+        return {
+            "place": change.place,
+            "slip": edit.slip,
+            "before": _on_one_line(before),
+            "after": _on_one_line(after),
+            "is_exchange": edit.is_exchange,
+        }
+
+
+def _use_general_propagate(subject: Subject) -> None:
+    """PyG generates a class's ``propagate`` once, for the signatures from before any edit."""
+    if isinstance(subject.instance, nn.Module):
+        for module in subject.instance.modules():
+            if hasattr(module, "_orig_propagate"):
+                vars(module)["propagate"] = module._orig_propagate
 
 
 def _on_one_line(code: str) -> str:

@@ -8,6 +8,7 @@ student's code, and never what belongs in its place.
 """
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, product
 from textwrap import shorten
@@ -76,6 +77,8 @@ _FORGOTTEN_ARGUMENTS = {
     "leaky_relu": ["0.2"],
     "LeakyReLU": ["0.2"],
 }
+#: PyG gives ``message`` the receiver's rows for a parameter `x_i`, and the sender's for `x_j`.
+_OTHER_END = {"_i": "_j", "_j": "_i"}
 _KINDS_OF_TERM = {"+": "a further term", "*": "a factor", "/": "a divisor"}
 #: Longer code is cut short where a slip quotes it.
 _MOST_QUOTED = 60
@@ -87,6 +90,7 @@ class Edit(NamedTuple):
     Attributes:
         slip: what is wrong if this edit puts the work right, as "`row` is the wrong variable".
         is_exchange: whether it only puts two things in the other order.
+        renames_parameter: whether it changes the function's signature, and its body to match.
     """
 
     start: int
@@ -94,6 +98,7 @@ class Edit(NamedTuple):
     new: str
     slip: str
     is_exchange: bool = False
+    renames_parameter: bool = False
 
     def applied_to(self, text: bytes) -> bytes:
         return text[: self.start] + self.new.encode() + text[self.end :]
@@ -116,6 +121,7 @@ class Editor:
         kinds = [self._alike_names, self._constants, self._operators, self._flow, self._arguments]
         if self._function.name != "__init__":
             kinds += [
+                self._other_ends,
                 self._exchanges,
                 self._products,
                 self._steps_left_out,
@@ -207,6 +213,18 @@ class Editor:
             longer = ", ".join([*map(self._code, arguments), forgotten])
             slip = f"`{name}` lacks an argument, and its default is wrong here"
             yield from self._replacements(node, [f"{function}({longer})"], slip)
+
+    def _other_ends(self, node: ast.AST) -> Iterator[Edit]:
+        """Renames a parameter such as ``x_i`` to ``x_j`` throughout the function."""
+        if node is not self._nodes[0]:  # Once for the whole function.
+            return
+        start, end = self._span(self._function)
+        for name in self._parameters:
+            stem, suffix = name[:-2], name[-2:]
+            if suffix in _OTHER_END:
+                code = re.sub(rf"\b{name}\b", stem + _OTHER_END[suffix], self._code(self._function))
+                slip = f"`{name}` is taken from the wrong end of each edge"
+                yield Edit(start, end, code, slip, renames_parameter=True)
 
     def _exchanges(self, node: ast.AST) -> Iterator[Edit]:
         """Two things in the other order, as in ``source, target`` or ``a @ b``."""

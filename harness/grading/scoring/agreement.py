@@ -19,7 +19,9 @@ from gnncheck.grading.scoring.credit import Portion, agreement, portions_of
 from gnncheck.grading.scoring.default_laws import judge_default_laws
 from gnncheck.grading.scoring.diagnosis import Diagnosis, diagnose
 from gnncheck.grading.scoring.distributions import other_distributions
+from gnncheck.grading.scoring.gradients import gradient_fault
 from gnncheck.grading.scoring.listed_laws import search_listed_laws
+from gnncheck.grading.scoring.side_by_side import SideBySide
 from gnncheck.grading.scoring.summaries import what_is_wrong
 from gnncheck.grading.scoring.training import TRAINING_STATEMENTS, TrainingCheck
 from gnncheck.grading.scoring.trivial import why_trivial
@@ -174,13 +176,16 @@ def _hidden_faults(attempt: Attempt, mark: Mark) -> HiddenFaults:
         if type_fault == near_misses.NUMBERS_AS_MASK:
             mark.review.append(doubts.OTHER_TYPE)
 
-    check = TrainingCheck(attempt)
+    both = SideBySide(attempt)
     if attempt.key.is_layer:
-        if fault := check.training_fault():
+        training = TrainingCheck(both)
+        if fault := training.fault():
             faults[TRAINING.name] = fault
-        elif fault := check.gradient_fault():
+        elif fault := gradient_fault(both):
             faults[GRADIENTS.name] = fault
-    elif not attempt.wrong and (fault := check.gradient_fault()):
+        if not faults and not attempt.wrong and training.adds_dropout_on_output():
+            mark.review.append(doubts.DROPPED_OUTPUT)
+    elif not attempt.wrong and (fault := gradient_fault(both)):
         # Only the teacher knows whether a function is meant to be trained through.
         mark.review.append(doubts.full_marks_but(fault))
     return faults

@@ -17,8 +17,10 @@ from gnncheck.grading.key.key import Key
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
+from gnncheck.grading.scoring.gradients import gradient_fault
 from gnncheck.grading.scoring.listed_laws import models_of, search_listed_laws, solution_models
 from gnncheck.grading.scoring.models import GraphModel
+from gnncheck.grading.scoring.side_by_side import SideBySide
 from gnncheck.grading.scoring.summaries import fails_everywhere
 from gnncheck.grading.scoring.training import TRAINING_STATEMENTS, TrainingCheck
 from gnncheck.properties.engine import findings
@@ -51,8 +53,8 @@ def score_design(attempt: Attempt, mark: Mark) -> None:
 
     training_fault = None
     if key.is_layer:
-        check = TrainingCheck(attempt)
-        training_fault = check.training_fault() or check.gradient_fault()
+        both = SideBySide(attempt)
+        training_fault = TrainingCheck(both).fault() or gradient_fault(both)
     training_laws = [name for name in key.task.laws if name in TRAINING_STATEMENTS]
     mark.laws |= dict.fromkeys(training_laws, training_fault is None)
     if training_fault and training_laws:

@@ -37,6 +37,10 @@ OTHER_TYPE = f"The type of its result may not matter to the task. {LOOK}"
 NOT_ITS_OWN = f"The work may be right, but is not its own. {LOOK}"
 OTHER_METHOD = f"Its answers are right, and it may use the required method in another way. {LOOK}"
 OTHER_OUTPUTS = f"It gives more or fewer results than the solution, and one is right. {LOOK}"
+DROPPED_OUTPUT = (
+    "It applies dropout to its output, after its last weight, and the solution does not. "
+    f"That has cost no marks. {LOOK}"
+)
 OTHER_PLACES = f"Its draws hold the right numbers, in another order. {LOOK}"
 
 

@@ -1,11 +1,12 @@
 """Names the mistake in wrong work, where the teacher has listed none that fits.
 
 It runs once the mark is decided, and never changes a score. It may drop the doubt that the work is
-right under another layout of its weights. Six things are looked for:
+right under another layout of its weights. Seven things are looked for:
 
 - A *repair*: one or two small edits of the code that make it right.
 - A *relation* between its answers and the solution's, such as a constant factor.
 - Arguments that it never uses.
+- Whether its biases alone make it wrong.
 - The *steps* of its equation that the solution's lacks, and those that it lacks itself.
 - Whether its weights are more or fewer than the solution's.
 - Where the values of its variables *part* from the solution's.
@@ -21,8 +22,11 @@ from contextlib import AbstractContextManager, suppress
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.outputs import OutputName, in_words
+from gnncheck.grading.matching.guesses import first_guess
 from gnncheck.grading.matching.matcher import Fit
+from gnncheck.grading.matching.student import StudentLayer
 from gnncheck.grading.records.marks import Mark
+from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.running.callee import Mode
 from gnncheck.grading.running.unused_arguments import unused_arguments
 from gnncheck.grading.scoring import doubts
@@ -40,6 +44,8 @@ from gnncheck.grading.scoring.steps import (
     work_description,
 )
 from gnncheck.grading.scoring.weight_sizes import other_weight_sizes
+
+_WRONG_BIAS = "it is right only while all biases are zero, so look at where each one is added"
 
 
 def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()) -> None:
@@ -92,7 +98,10 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         if not key.task.random:
             suspects = suspect_lines(attempt)
     with _harmlessly():
+        named = len(mark.mistakes)
         is_repaired = _add_repair(attempt, mark, suspects)
+        if len(mark.mistakes) == named and not attempt.is_matched:
+            is_repaired = _add_repair_under_first_guess(attempt, mark)
     with _harmlessly():
         mark.mistakes += _relations(attempt)
     if is_repaired:
@@ -100,6 +109,9 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
 
     with _harmlessly():
         mark.mistakes += _ignored_arguments(attempt, case)
+    with _harmlessly():
+        if _is_right_without_biases(attempt):
+            mark.mistakes.append(_WRONG_BIAS)
     with _harmlessly():
         if own.steps is not None:
             _add_other_steps(own, solution_description(key, case), key, mark)
@@ -144,6 +156,20 @@ def _ignored_arguments(attempt: Attempt, case: TaskCase) -> list[str]:
     return [f"it never uses {' or '.join(names)}, and the solution does"]
 
 
+def _is_right_without_biases(attempt: Attempt) -> bool:
+    """Whether the work agrees on every case once its biases and the solution's are zero."""
+    key, work = attempt.key, attempt.work
+    if not key.has_biases or key.zeroed or not key.has_one_right_answer:
+        return False
+    try:
+        for variant, weights in work.weights.items():
+            work.callee.assign(variant, StudentLayer(work, variant).without_biases(weights))
+        cases = [*attempt.wrong, *attempt.right]
+        return all(key.without_biases().accepts(case, work.ask(case)) for case in cases)
+    finally:
+        _restore_weights(attempt)
+
+
 def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
     """Returns whether a repair makes the work right on every case."""
     if attempt.key.task.random:  # An edit's distribution would have to be compared too.
@@ -160,6 +186,27 @@ def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
         if mark.example is None and attempt.repeats:
             mark.example = failing_example(attempt, attempt.wrong)
     return repair.is_whole
+
+
+def _add_repair_under_first_guess(attempt: Attempt, mark: Mark) -> bool:
+    """The closest weights may be rearranged to make up for a slip, which then no edit mends."""
+    key, work = attempt.key, attempt.work
+    closest = dict(work.weights)
+    guessed = {
+        variant: {**values, **first_guess(StudentLayer(work, variant).layouts(key))}
+        for variant, values in closest.items()
+    }
+    if all(agree(Answer.of(closest[each]), Answer.of(guessed[each])) for each in closest):
+        return False
+    again = Attempt(key, work, attempt.is_deterministic, fits=attempt.fits, repeats=attempt.repeats)
+    try:
+        for variant, values in guessed.items():
+            work.assign(variant, values)
+        again.record(list(attempt.answers))
+        return _add_repair(again, mark, suspects=[])
+    finally:
+        for variant, values in closest.items():
+            work.assign(variant, values)
 
 
 def _transforms_its_weights(attempt: Attempt) -> bool:

@@ -9,8 +9,9 @@ from gnncheck.grading.scoring.default_laws import solution_keeps, symmetries
 from gnncheck.grading.scoring.designs import solution_dependencies
 from gnncheck.grading.scoring.distributions import sampled_cases, solution_draws
 from gnncheck.grading.scoring.listed_laws import output_fields
+from gnncheck.grading.scoring.side_by_side import draws_differ
 from gnncheck.grading.scoring.steps import solution_description
-from gnncheck.grading.scoring.training import draws_differ, solution_dropouts
+from gnncheck.grading.scoring.training import solution_dropouts
 
 
 def all_facts(key: Key) -> dict[str, Any]:

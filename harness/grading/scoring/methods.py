@@ -1,6 +1,6 @@
 """Checks how a student's work gets its answers: what code it runs, and whether it was written.
 
-A *ready-made* layer is one from a library. A *share* is a set of cases with the same kind of input
+A *ready-made* layer is one from a library. A *mark group* is the cases with one kind of input
 and the same choices.
 """
 
@@ -54,11 +54,11 @@ def allows_method(attempt: Attempt, mark: Mark) -> bool:
 
 
 def _watched_cases(attempt: Attempt) -> list[TaskCase]:
-    """Watched calls are slow, so these are an ordinary case and the middle one of each share."""
-    shares: dict[tuple[str, str], list[TaskCase]] = defaultdict(list)
+    """Watched calls are slow, so these are an ordinary case and the middle of each mark group."""
+    groups: dict[tuple[str, str], list[TaskCase]] = defaultdict(list)
     for case in attempt.answers:
-        shares[case.share].append(case)
-    middles = [share[len(share) // 2] for share in shares.values()]
+        groups[case.mark_group].append(case)
+    middles = [group[len(group) // 2] for group in groups.values()]
     return [attempt.key.cases.each_choice[0], *middles]
 
 

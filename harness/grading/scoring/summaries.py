@@ -1,8 +1,8 @@
 """Says in a sentence or two what is wrong with a student's answers, and on which cases.
 
 An *attempt* holds the student's answer to each case. A case's *group* is its kind of input, such as
-"directed graphs", and its *choices* are its values for arguments such as ``aggr``. Its *share*
-is the pair (choices, group). The attempt's *key* holds the cases and the solution's answers.
+"directed graphs", and its *choices* are its values for arguments such as ``aggr``. The attempt's
+*key* holds the cases and the solution's answers.
 """
 
 from collections import defaultdict
@@ -112,12 +112,12 @@ def _where(attempt: Attempt) -> str:
     teacher_wrote_cases = attempt.key.task.cases is not None
     if teacher_wrote_cases:
         return ""
-    lost_shares = dict.fromkeys(case.share for case in attempt.wrong)
-    if len(lost_shares) == len({case.share for case in attempt.answers}):
+    lost = dict.fromkeys(case.mark_group for case in attempt.wrong)
+    if len(lost) == len({case.mark_group for case in attempt.answers}):
         return ": every kind of case"
 
     groups_by_choice = defaultdict(list)
-    for chosen, group in lost_shares:
+    for chosen, group in lost:
         groups_by_choice[chosen].append(group)
     parts = []
     for chosen, groups in groups_by_choice.items():

@@ -1,6 +1,7 @@
 """The class page on made-up marks. test_term.py takes one through a real regrading."""
 
 import io
+import json
 
 import pytest
 
@@ -12,6 +13,7 @@ from gnncheck.grading.records.class_page import class_page
 from gnncheck.grading.records.groups import groups_by_task
 from gnncheck.grading.records.marks import Mark, StudentMarks, WorkEquation
 from gnncheck.grading.records.overrides import apply_overrides, read_overrides
+from gnncheck.grading.records.shown_work import ShownWork
 
 MARKUP = '=1+"</script><img src=x>'
 
@@ -55,6 +57,14 @@ def test_only_answers_that_are_known_to_be_alike_are_grouped(graded):
     names = [[member.student.name for member in group.members] for group in groups]
     assert names[:2] == [["flagged", "ada", "overridden"], ["right", "also_right"]]
     assert [group.flag for group in groups] == ["flagged", *[""] * 4, *["not marked"] * 2]
+
+
+def test_a_written_answer_is_shown_without_the_starters_cells():
+    texts = ["Why a sum?", "import gnncheck", 'gnncheck.check_task("p.json", "f", f)', "It counts."]
+    notebook = json.dumps({"cells": [term.cell("code", text) for text in texts]}).encode()
+    submission = Submission("ada", [ListedPath(("hw.ipynb",), lambda: io.BytesIO(notebook))])
+    work = ShownWork(submission, given=["Why a sum?\n"])
+    assert work.behind(Mark("essay", 0, 4, by_hand=True), None) == {"hw.ipynb": "It counts."}
 
 
 def test_a_teachers_work_is_kept_until_it_is_graded_with(graded, tmp_path, open_page):

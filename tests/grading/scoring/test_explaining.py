@@ -8,8 +8,10 @@ import pytest
 from coursework import changed
 from gnncheck.grading.matching.search import Fit, Match, Search
 from gnncheck.grading.running.answers import Answer
+from gnncheck.grading.running.own_code import own_functions
 from gnncheck.grading.scoring import doubts, explaining
 from gnncheck.grading.scoring.relations import relation
+from gnncheck.loading.notebooks import ParsedCode
 from gnncheck.sandbox.errors import Exhausted
 from setting import IMPORTS, OneTask
 
@@ -211,3 +213,34 @@ def test_a_relation_must_hold_on_every_case(change, words):
     pairs = [(Answer.of(each), Answer.of(change(each))) for each in arrays]
     assert relation(pairs) is None if words is None else words in relation(pairs)
     assert relation([*pairs, (pairs[0][0], Answer.of(arrays[0] ** 3))]) is None
+
+
+MESSAGES = """
+from torch_geometric.nn import MessagePassing
+class f(MessagePassing):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(aggr="mean")
+        self.lin = nn.Linear(in_channels, out_channels)
+
+    def forward(self, x, edge_index):
+        return self.lin(self.propagate(edge_index, x=x))
+
+    def message(self, x_j):
+        return x_j
+"""
+
+
+def test_slips_inside_message_are_named(set_task):
+    task = set_task(MESSAGES, FEW_CASES)
+    wrong_end = task(MESSAGES.replace("x_j", "x_i"))
+    assert "`def message(self, x_i):`, where `x_i` is taken from the wrong" in wrong_end.mistakes[0]
+    assert wrong_end.review == []
+    outside, inside = "self.lin(self.propagate(edge_index, x=x))", "self.propagate(edge_index, x=x)"
+    bias_inside = task(changed(MESSAGES, outside, inside, "return x_j", "return self.lin(x_j)"))
+    assert "only while all biases are zero" in bias_inside.mistakes[0]
+
+
+def test_a_line_of_a_notebook_is_named_by_its_cell():
+    definition = ParsedCode("work.ipynb", ["a = 1\nb = 2", "# f\ndef f():\n  pass"]).define("f")
+    [own] = own_functions(definition)
+    assert own.place(own.code.co_firstlineno) == "code cell 2, line 2"

@@ -5,7 +5,7 @@ import torch
 
 from coursework import changed
 from gnncheck.grading.scoring import explaining, printing
-from gnncheck.grading.scoring.doubts import UNMATCHED
+from gnncheck.grading.scoring.doubts import DROPPED_OUTPUT, UNMATCHED
 from setting import IMPORTS, OneTask
 
 SAGE = """
@@ -78,6 +78,15 @@ def test_a_fault_of_training_costs_a_quarter(sage, old, new, law, words):
 def test_dropout_may_draw_other_masks_and_more_may_be_added(sage, dropout):
     result = sage(changed(SAGE, DROPOUT, dropout))
     assert (result.score, result.review) == (10, [])
+
+
+def test_further_dropout_is_flagged_only_after_the_last_weight(set_task):
+    plain = changed(SAGE, DROPOUT, "out")
+    task = set_task(plain, "choices.p = [0.5]\nskip = ['large features', 'large graphs']")
+    on_output = task(SAGE)
+    before_a_weight = task(changed(plain, "w(x)", "w(F.dropout(x, self.p, self.training))"))
+    assert (on_output.score, on_output.review) == (10, [DROPPED_OUTPUT])
+    assert (before_a_weight.score, before_a_weight.review) == (10, [])
 
 
 def test_a_near_miss_beats_nonsense_and_blank_work_gets_nothing(sage):
