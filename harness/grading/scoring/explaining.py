@@ -103,15 +103,15 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         if len(mark.mistakes) == named and not attempt.is_matched:
             is_repaired = _add_repair_under_first_guess(attempt, mark)
     with _harmlessly():
-        mark.mistakes += _relations(attempt)
+        if not is_repaired and _is_right_without_biases(attempt):
+            mark.mistakes.append(_WRONG_BIAS)
+        else:
+            mark.mistakes += _relations(attempt)
     if is_repaired:
         return
 
     with _harmlessly():
         mark.mistakes += _ignored_arguments(attempt, case)
-    with _harmlessly():
-        if _is_right_without_biases(attempt):
-            mark.mistakes.append(_WRONG_BIAS)
     with _harmlessly():
         if own.steps is not None:
             _add_other_steps(own, solution_description(key, case), key, mark)

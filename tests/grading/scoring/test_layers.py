@@ -210,3 +210,8 @@ def test_an_example_that_cannot_be_confirmed_is_not_shown(set_task, monkeypatch)
     assert task(NO_SUM.replace("self.lin", "self.other")).example is None
     monkeypatch.setattr(printing, "_loading", lambda module, weights: "pass")
     assert task(NO_SUM).example is None
+
+
+def test_a_constructor_with_the_starters_gap_is_not_implemented_yet(sage):
+    result = sage(changed(SAGE, "self.p = p", "raise NotImplementedError"))
+    assert result.summary.startswith("No marks: it is not implemented yet")
