@@ -75,6 +75,7 @@ _TASK_KEYS = {
     "points": (int | float, "number"),
     "nodes": _INTEGER,
 }
+_HAND_TASK_KEYS = {key: _TASK_KEYS[key] for key in ("points", "description", "defines")}
 #: The keys that steer generated cases, and so mean nothing if the teacher writes the cases.
 _GENERATING_KEYS = {"shapes", "domain", "directed", "self_loops", "nodes", "skip"}
 #: The keys that say which arguments a task's definition gets.
@@ -392,6 +393,7 @@ def _pop_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]:
             is_by_hand = msgspec.convert(table.pop("by_hand", False), bool)
             if is_by_hand:
                 del tables[name]
+                _checked(table, _HAND_TASK_KEYS, f"{where}, task {name}, which is marked by hand")
                 tasks.append(msgspec.convert({**table, "name": name}, HandTask))
         except msgspec.ValidationError as error:
             raise InputError(

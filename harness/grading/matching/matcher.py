@@ -7,11 +7,13 @@ file decides what concerns them all: whether biases count, and what one variant 
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
 from gnncheck.grading.matching.search import Fit, Match, Search
-from gnncheck.grading.matching.student import StudentLayer
+from gnncheck.grading.matching.student import StudentLayer, Values
 
 __all__ = ["Fit", "Matcher"]
 
@@ -46,7 +48,7 @@ class Matcher:
         if leaves_biases_out:
             self.key = self.key.without_biases()
         for layer, match in zip(self._layers, matches, strict=True):
-            values = layer.without_biases(match.values) if leaves_biases_out else match.values
+            values = _without_biases(match.values, layer) if leaves_biases_out else match.values
             self._work.assign(layer.variant, values)
 
     def rematch(self, wrong: TaskCase, right: Sequence[TaskCase]) -> bool:
@@ -61,6 +63,14 @@ class Matcher:
         better = self._search(layer).values_right_on([wrong, layer.probe, *right])
         self._work.assign(layer.variant, before if better is None else better)
         return better is not None
+
+    def first_guess(self, variant: int) -> Values:
+        """The variant's present weights, but paired by name, shape and order where those fit."""
+        return {**self._work.weights[variant], **self._search(self._layers[variant]).guess}
+
+    def without_biases(self, variant: int) -> Values:
+        """The variant's present weights, with its biases at zero."""
+        return _without_biases(self._work.weights[variant], self._layers[variant])
 
     def _search(self, layer: StudentLayer) -> Search:
         return Search(layer, self.key, self._whole_key)
@@ -78,3 +88,10 @@ class Matcher:
         if fit is Fit.UNMATCHED and any(each.shapes == layer.shapes for each in right):
             return Fit.WRONG
         return fit
+
+
+def _without_biases(values: Values, layer: StudentLayer) -> Values:
+    return {
+        name: np.zeros_like(array) if name in layer.biases else array
+        for name, array in values.items()
+    }

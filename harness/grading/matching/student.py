@@ -75,13 +75,6 @@ class StudentLayer:
     def order_of_use(self) -> list[str]:
         return self._work.examine(self.probe, order_of_use).strings
 
-    def without_biases(self, values: Values) -> Values:
-        """The values, with zeros for its biases."""
-        return {
-            name: np.zeros_like(array) if name in self.biases else array
-            for name, array in values.items()
-        }
-
     def layouts(self, key: Key) -> Layouts:
         """Its parameters, beside the key's weights."""
         weights, biases = key.weights[self.variant], key.biases()[self.variant]

@@ -22,9 +22,7 @@ from contextlib import AbstractContextManager, suppress
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.outputs import OutputName, in_words
-from gnncheck.grading.matching.guesses import first_guess
-from gnncheck.grading.matching.matcher import Fit
-from gnncheck.grading.matching.student import StudentLayer
+from gnncheck.grading.matching.matcher import Fit, Matcher
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.running.callee import Mode
@@ -161,9 +159,10 @@ def _is_right_without_biases(attempt: Attempt) -> bool:
     key, work = attempt.key, attempt.work
     if not key.has_biases or key.zeroed or not key.has_one_right_answer:
         return False
+    matcher = Matcher(key, work)
     try:
-        for variant, weights in work.weights.items():
-            work.callee.assign(variant, StudentLayer(work, variant).without_biases(weights))
+        for variant in work.weights:
+            work.callee.assign(variant, matcher.without_biases(variant))
         cases = [*attempt.wrong, *attempt.right]
         return all(key.without_biases().accepts(case, work.ask(case)) for case in cases)
     finally:
@@ -192,10 +191,8 @@ def _add_repair_under_first_guess(attempt: Attempt, mark: Mark) -> bool:
     """The closest weights may be rearranged to make up for a slip, which then no edit mends."""
     key, work = attempt.key, attempt.work
     closest = dict(work.weights)
-    guessed = {
-        variant: {**values, **first_guess(StudentLayer(work, variant).layouts(key))}
-        for variant, values in closest.items()
-    }
+    matcher = Matcher(key, work)
+    guessed = {variant: matcher.first_guess(variant) for variant in closest}
     if all(agree(Answer.of(closest[each]), Answer.of(guessed[each])) for each in closest):
         return False
     again = Attempt(key, work, attempt.is_deterministic, fits=attempt.fits, repeats=attempt.repeats)

@@ -175,7 +175,7 @@ def test_a_solution_without_markers_gives_a_plain_starter(tmp_path):
 
 @pytest.mark.parametrize(
     ("table", "message"),
-    [("by_hand = 'yes'", "true or false"), ("by_hand = true\nnodes = 3", "`nodes`")],
+    [("by_hand = 'yes'", "true or false"), ("by_hand = true\npoint = 3", "mean points")],
 )
 def test_a_faulty_task_by_hand_is_refused(tmp_path, table, message):
     with pytest.raises(InputError, match=message):
