@@ -128,6 +128,7 @@ def grade(
 
 
 def _require_not_lent(private: Sequence[Path], lent: Collection[Path]) -> None:
+    """Raise InputError if `data` would lend students a private file, or one in a private folder."""
     closed = {path.resolve() for path in private}
     for file in lent:
         if not closed.isdisjoint([file, *file.parents]):

@@ -344,7 +344,7 @@ def _in_a_folder(task: Task, folder: Path, code: Mapping[str, Path]) -> Task:
     if task.is_built_in and not task.needs_helpers:
         return task
     name = task.solved_by
-    if task.is_built_in:
+    if task.is_built_in:  # Its solution is in no file, so a helper that it names finds the file.
         name = task.cases or next(iter(task.also), task.compare)
     file = file_that_defines(name, task.file, code)
     path = str(code[file])
@@ -354,8 +354,8 @@ def _in_a_folder(task: Task, folder: Path, code: Mapping[str, Path]) -> Task:
 
 def _require_distinct(tasks: Sequence[Task], toml: Path) -> None:
     for one, other in combinations(tasks, 2):
-        are_apart = one.file and other.file and one.file != other.file
-        if one.defines == other.defines and not are_apart:
+        are_in_different_files = one.file and other.file and one.file != other.file
+        if one.defines == other.defines and not are_in_different_files:
             raise InputError(f"{toml}: two tasks define the same name. Give each its own `file`")
 
 
@@ -370,7 +370,7 @@ def _lent(tasks: Sequence[Task]) -> dict[Path, str]:
 
 
 def _with_handout(task: Task, toml: Path) -> Task:
-    """The task with the digests by which work that is still its hand-out is known."""
+    """The task with the digests of its `handout`, by which unchanged work is recognised."""
     if task.handout is None:
         return task
     path = toml.parent / task.handout
@@ -436,6 +436,7 @@ def _task_on_component(name: str, defines: str, component: str, table: Mapping[s
 
 
 def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:
+    """Why the task's keys cannot be right, or None if they can."""
     if not task.defines.isidentifier():
         return f"{task.defines!r} is no Python name: set `defines`"
     if not 0 < task.points < math.inf:

@@ -2,6 +2,9 @@
 
 The workers are trusted, and have a sandbox forked for each task. The fork server imports this
 module, and sandboxes inherit what it has loaded, so it must never import a solution at its top.
+
+The *starter* is the file that students start from. With a *practice file* they check their work
+against recorded answers. A task's *key* holds its cases and the solution's answers.
 """
 
 import sys
@@ -52,7 +55,10 @@ def mark_submission(
 
 
 def rehearse(assignment: Assignment, policy: Policy) -> Assignment:
-    """Verify the assignment, and hand in its solution and its starter. Gives it with its limits."""
+    """Verify the assignment, and mark its solution and starter in sandboxes, as a student's work.
+
+    Returns the assignment with each task's limits on time and memory.
+    """
     try:
         with open_marker(assignment, policy) as marker:
             notebooks = starter_files(assignment, verify(assignment))
@@ -108,6 +114,7 @@ def _keys(assignment: Assignment) -> list[Key]:
 
 
 def _stubs(title: str, keys: Sequence[Key]) -> list[str]:
+    """The imports, and then an empty definition of each task."""
     return starter_cells(title, [(key.task, key.signature) for key in keys])
 
 

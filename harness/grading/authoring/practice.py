@@ -50,7 +50,8 @@ def record_assignment(assignment: Assignment) -> dict[str, Any]:
         stored = asdict(task)
         for place in _TEACHERS_PLACES:
             del stored[place]
-        if not task.is_built_in or task.needs_helpers:
+        uses_teachers_code = not task.is_built_in or task.needs_helpers
+        if uses_teachers_code:
             del stored["source"], stored["fixed"]
             key = load_key(task, assignment.seed)
             with blaming(task):
@@ -105,10 +106,9 @@ def _record_answers(key: Key, recording: StoredSolution) -> None:
         label = call_label(case.variant, biases_are_zero, key.cases.arguments(case), mode)
         recording.answers[label] = key.expected(case, mode).to_json()
         if mode is Mode.EVAL and case in asked_of_mistakes:
-            for (_, answers, _), (_, mistaken) in zip(
-                recording.mistakes, key.mistakes, strict=True
-            ):
-                answers[label] = mistaken(case).to_json()
+            for stored, (_, answer_to) in zip(recording.mistakes, key.mistakes, strict=True):
+                _, answers, _ = stored
+                answers[label] = answer_to(case).to_json()
 
 
 def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:

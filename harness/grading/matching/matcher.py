@@ -3,6 +3,7 @@
 The *key* holds the solution's weights and answers, and the *work* is the student's code. A
 *variant* is one set of constructor arguments. ``search.py`` matches one variant at a time. This
 file decides what concerns them all: whether biases count, and what one variant shows of another.
+A variant's *probe* is the one ordinary case on which its weights are first tried.
 """
 
 from collections.abc import Sequence
@@ -52,9 +53,10 @@ class Matcher:
             self._work.assign(layer.variant, values)
 
     def rematch(self, wrong: TaskCase, right: Sequence[TaskCase]) -> bool:
-        """Weights may pass the probe by luck, so look for others that put a wrong case right.
+        """Look for other weights that put a wrong case right, and say whether any were found.
 
-        They must keep the ``right`` cases of that variant right. If none do, nothing changes.
+        The first ones may have passed the probe by luck. The new ones must keep the ``right`` cases
+        of that variant right. If none do, nothing changes.
         """
         layer = self._layers[wrong.variant]
         if self.fits[layer.variant] is not Fit.SOLUTION or not self.key.weights[layer.variant]:
@@ -76,13 +78,17 @@ class Matcher:
         return Search(layer, self.key, self._whole_key)
 
     def _next_match(self, layer: StudentLayer, earlier: Sequence[Match], is_random: bool) -> Match:
+        """Search for a layer's weights, given the matches of the variants before it."""
         search = self._search(layer)
         if is_random or any(match.fit is Fit.SEVERAL_HEADS for match in earlier):
             return Match(Fit.NOT_NEEDED, search.guess)
         return search.run(likely_mistake=earlier[-1].mistake if earlier else None)
 
     def _settled_fit(self, layer: StudentLayer, matches: Sequence[Match]) -> Fit:
-        """A layer's layout is not in doubt if a variant with the same parameters is right."""
+        """The layer's fit, with UNMATCHED made WRONG if a variant of the same shapes is right.
+
+        That variant shows that the layout of the parameters is not the cause.
+        """
         fit = matches[layer.variant].fit
         right = [each for each in self._layers if matches[each.variant].fit is Fit.SOLUTION]
         if fit is Fit.UNMATCHED and any(each.shapes == layer.shapes for each in right):

@@ -81,12 +81,15 @@ class Reference:
     mistake: int | None = None
 
     def trail(self, input_set: int = PROBE) -> Trail | None:
-        """None if its weights cannot be told apart, or if an older practice file lacks it."""
+        """Its trail on these cases. None if none can be made, or a practice file lacks it."""
         stored = self._fact(f"trail {input_set}", lambda: self._new_trail(input_set))
         return None if stored is None else _trail_from_plain(stored)
 
     def trail_with_biases(self) -> Trail | None:
-        """Its biases are unknowns too. Without them, a norm may leave no gradient to go by."""
+        """A trail in which its biases are unknowns too. None if it has no biases.
+
+        With them at zero, a norm may leave no gradient to go by.
+        """
         if not self.key.biases()[self.variant]:
             return None
         stored = self._fact("trail with biases", lambda: self._new_trail(PROBE, with_biases=True))
@@ -98,12 +101,13 @@ class Reference:
         return None if stored is None else Answer.from_json(stored)
 
     def order_of_use(self) -> list[str]:
-        """The names of the solution's weights. There are none in an older practice file."""
+        """The solution's weights by name, in order of use. Empty in an older practice file."""
         probe = self.key.cases.probes[self.variant]
         name = f"order of use in variant {self.variant}"
         return self.key.examined(name, probe, order_of_use).strings
 
     def _fact(self, what: str, find: Callable[[], Any]) -> Any:
+        """What ``find`` gives, kept in the key. A practice file has it already, or gives None."""
         whose = "the solution" if self.mistake is None else f"mistake {self.mistake}"
         name = f"{what} of {whose} in variant {self.variant}"
         if self.key.solution.is_recorded:
@@ -122,6 +126,7 @@ class Reference:
         return sheet.under(tied, key.cases.probes[self.variant]).to_json()
 
     def _new_trail(self, input_set: int, with_biases: bool = False) -> Any:
+        """Run the layer to make a trail, and give it as plain data. None if it cannot be made."""
         key = self.key
         if self.mistake is None:
             callee = key.new_callee()
@@ -177,7 +182,10 @@ def _trail_to_plain(trail: Trail) -> Any:
 
 
 def _compact(rounds: Sequence[Round]) -> list[tuple[int, Array, Array, Array]]:
-    """Values keep all their digits, since two that differ must not become equal."""
+    """The rounds with outputs and gradients in float32.
+
+    Values keep all their digits, since two that differ must not become equal.
+    """
     return [
         (trial, values, outputs.astype(np.float32), gradient.astype(np.float32))
         for trial, values, outputs, gradient in rounds
@@ -198,7 +206,7 @@ def _trail_from_plain(stored: Any) -> Trail:
 
 @dataclass(frozen=True)
 class _AbsentSide:
-    """That of a stored trail, of which only the shapes are known."""
+    """Stands for the layer behind a stored trail. It has its shapes, and cannot be run."""
 
     weights: Sequence[Weight]
     epsilon: float = FLOAT32_EPSILON

@@ -54,7 +54,10 @@ _MOST_SIGN_CHANGES = 24
 
 
 class StudentLayer:
-    """Each ``maps...`` method yields the maps under which it gave a trail's outputs."""
+    """One variant of the layer.
+
+    Each ``maps...`` method yields the maps under which it gave a trail's outputs.
+    """
 
     def __init__(self, work: Work, variant: int) -> None:
         self._work = work
@@ -90,13 +93,13 @@ class StudentLayer:
         return self._following(trail, readings)
 
     def maps_with_other_signs(self, trail: Trail) -> Iterator[WeightMap]:
-        """As for a gate ``z`` in place of ``1 - z``."""
+        """With the signs of some weights reversed, as for a gate ``z`` in place of ``1 - z``."""
         for unknowns in self._as_many_as(trail):
             readings = islice(with_signs_reversed(unknowns), _MOST_SIGN_CHANGES)
             yield from self._maps_of(trail, readings)
 
     def maps_by_differences(self, trail: Trail) -> Iterator[WeightMap]:
-        """For a layer whose gradients are cut or wrong."""
+        """With gradients measured by finite differences, if those of autograd are cut or wrong."""
         if self._has_false_gradients:
             yield from self._following(trail, self._readings(PROBE, by_differences=True))
 
@@ -167,6 +170,7 @@ class StudentLayer:
                     yield self._weight_map(trail, unknowns, partners)
 
     def _weight_map(self, trail: Trail, unknowns: Unknowns, partners: Array) -> WeightMap:
+        """The map for a pairing of these unknowns with the trail's, which ``partners`` holds."""
         transfer = trail.transfer(unknowns, partners, self.biases)
 
         def weight_map(weights: Values) -> Values:
@@ -177,14 +181,14 @@ class StudentLayer:
 
     @cached_property
     def _has_false_gradients(self) -> bool:
-        """As after ``detach()``. False for a layer that is too large to measure them in."""
+        """Whether autograd is wrong, as after ``detach()``. False if it is too large to tell."""
         size = sum(map(prod, self.shapes.values()))
         if not 0 < size <= MOST_MEASURED:
             return False
         return not has_true_gradients(self._side(self.shapes.keys(), PROBE))
 
     def _new_readings(self, input_set: int, by_differences: bool) -> list[Readings]:
-        """First without the parameters of one number, and then with them.
+        """Its readings: first without the parameters that hold one number, and then with them.
 
         Such a number may be a setting, such as a slope, which must stay as it was built.
         """

@@ -92,9 +92,10 @@ def groups_by_task(
 
 
 def _likeness(member: Member) -> Hashable:
-    """What is equal for the members of a group.
+    """A value that is equal for the members of a group.
 
-    Where nothing is known of an answer's behaviour, only the very same text is taken to be alike.
+    That is a digest of the answers that the code gave, if there is one. Otherwise unflagged full
+    marks are alike, and so is the very same text.
     """
     mark = member.mark
     if mark.behaviour and member.computed is not None:

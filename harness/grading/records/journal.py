@@ -54,7 +54,7 @@ class Journal:
         self._write(digest, result.to_dict())
 
     def find_rehearsed(self) -> Assignment | None:
-        """The assignment with the limits under which the kept marks were given."""
+        """The assignment with the limits under which the kept marks were given, or None."""
         with suppress(*_UNREADABLE):
             stored = self._read(self._rehearsal)
             limits = zip(self.assignment.tasks, stored["limits"], strict=True)
@@ -64,11 +64,15 @@ class Journal:
         return None
 
     def keep_rehearsed(self, rehearsed: Assignment) -> None:
+        """Keep each task's limits on time and memory, as found by running the solution."""
         limits = [(task.seconds, task.megabytes) for task in rehearsed.tasks]
         self._write(self._rehearsal, {"limits": limits, "starter_cells": rehearsed.starter_cells})
 
     def tidy(self) -> None:
-        """After a finished run, remove what it did not use, and the notes of its drafts."""
+        """After a finished run, remove the entries that it did not use.
+
+        The subfolders hold only digests of that run's draft files, which are removed too.
+        """
         if self.folder is None:
             return
         for path in [*self.folder.glob("*"), *self.folder.glob("*/*")]:
@@ -78,6 +82,7 @@ class Journal:
 
     @property
     def _rehearsal(self) -> str:
+        """The name of the entry that holds the limits."""
         return hashlib.sha256(self._conditions.encode()).hexdigest()
 
     def _read(self, digest: str) -> Any:

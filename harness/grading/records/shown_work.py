@@ -53,6 +53,7 @@ class ShownWork:
 
     @cached_property
     def _added_cells(self) -> dict[str, str]:
+        """For each file, the text of its cells that are not in the teacher's notebook."""
         found = {}
         for entry in self._submission.code_entries():
             with suppress(InputError):

@@ -44,7 +44,7 @@ _POWERS = {
 
 @dataclass(frozen=True)
 class Describe:
-    """An examination: the equation as `text` and `mathml`, and its `steps`.
+    """Called where a definition runs, it gives the equation as `text` and `mathml`, and `steps`.
 
     Each step is a list of its words, its kind and its place in the code. `steps` is None if a part
     of the equation could not be read. If no part could, the examination gives None.
@@ -80,6 +80,7 @@ class Describe:
 
     def _steps_of(self, term: Term) -> Iterator[tuple[str, str]]:
         """The words and the kind of each step that this one term takes, without its operands."""
+        # A term that follows from the edges alone, or that is the same everywhere, is no step.
         if term.is_structure or term.scope is Scope.NOTHING:
             return
         match term:
@@ -104,13 +105,14 @@ class Describe:
 
     def _softmax(self, term: t.Softmax) -> Iterator[tuple[str, str]]:
         kind = "a normalisation of the edges' scores"
-        if term.over == "i":
+        if term.over == "i":  # Of an edge's ends, "i" is the receiver and "j" the sender.
             yield "takes a softmax for each sender, over those it sends to", kind
         else:
             yield f"takes a softmax over {self._nodes(term.neighbourhood)}", kind
         yield f"has {term.size} attention score{'' if term.size == 1 else 's'} for each edge", kind
 
     def _factors(self, term: t.Product) -> Iterator[tuple[str, str]]:
+        """The steps of a product: a constant factor, and each scaling by a degree."""
         if abs(term.coefficient) != 1:
             yield f"multiplies by {abs(term.coefficient):.3g}", CONSTANT_FACTOR
         for factor, power in zip(term.operands, term.powers, strict=True):
@@ -130,6 +132,7 @@ class Describe:
         is_the_senders = isinstance(factor, t.At) and factor.end == "j"
         whose = "the sender's" if is_the_senders else "the receiver's"
         degree = _DEGREES.get(reach, "degree") if self.is_directed else "degree"
+        # What is added to the count: 1 for the node itself, and any number in a sum.
         sums = [each for each in parts if isinstance(each, t.Sum)]
         numbers = [each for added in sums for each in added.operands if isinstance(each, t.Number)]
         added = round(counts_itself + sum(each.value for each in numbers), 3)
@@ -144,7 +147,7 @@ class Describe:
 
 
 def _places(definition: Any) -> dict[str, str]:
-    """For each own line as "file:line", its place and its code."""
+    """Maps "file:line" to the place in words and the code, for each line of the student's."""
     places = {}
     for own in own_functions(definition):
         file = own.code.co_filename.rpartition("/")[2]

@@ -1,8 +1,12 @@
 """Runs a student's definition with one small edit at a time, and gives the answers back.
 
-Which answer is right is decided outside, so nothing here learns what the solution gives. Each edit
-is known by its number in the list that ``edits.py`` makes of the definition's own functions.
-With ``after``, an examination starts from the code under that edit, and numbers its edits afresh.
+The public classes are *examinations*: they are sent to the process where the student's code runs,
+and are called there. Which answer is right is decided outside, so nothing here learns what the
+solution gives.
+
+Each edit is known by its number among all edits of the student's *own* functions, as opposed to a
+library's. With ``after``, an examination starts from the code under that edit, and numbers its
+edits afresh.
 """
 
 import ast
@@ -51,6 +55,7 @@ class _Change(NamedTuple):
 
     @property
     def steps(self) -> list["_Change"]:
+        """The edits to make, in order: the earlier one, if any, and then this."""
         return [self] if self.earlier is None else [self.earlier, self]
 
     @property
@@ -76,7 +81,7 @@ class _Change(NamedTuple):
 
 
 class _TooLong(BaseException):
-    """Passes through the student's ``except Exception``."""
+    """Stops edited code that runs too many lines. No student's ``except Exception`` catches it."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +125,7 @@ class AnswersUnderEdits:
             if time.process_time() > deadline:
                 return {"answers": answers, "finished": False}
             change = changes[number]
-            answer = unedited
+            answer = unedited  # An edit of a line that never runs changes nothing.
             if _is_reached(change, reached):
                 with _edited(change) as is_valid, _counting_lines(files, limit):
                     builds = change.needs_new_layer
@@ -132,6 +137,7 @@ class AnswersUnderEdits:
         return {"answers": answers, "finished": True}
 
     def _answer(self, subject: Subject, builds: bool) -> Answer:
+        """The answer of the code as it now is. With ``builds``, a layer is constructed anew."""
         callee, (layer, arguments, mode) = subject.callee, subject.question
         if builds and subject.instance is not subject.definition:
             try:
@@ -155,6 +161,7 @@ class EditInWords:
         change = _changes_of(subject.definition, self.after)[self.number]
         text, edit = change.own.text.encode(), change.edit
         start, end = edit.start, edit.end
+        # The rest of the line on both sides of the edit, without its comment.
         head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
         tail = text[end:].decode().partition("\n")[0].partition("  #")[0]
         before = head + text[start:end].decode() + tail
@@ -210,12 +217,17 @@ def _changes_in(functions: tuple[OwnFunction, ...], after: int | None) -> list[_
 
 
 def _likeliest_first(functions: Sequence[OwnFunction]) -> list[_Change]:
-    kinds = zip_longest(*map(_changes_by_kind, functions), fillvalue=())
-    return [change for kind in kinds for of_one_function in kind for change in of_one_function]
+    """The edits of the likeliest kind in all the functions, then those of the next, and so on."""
+    changes: list[_Change] = []
+    for kind in zip_longest(*map(_changes_by_kind, functions), fillvalue=()):
+        for of_one_function in kind:
+            changes += of_one_function
+    return changes
 
 
 @lru_cache(maxsize=64)
 def _changes_by_kind(own: OwnFunction) -> list[Sequence[_Change]]:
+    """A list for each kind of edit, with the distinct ones that change the function's text."""
     text = own.text.encode()
     editor = Editor(text, definition_in(ast.parse(text), own))
     kinds: list[Sequence[_Change]] = []
@@ -231,7 +243,7 @@ def _is_reached(change: _Change, reached: set[tuple[str, int]]) -> bool:
 
 @contextmanager
 def _edited(change: _Change) -> Iterator[bool]:
-    """Inside, the functions have the edited code, unless that does not compile."""
+    """Swap the edited code into the functions for the block. Gives False if it does not compile."""
     originals = {each.own.function: each.own.code for each in change.steps}
     try:
         edited = {each.own.function: _compiled(each) for each in change.steps}
@@ -251,6 +263,7 @@ def _edited(change: _Change) -> Iterator[bool]:
 
 
 def _compiled(change: _Change) -> CodeType:
+    """The edited function's code object."""
     original = change.own.code
     with warnings.catch_warnings(action="ignore"):
         module = compile(change.edited_text, original.co_filename, "exec", dont_inherit=True)

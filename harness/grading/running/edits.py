@@ -133,6 +133,7 @@ class Editor:
         return [[edit for node in self._nodes for edit in kind(node)] for kind in kinds]
 
     def _alike_names(self, node: ast.AST) -> Iterator[Edit]:
+        """Replaces a name or a string with the others of its row in ``_ALIKE``."""
         match node:
             case ast.Attribute(attr=name) | ast.Call(func=ast.Name(id=name)):
                 _, end = self._span(node.func if isinstance(node, ast.Call) else node)
@@ -143,6 +144,7 @@ class Editor:
                 yield from self._replacements(node, map(repr, _alike(name)), slip)
 
     def _constants(self, node: ast.AST) -> Iterator[Edit]:
+        """Replaces a constant with nearby or common ones, or drops a negation."""
         others: list[object]
         match node:
             case ast.Constant(value=bool(value)):
@@ -193,6 +195,7 @@ class Editor:
                 yield from self._replacements(node, [code], slip)
 
     def _products(self, node: ast.AST) -> Iterator[Edit]:
+        """Turns ``a * b * c`` into ``a @ b @ c``."""
         match node:
             case ast.BinOp(ast.BinOp(first, ast.Mult(), second), ast.Mult(), third):
                 code = " @ ".join(map(self._operand, (first, second, third)))
@@ -266,6 +269,7 @@ class Editor:
                         yield self._exchanged(first, second)
 
     def _steps_added(self, node: ast.AST) -> Iterator[Edit]:
+        """Adds a step to an argument, or to a value that is assigned, returned or passed on."""
         if node is self._nodes[0]:  # Once for the whole function.
             yield from self._steps_on_arguments()
         match node:
@@ -281,6 +285,7 @@ class Editor:
             yield from self._steps_on(part)
 
     def _steps_on(self, value: ast.expr) -> Iterator[Edit]:
+        """Copies the value, applies a function to it, negates it, shifts it or scales it."""
         code, operand, quoted = self._code(value), self._operand(value), self._quoted(value)
         if isinstance(value, ast.Name):
             copies = [f"{code}.copy()", f"{code}.clone()"]
@@ -290,10 +295,8 @@ class Editor:
                 value, [f"{PREFIX}{name}({code})"], f"{quoted} {step.lack}"
             )
         yield from self._replacements(value, [f"-{operand}"], f"{quoted} has the wrong sign")
-        offsets, factors = (
-            [f"{operand} + 1", f"{operand} - 1"],
-            [f"{operand} * 2", f"{operand} / 2"],
-        )
+        offsets = [f"{operand} + 1", f"{operand} - 1"]
+        factors = [f"{operand} * 2", f"{operand} / 2"]
         yield from self._replacements(value, offsets, f"{quoted} is off by one")
         yield from self._replacements(value, factors, f"{quoted} is off by a constant factor")
 
@@ -312,11 +315,12 @@ class Editor:
                 yield Edit(start, start, code, f"the argument `{parameter}` {step.lack}")
 
     def _other_variables(self, node: ast.AST) -> Iterator[Edit]:
+        """Reads another variable, or another attribute of ``self``, in place of this one."""
         match node:
             case ast.Name(name, ast.Load()) if name in (known := self._variables_before(node)):
                 others = [other for other in known if other != name][:_MOST_OTHER_NAMES]
             case ast.Attribute(ast.Name("self"), name, ast.Load()):
-                # Those that it does not use here are unknown, but are often numbered like it.
+                # Only this function's attributes are known. Others are guessed from the name.
                 attributes = {*_own_attributes(self._nodes), *_numbered_like(name)} - {name}
                 others = [f"self.{each}" for each in sorted(attributes)]
             case _:
@@ -324,7 +328,7 @@ class Editor:
         yield from self._replacements(node, others, f"{self._quoted(node)} is the wrong variable")
 
     def _terms_added(self, node: ast.AST) -> Iterator[Edit]:
-        """A term or a divisor that was worked out, and then forgotten."""
+        """Adds, multiplies by or divides by a variable that was worked out, and then forgotten."""
         match node:
             case ast.Assign(value=ast.Tuple()) | ast.Return(value=ast.Tuple()):
                 return
@@ -350,6 +354,7 @@ class Editor:
         return list(dict.fromkeys([*(name.id for name in earlier), *self._parameters]))
 
     def _span(self, node: ast.AST) -> tuple[int, int]:
+        """Where the node starts and ends, in bytes from the start of the text."""
         assert isinstance(node, ast.expr | ast.stmt | ast.keyword)
         assert node.end_lineno is not None
         assert node.end_col_offset is not None

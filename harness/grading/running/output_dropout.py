@@ -19,7 +19,7 @@ from gnncheck.torch_models.copies import autograd_leaves
 
 
 def drops_its_output(subject: Subject) -> bool:
-    """An examination: whether the output comes from dropped values alone, of its own size."""
+    """Whether the layer's output leads back to no weight, and to a dropout of its own size."""
     rates = DropoutRates()
     with seeded(0), in_training(subject.instance), torch.enable_grad(), rates, _CutAtDropout(rates):
         result = subject.invoke(subject.instance, unpack_all(subject.question.arguments))
@@ -31,7 +31,10 @@ def drops_its_output(subject: Subject) -> bool:
 
 
 class _CutAtDropout(TorchFunctionMode):
-    """Enter it inside ``rates``, which tells which calls drop anything."""
+    """Makes each dropout's result a new leaf of autograd's graph.
+
+    Enter it inside ``rates``, which tells which calls drop anything.
+    """
 
     def __init__(self, rates: DropoutRates) -> None:
         super().__init__()

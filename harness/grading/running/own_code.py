@@ -36,7 +36,7 @@ class OwnFunction(NamedTuple):
     @property
     def text(self) -> str:
         """Code that defines it, with one line before its own. That line encloses a method."""
-        if not self.lines[0][0].isspace():
+        if not self.lines[0][0].isspace():  # It is not indented.
             return "".join(["\n", *self.lines])
         # It must find the same variables outside itself, such as the class behind super().
         return "".join([f"def enclosing({', '.join(self.code.co_freevars)}):\n", *self.lines])
@@ -64,7 +64,7 @@ def own_functions(definition: Any) -> list[OwnFunction]:
 
 
 def written_code(subject: Subject) -> dict[str, Any]:
-    """An examination: the `text` of the own functions, and their `digests`."""
+    """The `text` of the subject's own functions, and a digest of each under `digests`."""
     functions = own_functions(subject.definition)
     functions.sort(key=lambda each: (each.code.co_filename, each.code.co_firstlineno))
     parts, last_heading = [], ""
@@ -132,6 +132,7 @@ def _is_own_module(value: Any) -> bool:
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that the code names, also in nested functions."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

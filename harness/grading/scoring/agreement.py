@@ -91,7 +91,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
 def _score_trivial_work(
     attempt: Attempt, mark: Mark, laws: Mapping[Law, bool], portions: Sequence[Portion]
 ) -> None:
-    """It gets nothing, unless the teacher has set a mark for its mistake."""
+    """Fill in the mark with a zero, unless the teacher has set a mark for its mistake."""
     mark.laws = {law.name: held for law, held in laws.items()}
     mark.statements = {law.name: law.statement for law, held in laws.items() if not held}
     diagnosis = diagnose(attempt, mark.laws)
@@ -104,6 +104,7 @@ def _score_trivial_work(
 
 
 def _repeats(laws: Mapping[Law, bool]) -> bool:
+    """Whether asking the work again gives the same answers."""
     return laws[DETERMINISTIC] and laws.get(STATELESS, True)
 
 
@@ -132,7 +133,10 @@ def _is_far_off(attempt: Attempt, diagnosis: Diagnosis, portions: Sequence[Porti
 
 
 def _far_off_scale(attempt: Attempt) -> float:
-    """With the teacher's own cases, nothing shows that far-off work reads its input at all."""
+    """The factor on far-off work's points for the laws.
+
+    It is 0 with the teacher's own cases, where nothing shows that such work reads its input at all.
+    """
     return FAR_OFF if attempt.key.task.cases is None else 0
 
 
@@ -147,7 +151,10 @@ def _accept_rounding(attempt: Attempt) -> str | None:
 
 
 def _reject_other_distributions(attempt: Attempt, mark: Mark) -> list[str]:
-    """In a random task, a choice is lost if its draws differ on a case. Returns the feedback."""
+    """In a random task, count a choice's cases as wrong if its draws differ on one of them.
+
+    Returns the feedback. A *choice* is one combination of the argument values that the task lists.
+    """
     key = attempt.key
     if not key.task.random:
         return []

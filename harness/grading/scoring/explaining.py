@@ -13,6 +13,9 @@ right under another layout of its weights. Seven things are looked for:
 
 Each says what is wrong with the work. Only a task with `show_equation` also says what the solution
 does in its place.
+
+An ``Attempt`` holds the student's *work*, its answers, and the *key* with the solution. A mark's
+``review`` lists *doubts* for the teacher.
 """
 
 from collections import Counter
@@ -75,16 +78,18 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
 
 
 def _restore_weights(attempt: Attempt) -> None:
-    """Marking by another solution has given the work other weights."""
+    """Put back this attempt's weights, which marking by another solution may have replaced."""
     for variant, weights in attempt.work.weights.items():
         attempt.work.callee.assign(variant, weights)
 
 
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
+    """Add to the mark what each search finds. A repair that cures all cases spares most others."""
     key, case = attempt.key, _described_case(attempt)
     own, is_repaired = Description(), False
     suspects: list[Suspect] = []
-    # An assertion in `compare` says what is wrong with the result, and a symptom says why.
+    # A symptom that is already named says why the work is wrong, so no lines need be pointed out.
+    # An assertion in `compare` says only what is wrong with the result, and does not count.
     has_a_symptom = bool(mark.mistakes) and key.solution.compare is None
     with _harmlessly():
         own = work_description(key, attempt.work, case)
@@ -122,11 +127,15 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
 
 
 def _harmlessly() -> AbstractContextManager[None]:
-    """The work may be stopped, or send back anything. The feedback then says less."""
+    """Ignore any error in the block, after which the feedback merely says less.
+
+    The work may be stopped, or send back anything.
+    """
     return suppress(Exception)
 
 
 def _relations(attempt: Attempt) -> list[str]:
+    """A message for each output whose wrong values follow simply from the solution's."""
     if attempt.key.task.random or attempt.key.task.is_partition:
         return []
     wrong: dict[OutputName, list[TaskCase]] = {}
@@ -143,6 +152,7 @@ def _relations(attempt: Attempt) -> list[str]:
 
 
 def _ignored_arguments(attempt: Attempt, case: TaskCase) -> list[str]:
+    """A message on the arguments that only the solution reads, if there are any."""
     key = attempt.key
     in_solution = key.examined("unused arguments", case, unused_arguments)
     if in_solution.error:
@@ -170,12 +180,14 @@ def _is_right_without_biases(attempt: Attempt) -> bool:
 
 
 def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
-    """Returns whether a repair makes the work right on every case."""
+    """Add a repair to the feedback, if one is found. Returns whether it cures every case."""
     if attempt.key.task.random:  # An edit's distribution would have to be compared too.
         return False
     repair = find_repair(attempt, first_places=[each.place for each in suspects])
+    if repair is None:
+        return False
     # Under `compare`, an edit may pass most cases by luck.
-    if repair is None or not (repair.is_whole or attempt.key.has_one_right_answer):
+    if not repair.is_whole and not attempt.key.has_one_right_answer:
         return False
     mark.mistakes.append(repair.message)
     proves_a_mistake = repair.is_whole and not repair.may_be_a_reordering
@@ -207,17 +219,21 @@ def _add_repair_under_first_guess(attempt: Attempt, mark: Mark) -> bool:
 
 
 def _transforms_its_weights(attempt: Attempt) -> bool:
-    """Then it may be right in other variables, and the repair only changes them back."""
+    """Whether it may use, say, ``tanh(w)`` in place of a parameter ``w``.
+
+    Then it may be right in other variables, and the repair only changes them back.
+    """
     probe = attempt.key.cases.probes[0]
     return attempt.work.ask(probe, Mode.TRANSFORMS_WEIGHTS).plain is not False
 
 
 def _drop_doubt_of_layout(mark: Mark) -> None:
-    """The work is now known to be wrong, however it lays out its weights."""
+    """Remove the doubt that the work is right, and only lays its weights out otherwise."""
     mark.review = [doubt for doubt in mark.review if doubt != doubts.UNMATCHED]
 
 
 def _add_other_steps(own: Description, wanted: Description, key: Key, mark: Mark) -> None:
+    """Add to the feedback the steps in which the two equations differ."""
     if own.steps is None or wanted.steps is None:
         return
     if differ_under_any_weights(own.steps, wanted.steps):

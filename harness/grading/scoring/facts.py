@@ -26,13 +26,12 @@ def all_facts(key: Key) -> dict[str, Any]:
     if not key.task.agreement:
         solution_dependencies(key)
     if key.has_biases:
-        bare = key.without_biases()
-        return _examinations(bare) | _examinations(key)
-    return _examinations(key)
+        return _facts_with_weights(key.without_biases()) | _facts_with_weights(key)
+    return _facts_with_weights(key)
 
 
-def _examinations(key: Key) -> dict[str, Any]:
-    """The key's facts, with those that depend on its weights."""
+def _facts_with_weights(key: Key) -> dict[str, Any]:
+    """Add the facts that depend on the key's weights, and return all of its facts."""
     if key.task.random:
         for case in sampled_cases(key):
             solution_draws(key, case)

@@ -1,4 +1,4 @@
-"""Checks how a student's work gets its answers: what code it runs, and whether it was written.
+"""Checks how a student's work gets its answers: what code it runs, and whether that is new.
 
 A *ready-made* layer is one from a library. A *mark group* is the cases with one kind of input
 and the same choices.
@@ -27,12 +27,14 @@ class WrittenCode(NamedTuple):
 
     @classmethod
     def of(cls, callee: Callee) -> "WrittenCode":
+        """Read the code where it runs. It is empty if the reply is malformed."""
         match callee.examine(Question(0, {}, Mode.EVAL), written_code).value:
             case {"text": str(text), "digests": list(digests)}:
                 return cls(text[:_MOST_CHARACTERS], frozenset(map(str, digests)))
         return cls()
 
     def is_handed_out(self, key: Key) -> bool:
+        """Whether every function is still one of those that the teacher handed out."""
         return bool(self.digests) and self.digests <= set(key.task.handed_out)
 
 
@@ -54,7 +56,7 @@ def allows_method(attempt: Attempt, mark: Mark) -> bool:
 
 
 def _watched_cases(attempt: Attempt) -> list[TaskCase]:
-    """Watched calls are slow, so these are an ordinary case and the middle of each mark group."""
+    """An ordinary case, and the middle one of each mark group. Watched calls are slow."""
     groups: dict[tuple[str, str], list[TaskCase]] = defaultdict(list)
     for case in attempt.answers:
         groups[case.mark_group].append(case)
@@ -68,6 +70,7 @@ def _missing_requirement(attempt: Attempt) -> str | None:
         return None  # It may not have got that far, and the error says more.
     for pattern in attempt.key.task.require:
         seen = (attempt.work.examine(case, RunsCode(pattern)) for case in _watched_cases(attempt))
+        # Each answer is True, False or an error. The first that is not False decides.
         first_telling = next((each for each in seen if each.plain is not False), None)
         if first_telling is None:
             return f"it does not run {pattern!r}, which this task requires"

@@ -42,7 +42,10 @@ def why_trivial(attempt: Attempt, portions: Sequence[Portion]) -> str | None:
 
 
 def _mostly_failing(attempt: Attempt) -> str | None:
-    """The few results of work that crashes show nothing of what it would compute."""
+    """The summary for work that gave errors, or None if it gave none.
+
+    The few results of work that crashes show nothing of what it would compute.
+    """
     errors = errors_in(attempt)
     if not errors:
         return None
@@ -51,7 +54,11 @@ def _mostly_failing(attempt: Attempt) -> str | None:
 
 
 def _why_by_contrasts(attempt: Attempt, portions: Sequence[Portion]) -> str | None:
-    """Work is not trivial if, for some choice, it is usable and notices each input that matters."""
+    """The summary for work that the contrasts show to be trivial, or None.
+
+    It is not trivial if, under some choice of arguments, it is usable and notices each input that
+    matters.
+    """
     changes: dict[TaskCase, list[TaskCase]] = defaultdict(list)  # One first case for each choice.
     for case, changed in attempt.key.cases.contrasts:
         changes[case].append(changed)
@@ -93,7 +100,7 @@ def _is_usable(attempt: Attempt, case: TaskCase, answer: Answer) -> bool:
 
 
 def _varies_in_values(answers: Sequence[Answer]) -> bool:
-    """Whether two results differ although they have one shape, or no two have one shape."""
+    """Whether the results differ in more than their shapes."""
     results = [answer for answer in answers if not answer.error]
     shapes = {tuple(answer.shapes) for answer in results}
     if len({answer.fingerprint for answer in results}) > len(shapes):
