@@ -234,8 +234,7 @@ def _learnt_tensors(copy: ModelCopy) -> dict[str, Tensor]:
         if name.rpartition(".")[2] in ("running_mean", "running_var"):
             found[name] = buffer
     # A lazy layer that was sized by loading weights does not know its size, and resets nothing.
-    for prefix, module in copy.root.named_modules():
-        if isinstance(module, LazyModuleMixin):
-            for name in module.state_dict(prefix=f"{prefix}." if prefix else ""):
-                found.pop(name, None)
-    return found
+    submodules = copy.root.named_modules()
+    lazy = [name for name, each in submodules if isinstance(each, LazyModuleMixin)]
+    prefixes = tuple(f"{name}." if name else "" for name in lazy)  # The root's name is empty.
+    return {name: values for name, values in found.items() if not name.startswith(prefixes)}
