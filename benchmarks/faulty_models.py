@@ -1,6 +1,6 @@
 """Every faulty model of the project in one list, and the third of them that is set aside.
 
-The default corpus was chosen on the other two thirds, so the third measures what it lost.
+Choose a corpus on the other two thirds, so that the third can measure what it loses.
 """
 
 import random
