@@ -1,4 +1,15 @@
-"""An assignment's TOML file. Reading it runs no code and imports no torch."""
+"""An assignment's TOML file. Reading it runs no code and imports no torch.
+
+The *lab* is the folder whose layout students get, and from which `file` and `data` are counted. If
+the solution is a folder, that is the lab. If it is one file, the lab is the TOML file's folder:
+
+    solution          lab             source                       works_in
+    "solution.py"     hw              hw/solution.py               ""
+    "solution"        hw/solution     hw/solution/part1/models.py  "part1"
+
+A *practice file* is the JSON that students check themselves with. It holds the tasks, and recorded
+answers in place of the solution.
+"""
 
 import difflib
 import hashlib
@@ -93,7 +104,9 @@ class Task:
             A practice file holds recorded answers in its place.
         defines: the name of the function or class that students must write.
         solved_by: the name of the solution's function or class in that source.
-        helpers: the file that holds what `cases`, `compare` and `also` name.
+        also: the names of further solutions, whose answers are right too.
+        helpers: the teacher's file, in which `cases`, `compare` and `also` are looked up.
+        file: the path within the lab at which students write the definition.
         handed_out: a digest of each function that the file `handout` has for this task.
         lab: the folder from which `file` and `data` are counted.
         works_in: the folder within the lab in which the code runs.
@@ -183,7 +196,7 @@ class Assignment:
         code: the files of the solution, by their names in the lab.
         solution: the teacher's script or notebook. None if there is none, or it is a folder.
         lent: the files that `data` names, each with its digest.
-        starter_cells: the text of each cell that students start from. The rehearsal sets it.
+        starter_cells: the text of each cell that students start from, once it has been made.
     """
 
     title: str
@@ -224,13 +237,13 @@ class Assignment:
 def load_assignment(name: str) -> Assignment:
     """The built-in ``lectures``, a TOML file, a folder with one, or a practice file."""
     if name == BUILT_IN:
-        return _read(LECTURES / "assignment.toml", FROM_LECTURES)
+        return _read(LECTURES / "assignment.toml", is_built_in=True)
     path = Path(name, "assignment.toml") if Path(name).is_dir() else Path(name)
     if not path.is_file():
         raise InputError(f"there is no assignment {path}: give a TOML file, or `{BUILT_IN}`")
     if is_practice(name):
         return _read_practice(path.resolve())
-    return _read(path, source=None)
+    return _read(path, is_built_in=False)
 
 
 def is_practice(source: str) -> bool:
@@ -268,8 +281,8 @@ def _require_format(path: Path, stored: Mapping[str, Any]) -> None:
         raise InputError(f"{path} has format {stored['format']!r}; this gnncheck reads {FORMAT}")
 
 
-def _read(path: Path, source: str | None) -> Assignment:
-    """The assignment in a TOML file. ``source`` is None except for the built-in assignment."""
+def _read(path: Path, is_built_in: bool) -> Assignment:
+    """The assignment in a TOML file."""
     try:
         stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -278,23 +291,28 @@ def _read(path: Path, source: str | None) -> Assignment:
     stored = _checked(stored, _TOP_KEYS, str(path))
     if not stored.get("tasks"):
         raise InputError(f"{path} has no tasks: add a table such as [tasks.gat]")
-    has_own_solution = source is None and "solution" in stored
-    solution = _solution_path(path, stored["solution"]) if has_own_solution else None
+    solution, solution_source = None, None
+    if is_built_in:
+        solution_source = FROM_LECTURES
+    elif "solution" in stored:  # Without one, each task names a `reference`.
+        solution = _solution_path(path, stored["solution"])
+        solution_source = str(solution)
     code = solution_files(solution) if solution else {}
 
     by_hand = _pop_hand_tasks(stored["tasks"], str(path))
     tasks = []
     for name, table in stored["tasks"].items():
         where = f"{path}, task {name}"
-        task = _task(name, table, str(solution) if solution else source, where)
-        try:
-            task = task if source else _in_the_lab(task, path.resolve(), solution, code)
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
+        task = _task(name, table, solution_source, where)
+        if not is_built_in:
+            try:
+                task = _in_the_lab(task, path.resolve(), solution, code)
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
         tasks.append(_with_handout(task, path))
     _require_distinct(tasks, path)
 
-    files = [] if source else [path.resolve(), *code.values()]
+    files = [] if is_built_in else [path.resolve(), *code.values()]
     files += [(path.parent / task.handout).resolve() for task in tasks if task.handout]
     return Assignment(
         title=stored.get("title", path.stem),
@@ -341,11 +359,17 @@ def _in_the_lab(task: Task, toml: Path, solution: Path | None, code: Mapping[str
 def _in_a_folder(task: Task, folder: Path, code: Mapping[str, Path]) -> Task:
     """The task, for a solution that is a folder. One file there holds all that the task names."""
     task = replace(task, lab=str(folder), code_folder=str(folder))
-    if task.is_built_in and not task.needs_helpers:
+    # A built-in solution is in no file, so any other code that the task names finds the file.
+    if not task.is_built_in:
+        name = task.solved_by
+    elif task.cases:
+        name = task.cases
+    elif task.also:
+        name = task.also[0]
+    elif task.has_own_compare:
+        name = task.compare
+    else:
         return task
-    name = task.solved_by
-    if task.is_built_in:  # Its solution is in no file, so a helper that it names finds the file.
-        name = task.cases or next(iter(task.also), task.compare)
     file = file_that_defines(name, task.file, code)
     path = str(code[file])
     task = replace(task, helpers=path, works_in=PurePosixPath(file).parent.as_posix())
@@ -426,7 +450,8 @@ def _task_on_component(name: str, defines: str, component: str, table: Mapping[s
     """The defaults for a task whose solution is a function or layer of ``gnncheck.reference``.
 
     If the built-in assignment has a task on the same component, and the table does not change the
-    arguments, that task is reused with its description and its known mistakes.
+    arguments, that task is reused with its description and its known mistakes. What students may
+    not call is left to the teacher.
     """
     if _SIGNATURE_KEYS.isdisjoint(table):
         for task in load_assignment(BUILT_IN).tasks:
@@ -441,7 +466,8 @@ def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:
         return f"{task.defines!r} is no Python name: set `defines`"
     if not 0 < task.points < math.inf:
         return "points must be positive"
-    if task.needs_helpers and not task.helpers:
+    has_a_solution = bool(task.helpers)
+    if task.needs_helpers and not has_a_solution:
         return (
             '`cases`, `also` and a `compare` other than "values" or "partition" need a `solution`'
         )
@@ -449,7 +475,7 @@ def _problem_with(task: Task, given_keys: Iterable[str]) -> str | None:
         return "`agreement = false` needs `laws` to mark by"
     if not task.agreement and (task.has_own_compare or task.also):
         return "with `agreement = false`, `compare` and `also` would do nothing"
-    if task.handout and not task.helpers:
+    if task.handout and not has_a_solution:
         return "`handout` needs a `solution`"
     if not task.agreement and (task.random or task.shares):
         return "with `agreement = false`, `random` and `shares` would do nothing"

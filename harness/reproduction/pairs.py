@@ -2,7 +2,8 @@
 
 A reproduction is a script that shows a failure, and the functions here give lines of its code. The
 script calls the two models ``model`` and ``other``. A ``Binding`` is what the check holds of one of
-them, and its ``shared_weights`` says how the weights of the two correspond.
+them, and its ``shared_weights`` says how the weights of the two correspond. ``OwnWeights`` is the
+base class of those ways, and ``Mapped`` is the one that gives the model the other's weights.
 """
 
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ def _state_code(name: str, binding: Binding) -> StateCode:
 
     It uses torch's own state dict if that has every weight, as it does for a *bridge*, the torch
     module around another framework's model. Otherwise it goes through gnncheck's copy of the model.
+    ``load`` is a template, whose ``{}`` is filled with a state dict.
     """
     module = module_code(name, binding)
     if has_plain_state(binding.template) or bridge_of(binding) is not None:
@@ -52,7 +54,8 @@ def _both_states(model: TorchModel) -> tuple[StateCode, StateCode]:
 def sharing_weights(model: TorchModel) -> list[str]:
     """Lines that give both models the weights that they had in the check."""
     shared = model.binding.shared_weights
-    if not model.setup.paired or not isinstance(shared, OwnWeights):
+    ran_as_given = not model.setup.paired
+    if ran_as_given or not isinstance(shared, OwnWeights):
         return []
     lines = shared.lines(model.setup.perturbation_seed, *_both_states(model))
     return [*_defining_what_is_called(lines), *lines]
@@ -109,7 +112,10 @@ def _loss_code(writer: CallWriter) -> str:
 def _input_gradient_lines(
     writer: CallWriter, graphs: Sequence[Graph], name: str, variable: str
 ) -> list[str]:
-    """Lines that call one model, and set ``variable`` to the sorted gradient of input ``name``."""
+    """Lines that call one model, and set ``variable`` to the sorted gradient of input ``name``.
+
+    It is sorted since the two models may take that input in different layouts.
+    """
     call = writer.call_code(graphs)
     tensor = call.code[_path_of(writer.model, name, call.differentiable)]
     gradient = f"torch.autograd.grad({_loss_code(writer)}, {tensor}, materialize_grads=True)[0]"
@@ -141,7 +147,9 @@ def _weight_gradient_lines(model: TorchModel, name: str) -> list[str]:
     lines = [
         f"own, weight = {mine.read}, {theirs.read}[{name!r}]",
         f"mapped = weight_map({theirs.read})",
+        # A tied weight has several names, and must count once.
         "reached = {id(own[n]): n for n in mapped if own[n].grad is not None}.values()",
+        # The zero keeps `weight` in autograd's graph, even if the map never reads it.
         "total = 0 * weight.sum() + sum((mapped[n] * own[n].grad).sum() for n in reached)",
         "[expected] = torch.autograd.grad(total, weight)  # the model's, through the map",
         "actual = torch.zeros_like(weight) if weight.grad is None else weight.grad",
