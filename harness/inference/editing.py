@@ -1,5 +1,10 @@
-"""Edits a spec as the options for its inputs, its widths and its positions ask."""
+"""Edits a spec as the options for its inputs, its widths and its positions ask.
 
+A *part* of a spec is a field or a constant. A *role* is the word by which ``inputs=`` says what an
+argument holds, such as "node" for node features, or "edge_index".
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -53,15 +58,20 @@ def _in_role(path: str, part: Any, declared: Any, fields: RoleFields) -> Any:
     if role == "constant" and isinstance(part, Constant | Given):
         return replace(part, guess=None)
 
-    choices = fields.for_role(path, declared, all_roles=[role])
-    if isinstance(part, Field) and not detail:
-        has_those_rows = isinstance(part.kind, Drawn) and role.startswith(part.rows)
-        has_that_kind = bool(choices) and type(part.kind) is type(choices[0].kind)
-        if has_those_rows or has_that_kind:
-            return replace(part, guess=None)
-    if not choices:
+    candidates = fields.for_role(path, declared, all_roles=[role])  # The likeliest first.
+    if isinstance(part, Field) and not detail and _fits(part, role, candidates):
+        return replace(part, guess=None)
+    if not candidates:  # Roles such as "constant" stand for no field, and need a value.
         raise InputError(f"the spec has no value for {path}: give it one with gnncheck.Constant")
-    return choices[0]
+    return candidates[0]
+
+
+def _fits(field: Field, role: str, candidates: Sequence[Field]) -> bool:
+    """Whether the field already has this role, which stands for these ``candidates``."""
+    holds_features = isinstance(field.kind, Drawn)
+    if holds_features and role.startswith(field.rows):  # "node" and "node_category" fit node rows.
+        return True
+    return bool(candidates) and type(field.kind) is type(candidates[0].kind)
 
 
 def _could_be_positions(part: Any) -> bool:
@@ -86,6 +96,7 @@ def with_positions(spec: Spec, name: str) -> Spec:
             kind = part.kind if isinstance(part.kind, Point) else Point(part.row_shape[-1])
             return replace(part, kind=kind, shape=part.row_shape, guess=None)
         if isinstance(part, Field) and isinstance(part.kind, Point):
+            # It becomes plain features, whose rows still never coincide.
             return replace(part, kind=Scalar(distinct=True), shape=part.row_shape)
         return part
 

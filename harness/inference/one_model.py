@@ -20,6 +20,7 @@ from gnncheck.inference.conventions import untried_orders
 from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.placeholders import untried_values
 from gnncheck.inference.fixed.binding import FixedSpec, fixed_by_example, fixed_by_probe
+from gnncheck.inference.fixed.typed import doubted_if_it_has_tables
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
 from gnncheck.inference.geometry.structures import with_structures_read
@@ -199,7 +200,8 @@ def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | Working:
         if (fixed := fixed_by_probe(trials, likeliest, singles=[])) is None:
             raise
         return fixed
-    return fixed_by_probe(trials, working.spec, working.singles) or working
+    fixed = fixed_by_probe(trials, working.spec, working.singles)
+    return fixed or doubted_if_it_has_tables(trials, working)
 
 
 def _completed(trials: Trials, working: Working) -> tuple[Spec, list[Probe]]:

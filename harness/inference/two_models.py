@@ -54,9 +54,10 @@ def bind_pair(
     first, second = _paired(
         _Unbound(model, name, given), _Unbound(other, name_of(other), given), options
     )
+    # A model that asks for `edge_index` may later get the plain edges in place of a matrix.
     first.asks_for_edges = _asks_for_edges(model)
     second.asks_for_edges = _asks_for_edges(other)
-    with quietly(0, first.caller.device), silenced("stderr"):
+    with quietly(seed=0, device=first.caller.device), silenced("stderr"):
         run_compiled(first)
         run_compiled(second)
     return first
@@ -84,12 +85,9 @@ def _paired(first: _Unbound, second: _Unbound, options: Options) -> tuple[Bindin
 
 def _follower_of(leader: Binding, second: _Unbound, options: Options) -> Binding:
     """The second model, paired with the leader."""
-    if not options.keys() & _HOW_TO_CALL:
-        # A DGL graph may go by any name, and this spares the hundreds of guesses that would fail.
-        examples = as_dgl_examples(leader.caller.spec)
-        for follower in second.bindings({**options, "example": each} for each in examples):
-            if follower.caller.spec.has_edges and _can_pair(leader, follower):
-                return follower
+    is_read_by_names = not options.keys() & _HOW_TO_CALL
+    if is_read_by_names and (taking_dgl := _on_a_dgl_graph(leader, second, options)):
+        return taking_dgl
     try:
         follower = _with_the_same_arguments(leader, second, options)
         pair_up(leader, follower)
@@ -99,6 +97,19 @@ def _follower_of(leader: Binding, second: _Unbound, options: Options) -> Binding
                 return follower
         raise
     return follower
+
+
+def _on_a_dgl_graph(leader: Binding, second: _Unbound, options: Options) -> Binding | None:
+    """The second model, paired with the leader, if it reads the edges of a DGL graph.
+
+    This is a shortcut. That argument may have any name, and reading such a model by its names
+    tries hundreds of guesses before it gives up.
+    """
+    examples = as_dgl_examples(leader.caller.spec)
+    for follower in second.bindings({**options, "example": each} for each in examples):
+        if follower.caller.spec.has_edges and _can_pair(leader, follower):
+            return follower
+    return None
 
 
 def _can_pair(first: Binding, second: Binding, second_leads: bool = False) -> bool:
@@ -133,21 +144,31 @@ def _widths(spec: Spec) -> dict[str, int]:
 
 def _with_the_same_arguments(leader: Binding, second: _Unbound, options: Options) -> Binding:
     """Binds the second model, with the leader's inputs as the first guess."""
-    spec = leader.caller.spec
-    is_exported = isinstance(second.model, ExportedModel | torch.jit.ScriptModule)
-    exported_names = [each.name for each in parameters(second.model)] if is_exported else []
-    count = len(exported_names)  # It is 0 for a model that was not exported.
-    was_renamed = 0 < count < len(spec.inputs) and spec.inputs.keys().isdisjoint(exported_names)
-    if was_renamed:
-        return _called_by_position(leader, second, count)
+    if isinstance(second.model, ExportedModel | torch.jit.ScriptModule):
+        return _exported_with_the_same_arguments(leader, second, options)
+    return _bound_like(leader, second, options)
 
+
+def _bound_like(leader: Binding, second: _Unbound, options: Options) -> Binding:
     without_spec = {key: value for key, value in options.items() if key != "spec"}
+    return second.bind(without_spec, like=replace(leader.caller.spec, outputs={}, batches=None))
+
+
+def _exported_with_the_same_arguments(
+    leader: Binding, second: _Unbound, options: Options
+) -> Binding:
+    """An export may rename the arguments, drop optional ones, and fix the sizes."""
+    names, inputs = [each.name for each in parameters(second.model)], leader.caller.spec.inputs
+    takes_fewer = 0 < len(names) < len(inputs)
+    if takes_fewer and inputs.keys().isdisjoint(names):
+        return _called_by_position(leader, second, len(names))
     try:
-        return second.bind(without_spec, like=replace(spec, outputs={}, batches=None))
+        return _bound_like(leader, second, options)
     except InputError:
-        if 0 < count <= len(spec.inputs):  # It may run only on the sizes that it was traced with.
-            return _called_by_position(leader, second, count)
-        raise
+        if not 0 < len(names) <= len(inputs):
+            raise
+        # It may refuse the probes' sizes. Bind it untried, so that the law reports that error.
+        return _called_by_position(leader, second, len(names))
 
 
 def _called_by_position(leader: Binding, second: _Unbound, count: int) -> Binding:

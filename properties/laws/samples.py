@@ -1,8 +1,8 @@
-"""Laws about samples: several signals on one graph, along the axis that a field marks so.
+"""Laws about *samples*: several signals on one graph, as in features of ``[samples, N, F]``.
 
-``batching`` says that samples do not inform each other, for a model of one fixed graph. A model
-of any graph is read to have samples only where they do not, and ``sample_order`` says that it
-treats them alike.
+For a model of one fixed graph, the law ``batching`` here says that samples do not inform each
+other. For any other model, an axis counts as samples only once that was seen to hold, and
+``sample_order`` says that the model treats them all alike.
 """
 
 from collections.abc import Iterable, Sequence

@@ -150,3 +150,21 @@ def test_a_graph_and_its_features_are_known_by_name():
     assert spec.domain.min_degree == 1
     report = gnncheck.check(lambda g, h: dgl.ops.copy_u_sum(g, h).cumsum(0), laws=["permutation"])
     assert "dgl_graph(" in report["permutation"].counterexample.reproduction
+
+
+def test_embeddings_of_a_typed_graph_are_not_blamed():
+    class Recommender(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.users, self.items = nn.Embedding(6, 4), nn.Embedding(9, 4)
+
+        def forward(self, g):
+            users, items = g.edges()
+            own = self.items.weight * g.in_degrees()[:, None]
+            return own.index_add(0, items, self.users.weight[users])
+
+    users, items = torch.arange(18) % 6, torch.arange(18) // 2
+    example = (dgl.heterograph({("user", "buys", "item"): (users, items)}),)
+    report = gnncheck.check(built(Recommender), example=example, laws=["permutation", "any_graph"])
+    assert not statuses(report, "failed")
+    assert "made for one graph" in report["any_graph"].reason

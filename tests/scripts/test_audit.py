@@ -553,3 +553,21 @@ def test_labels_that_repeat_a_list_of_classes_are_each_their_own(trained, status
             lambda: (model(x, pairs).argmax(1)[TEST] == y[TEST]).sum().item(),
         )
     assert run.report["label_leak"].status == status
+
+
+def test_a_further_loss_at_held_out_nodes_is_no_proof_of_a_leak():
+    x, pairs, y = graph()
+    labels, model = y.numpy(), GCN(4, 8, 2, 3)
+
+    def loss():
+        out = model(x, pairs)
+        agreement = F.cross_entropy(out[TEST[:20]], torch.from_numpy(labels[TRAIN]))
+        return F.cross_entropy(out[TRAIN], torch.from_numpy(labels[TRAIN])) + agreement
+
+    def score():
+        return (model(x, pairs).argmax(1)[TEST] == torch.from_numpy(labels[TEST])).sum().item()
+
+    with gnncheck.audit() as run:
+        fit(model, loss, score, epochs=8)
+    assert run.report["label_leak"].status == "inconclusive"
+    assert "label_leak" in [each.law for each in run.report.advice]

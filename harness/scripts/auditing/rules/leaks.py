@@ -200,6 +200,11 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
             )
         elif leak.noun == "pair" and trial.repeats_pairs:
             yield advice("label_leak", f"{text}. That is a leak, unless the data repeats pairs")
+        elif leak.noun == "node" and len(trial.label_sites) > 1:
+            # Only the nodes were followed, and a further loss may give them other targets.
+            unless = "That is a leak, unless their targets there are not their own labels"
+            yield advice("label_leak", f"{text}. {unless}")
+            yield outcome(Status.INCONCLUSIVE, "the labels of training could not be followed")
         else:
             yield outcome(Status.FAILED, text)
 
