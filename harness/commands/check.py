@@ -22,7 +22,8 @@ def check(
 ) -> Exit:
     """Check models against the laws, and show the smallest graph that breaks one.
 
-    The example, the data, the call, the transform, the graphs and your own laws are targets too.
+    The example, the data, the call, the transform, the graphs and your own laws are named in the
+    same way as a model, as in inputs.py:example.
 
     Args:
         targets: package.module:Name, file.py:Name or notebook.ipynb:Name, with literal arguments

@@ -49,10 +49,13 @@ def pair_up(first: Binding, second: Binding, *, second_leads: bool = False) -> N
     # One model's weights may have been computed from the other's in float32, so agreement can be
     # no closer than that allows.
     for each in (first, second):
+        # The matcher gives both the very same weights, so it may still use float64.
         each.runs_in_float64 = each.precise_epsilon is not None
-        each.precise_epsilon = None  # Without one, the model is run only in its own dtype.
-        each.traits = replace(each.traits, is_compiled=_is_compiled(each))
+        each.precise_epsilon = None  # The laws then run the model in its own dtype only.
     first.own_epsilon = max(first.own_epsilon, second.own_epsilon)
+
+    for each in (first, second):
+        each.traits = replace(each.traits, is_compiled=_is_compiled(each))
     first.traits = replace(
         first.traits,
         has_other=True,
@@ -143,7 +146,7 @@ def _follow(follower: Binding, leader: Binding, array_names: Mapping[str, str]) 
         own.with_inputs(renamed), examples=theirs.examples, domain=domain, extent=theirs.extent
     )
     follower.caller = replace(follower.caller, spec=spec)
-    follower.probes = _prefer_unbatched(leader.probes)
+    follower.probes = _prefer_unbatched(leader.probes)  # The follower may take no batches.
     follower.traits = replace(follower.traits, probe=leader.traits.probe)
 
 
@@ -159,7 +162,10 @@ def _keep_to_graphs_that_both_take(first: Binding, second: Binding) -> None:
     """
     spec = first.caller.spec
     least = max(spec.domain.min_degree, second.caller.spec.domain.min_degree)
-    if not least or (least == spec.domain.min_degree and spec.schema.admits(first.traits.probe)):
+    if not least:
+        return
+    # If the domain is that narrow already, and its own probe lies in it, nothing is lost.
+    if least == spec.domain.min_degree and spec.schema.admits(first.traits.probe):
         return
     spec = replace(spec, domain=replace(spec.domain, min_degree=least))
     first.caller = replace(first.caller, spec=spec)

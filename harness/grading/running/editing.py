@@ -7,6 +7,9 @@ solution gives.
 Each edit is known by its number among all edits of the student's *own* functions, as opposed to a
 library's. With ``after``, an examination starts from the code under that edit, and numbers its
 edits afresh.
+
+An edit may add a call such as ``relu(...)``. Those functions are ``STEPS``, and the edited code
+finds them in the global ``VARIABLE`` for as long as it runs.
 """
 
 import ast
@@ -31,7 +34,7 @@ from gnncheck.grading.running.edits import Edit, Editor
 from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
 from gnncheck.reference.graphs.graph import Array
 
-#: The number of the layer that is built with an edited constructor.
+#: The callee keeps its layers under numbers. This one is free for that of an edited constructor.
 _SPARE_LAYER = 2_000_000
 #: An edit may turn a loop into an endless one. So it may run only this many times as many lines.
 _MOST_GROWTH = 3
@@ -139,7 +142,8 @@ class AnswersUnderEdits:
     def _answer(self, subject: Subject, builds: bool) -> Answer:
         """The answer of the code as it now is. With ``builds``, a layer is constructed anew."""
         callee, (layer, arguments, mode) = subject.callee, subject.question
-        if builds and subject.instance is not subject.definition:
+        is_layer = subject.instance is not subject.definition  # A function is its own instance.
+        if builds and is_layer:
             try:
                 callee.build_again(layer, _SPARE_LAYER, perturbation_seed=0)
                 callee.assign(_SPARE_LAYER, self.weights)
@@ -152,7 +156,10 @@ class AnswersUnderEdits:
 
 @dataclass(frozen=True)
 class EditInWords:
-    """An examination: an edit's `place`, `slip`, `is_exchange`, and code `before` and `after`."""
+    """An examination that gives an edit's place, and its line of code before and after.
+
+    `slip` words the mistake that the edit undoes. `is_exchange` says that it only swaps two things.
+    """
 
     number: int
     after: int | None = None

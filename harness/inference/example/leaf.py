@@ -32,7 +32,7 @@ class Leaf:
     Attributes:
         name: the nearest name above it, as a hint.
         value: as the user gave it. ``given`` is the same as a tensor, and ``form`` restores it.
-        dtype: the user's. ``given`` is int64 in place of one that torch can barely compute in.
+        dtype: the user's. ``given`` is int64 in place of a rare one, such as uint32.
         key: the node type or relation that it is filed under, if any.
         in_data: whether it is an attribute of a ``Data``.
         declared: the role that the user gave it, if any.
@@ -165,12 +165,15 @@ class Leaf:
         for place, run in enumerate(self.given.split(list(widths) if widths else 1, axis)):
             path, values = f"{self.path}<{place}>", run.squeeze(axis)
             line = replace(self, path=path, value=values, given=values, lines=[], node_axes=None)
-            line.varies = [0] if self.varies else []
+            line.varies = [0] if self.varies else []  # A line's first axis is the table's rows.
             self.lines.append(line)
         return self.lines
 
     def batch_vector(self) -> Field | None:
-        """Its field, if it is the ``batch`` of a PyG ``Batch``, which no spec lists."""
+        """The field for each node's graph, if it is the ``batch`` of a PyG ``Batch``.
+
+        A spec leaves that out, since collating makes it. Reading the example's graphs needs it.
+        """
         if self.in_data and self.name == "batch":
             return Field("node", Owner(), type=self.key)
         return None
@@ -186,6 +189,7 @@ class Leaf:
     def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
         """Set ``part`` to a field. What is plain to see, such as its dtype, is filled in."""
         if self.moved is not None:
+            # `axes` says where the graphs and rows are. For [B, F, N], moved (2, 1), it is (0, 2).
             source, destination = self.moved
             settings.setdefault("axes", (*range(destination), source))
         if settings.get("shape") == kind.shape:
