@@ -1,4 +1,4 @@
-"""The values that a callable uses from outside its arguments, and that callable with others.
+"""Finds the values that a callable uses from outside its arguments, and replaces them.
 
 A function *captures* its closure, its globals and its defaults, and a ``partial`` its arguments.
 An object, or a method of one, captures its attributes. A torch module captures nothing.

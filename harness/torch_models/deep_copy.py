@@ -76,7 +76,7 @@ class DeepCopy:
         self.captured["compiled"] = as_written
         compiled = compiler_of(original)(as_written)
         self._memo[id(original)] = compiled
-        # Compiled code lives in its function's globals, so all later copies share this one.
+        # Mapped to itself, it counts as shared: later copies use it, and need not compile again.
         self._memo[id(compiled)] = compiled
         return compiled
 
@@ -124,7 +124,7 @@ def _unusual_random_state() -> Iterator[None]:
     """Seed ``random`` in a way that no user would, for a while.
 
     Some layers generate code when they are copied, under a module name drawn from ``random``. With
-    a common seed such as 0, the code of another model could be given the same name.
+    a seed that users choose too, such as 0, that could replace the code of a model that they built.
     """
     state = random.getstate()
     random.seed(__name__)
@@ -218,7 +218,7 @@ def _uncopyable(value: Any, seen: set[int]) -> list[Any]:
     if inside or isinstance(value, nn.Module | dict | list | tuple):
         return inside
 
-    # With the objects that were already seen in its memo, deepcopy fails only because of this one.
+    # The memo passes off None as the copy of each other object seen, so only this one can fail.
     already_tried: Memo = dict.fromkeys(seen - {id(value)})
     try:
         copy.deepcopy(value, already_tried)

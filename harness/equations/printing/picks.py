@@ -55,11 +55,10 @@ def head_axes(term: Term) -> set[int]:
         moved = [_axes_that_run_along(term, each) for each in head_axes(term.operand)]
         # If the heads are spread over several axes, no one of those counts them.
         return {axes[0] for axes in moved if len(axes) == 1}
-    # These keep their operands' axes. A single axis is taken for features, except under dropout,
-    # which leaves attention weights what they are.
+    # These keep their operands' axes. If only one is left, the heads may have been joined into it.
     if len(term.shape) > 1 and isinstance(term, Product | Aggregate | Pool | Apply | Sum):
         return set().union(*(head_axes(each) for each in term.operands))
-    if isinstance(term, Apply) and term.function == "dropout":
+    if isinstance(term, Apply) and term.function == "dropout":  # Of attention weights.
         return head_axes(term.operand)
     return set()
 

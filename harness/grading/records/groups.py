@@ -24,7 +24,9 @@ class Member:
         mark = self.mark
         if mark.by_hand or mark.not_marked is not None:
             return None
-        return mark.score if mark.computed_score is None else mark.computed_score
+        if mark.is_set:  # The teacher's score has taken the place of gnncheck's.
+            return mark.computed_score
+        return mark.score
 
     @property
     def is_flagged(self) -> bool:
@@ -32,7 +34,7 @@ class Member:
 
     @property
     def lacks_code(self) -> bool:
-        """Whether its zero is for want of readable code, and so stays out of the gradebook."""
+        """Whether no code of this student's could be read, and the teacher has not settled that."""
         return self.student.problem is not None and not self.student.is_final
 
     @property
@@ -63,7 +65,7 @@ class Group:
         """Why the teacher should look at it, in a word or two. Empty if nothing says so."""
         if any(member.mark.is_not_marked for member in self.members):
             return "not marked"
-        if any(member.mark.is_waiting for member in self.members):
+        if any(member.mark.by_hand and not member.mark.is_set for member in self.members):
             return "by hand"
         if any(member.lacks_code for member in self.members):
             return "no code"
