@@ -3,6 +3,8 @@
 A leaf is one tensor of the example, and ``leaf.read_as`` gives it its field. Its ``role`` is what
 the user declared, its ``hint`` is that or else what its name suggests, and its ``uses`` are what
 the model was seen to do with it. Graphs are *joined* end to end, or else padded to ``side`` nodes.
+
+A field's rows are "node", "graph", or "batch" if the array belongs to the whole call.
 """
 
 from collections.abc import Sequence
@@ -41,6 +43,7 @@ def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
         edges_stay_inside = (graph_of[edges[0]] == graph_of[edges[1]]).all()
         if edges_stay_inside and (owner is None or np.array_equal(owner, graph_of)):
             owner = graph_of
+            # Edges that all stay inside the groups are evidence that those are graphs.
             is_in_doubt = len(counts) > 1 and not edges.size and _may_hold_clusters(leaf)
             doubt = _doubt_about_clusters(leaf) if is_in_doubt else ""
             leaf.read_as(field.rows, field.kind, _BY_VALUES, doubt, layout=field.layout)
@@ -48,6 +51,7 @@ def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
 
 def _may_mark_off_graphs(leaf: Leaf) -> bool:
     is_index_vector = leaf.is_index and len(leaf.shape) == 1 and leaf.shape[0] > 0
+    # A PyG Batch marks off its graphs itself, so its other attributes hold something else.
     is_collated_value = leaf.in_data and leaf.name not in ("batch", "ptr")
     is_something_else = leaf.role not in ("", "batch") or leaf.names_nodes
     return is_index_vector and not is_collated_value and not is_something_else
@@ -84,8 +88,9 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
         return None
     if len(values) == n and is_member_lists(leaf.value):
         return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.value)))
-    picks_nodes = any(use.size == n for use in leaf.uses) and values.max() < n - 1
-    if picks_nodes and not is_named:
+    indexes_nodes = any(use.size == n for use in leaf.uses)  # As in x[roots].
+    may_end_at_the_last_node = values.max() >= n - 1  # Boundaries do, as in x[ptr[1:] - 1].
+    if indexes_nodes and not may_end_at_the_last_node and not is_named:
         return None
     if len(values) == n and leaf.counts_up:  # [0, 0, 0, 1, 1]
         is_plausible = is_first and not neighbours_differ and not leaf.hints_at_categories
@@ -115,6 +120,7 @@ def read_counts(leaf: Leaf, frame: Frame) -> None:
         return
     edge_counts = np.bincount(frame.graphs_of_rows()[EDGES], minlength=frame.num_graphs)
     for counted in frame.sets_of_size(int(counts.sum()), prefers_edges=True):
+        # The rows of a further set, such as faces, have no graphs yet to hold the counts against.
         is_further_set = counted.name not in set(Level)
         if is_further_set or (counted == EDGES and np.array_equal(counts, edge_counts)):
             kind = Size(counted.name) if rows == "graph" else Starts(counted.name)

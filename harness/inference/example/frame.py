@@ -1,7 +1,9 @@
 """The *frame* of an example: the nodes, edges and graphs that its arrays describe.
 
 A leaf is one tensor of the example. Once it is *read*, ``leaf.part`` is its field, whose ``kind``
-says what it holds.
+says what it holds. ``leaf.value`` is as the user gave it, ``given`` the same as a tensor, and
+``array`` in NumPy. A ``Rows`` names a *set*, such as the nodes, one type of them, or the faces. A
+field's ``sides`` are the sets along its leading axes: one for features, and two for a matrix.
 """
 
 from collections.abc import Sequence
@@ -217,19 +219,20 @@ def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
     sizes: dict[Rows, int] = {}
     for leaf in read:
         part = leaf.part
-        if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:
+        if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:  # num_nodes=7
             sizes.setdefault(Rows(part.kind.of, part.kind.type), int(leaf.given))
-        elif isinstance(part.kind, EdgeOffsets):
+        elif isinstance(part.kind, EdgeOffsets):  # CSR's [N + 1] offsets.
             sizes[Rows("node")] = leaf.shape[0] - 1
         elif isinstance(part.kind, SparseEdges):
             sizes[part.sides[0]] = len(stored_entries(leaf.given).values)
-            lengths = leaf.shape[1::-1] if part.kind.transposed else leaf.shape[:2]
+            height, width = leaf.shape[:2]
+            lengths = (width, height) if part.kind.transposed else (height, width)
             sizes.update(zip(nodes_at_ends(part.type), lengths, strict=True))
-        elif isinstance(part.layout, ByTarget):
+        elif isinstance(part.layout, ByTarget):  # A list of neighbours for each node.
             sizes[Rows("node")], sizes[Rows("edge")] = len(leaf.value), leaf.shape[0]
         elif leaf.given.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
             counts = [leaf.given.shape[axis] for axis in part.axes or range(len(part.sides))]
-            if part.is_flat:
+            if part.is_flat:  # [N * F]
                 counts[0] //= part.row_shape[0]
             sizes.update(zip(part.sides, counts, strict=True))
     return sizes
@@ -261,7 +264,7 @@ def listed_edges(leaf: Leaf) -> Array:
 
 
 def _owner(read: Sequence[Leaf], node_sets: Sequence[Rows], sizes: dict[Rows, int]) -> Array:
-    """The graph of each node. It is 0 for all, unless every type says whose its nodes are."""
+    """The graph of each node. All are in graph 0, unless the types agree on the last graph."""
     owners = []
     for nodes in node_sets:
         found = owner_of_rows(read, nodes)
