@@ -1,5 +1,10 @@
 """One side's half of a refinement, kept as numbers, which another side can follow later.
 
+*Refinement* pairs two models' weights. It gives them all one value, splits them into classes by
+their gradients, draws a value for each class, and repeats. An *entry* is one number of a weight. An
+*unknown* is an entry that matters, or several that are only summed, of which the *leader* holds the
+value. A *trial* is the number of the input that a round runs on.
+
 The values that a refinement draws depend only on the gradients, and equal models have equal
 gradients. So the reference can be refined alone, once. A model then needs one call for each round
 that told weights apart, and most wrong ones are refused by the first. The reference's code is not
@@ -48,7 +53,7 @@ class Trail:
 
     Attributes:
         unknowns: without the optional weights.
-        rounds: in the first, all unknowns have one value. Each is followed by one with more.
+        rounds: in the first, all unknowns have one value. Each later one has more distinct values.
         last_rounds: with all unknowns told apart. There are none without optional weights.
     """
 

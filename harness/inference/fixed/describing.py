@@ -3,6 +3,10 @@
 Features of the nodes become fields, whose values are drawn. Other arguments stay as they were
 given. Two further fields, ``node_order`` and ``kept_edges``, never reach the model: they tell the
 ``FixedGraph`` how to renumber the remaining arrays, and which of the edges to keep.
+
+Each node and edge carries its original number in the array ``OWN``. A *place* is an axis or an
+index that follows the nodes. A *block* is a range of nodes that is renumbered within itself, such as
+a recommender's items.
 """
 
 from dataclasses import replace
@@ -43,12 +47,12 @@ def spec_of(reading: FixedReading, edges: Edges) -> Spec:
 
     guess = Guess("The model holds arrays for these nodes", doubt_about(reading))
     inputs["node_order"] = Field("node", OwnNodes(holds_graph=edges.are_held), guess=guess)
-    if edges.axes:
+    if edges.axes:  # An edge list keeps some of its columns, which go by their numbers.
         inputs["kept_edges"] = Field("edge", OwnEdges())
-    elif edges.matrices:
+    elif edges.matrices:  # A matrix keeps some of its entries, which go by their ends.
         inputs["kept_edges"] = Field("edge", Ends(), axes=(1,))
 
-    # Sorting the nodes by their block keeps each user among the users.
+    # Sorting the nodes by their block keeps each item among the items.
     order = {}
     if sizes := [block.size for block in reading.numbering.blocks if block.size < count]:
         node_arrays[BLOCK] = np.repeat(np.arange(len(sizes)), sizes)
