@@ -5,8 +5,8 @@ given. Two further fields, ``node_order`` and ``kept_edges``, never reach the mo
 ``FixedGraph`` how to renumber the remaining arrays, and which of the edges to keep.
 
 Each node and edge carries its original number in the array ``OWN``. A *place* is an axis or an
-index that follows the nodes. A *block* is a range of nodes that is renumbered within itself, such as
-a recommender's items.
+index that follows the nodes. A *block* is a range of nodes that is renumbered within itself,
+such as a recommender's items.
 """
 
 from dataclasses import replace
