@@ -2,9 +2,11 @@
 
 import ast
 import inspect
+import linecache
 import os
 import sys
 import textwrap
+import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,10 +93,18 @@ def _as_ranges(lines: set[int]) -> str:
 
 def _statements(code: CodeType) -> dict[int, range]:
     """For each line of a simple statement in a function, all the lines of that statement."""
+    first_line = code.co_firstlineno
+    # `inspect.getsourcelines` would first search every loaded module for the file.
+    linecache.checkcache(code.co_filename)
+    from_there = linecache.getlines(code.co_filename)[first_line - 1 :]
     try:
-        source, first_line = inspect.getsourcelines(code)
+        source = inspect.getblock(from_there)
         [function] = ast.parse(textwrap.dedent("".join(source))).body
-    except (OSError, SyntaxError, ValueError):  # It has no file, or is a lambda inside a line.
+    except (
+        SyntaxError,
+        ValueError,
+        tokenize.TokenError,
+    ):  # It has no file, or is a lambda inside a line.
         return {}
     if not isinstance(function, ast.FunctionDef):
         return {}

@@ -88,9 +88,7 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     key, case = attempt.key, _described_case(attempt)
     own, is_repaired = Description(), False
     suspects: list[Suspect] = []
-    # A symptom that is already named says why the work is wrong, so no lines need be pointed out.
-    # An assertion in `compare` says only what is wrong with the result, and does not count.
-    has_a_symptom = bool(mark.mistakes) and key.solution.compare is None
+    has_a_symptom = _has_a_symptom(attempt, mark)  # No lines then need be pointed out.
     with _harmlessly():
         own = work_description(key, attempt.work, case)
         mark.equation = own.equation
@@ -124,6 +122,14 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     if Fit.UNMATCHED not in attempt.fits and not has_a_symptom:
         with _harmlessly():
             mark.mistakes += filter(None, [where_it_parts(suspects)])
+
+
+def _has_a_symptom(attempt: Attempt, mark: Mark) -> bool:
+    """Whether the feedback already says why the work is wrong.
+
+    An assertion in `compare` says only what is wrong with the result, and does not count.
+    """
+    return bool(mark.mistakes) and attempt.key.solution.compare is None
 
 
 def _harmlessly() -> AbstractContextManager[None]:
@@ -183,7 +189,9 @@ def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
     """Add a repair to the feedback, if one is found. Returns whether it cures every case."""
     if attempt.key.task.random:  # An edit's distribution would have to be compared too.
         return False
-    repair = find_repair(attempt, first_places=[each.place for each in suspects])
+    # Pairs of edits cost the most, so they are kept for work that has no explanation yet.
+    tries_pairs = not _has_a_symptom(attempt, mark)
+    repair = find_repair(attempt, [each.place for each in suspects], tries_pairs)
     if repair is None:
         return False
     # Under `compare`, an edit may pass most cases by luck.

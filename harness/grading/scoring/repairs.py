@@ -49,14 +49,16 @@ class _Cure(NamedTuple):
     failures: int
 
 
-def find_repair(attempt: Attempt, first_places: Sequence[str]) -> Repair | None:
-    """One edit that cures all or most wrong answers, or else two that cure all.
+def find_repair(attempt: Attempt, first_places: Sequence[str], tries_pairs: bool) -> Repair | None:
+    """One edit that cures all or most wrong answers, or with ``tries_pairs`` two that cure all.
 
     The edits of the lines at ``first_places`` are tried before the others.
     """
     search = _EditSearch(attempt, first_places)
     if cure := search.best_of(_MOST_EDITS):
         return _repair(attempt, [search.slip(cure.number)], cure.failures)
+    if not tries_pairs:
+        return None
     for first in search.closest()[:_MOST_FIRST_EDITS]:
         further = _EditSearch(attempt, first_places, after=first)
         cure = further.best_of(_MOST_SECOND_EDITS)
