@@ -15,7 +15,7 @@ from torch_geometric.nn import GCN, GIN
 
 import gnncheck
 from gnncheck.properties.engine.plan import Plan
-from measuring import python
+from measuring import processor_timed, python
 from peers import permutation_test
 
 #: The laws that every graph of the corpus is tried on.
@@ -69,9 +69,7 @@ class DividesByTheDegree(GIN):
 
 def cpu_seconds(function, *arguments, **keywords):
     gc.collect()
-    start = time.process_time()
-    result = function(*arguments, **keywords)
-    return time.process_time() - start, result
+    return processor_timed(function, *arguments, **keywords)
 
 
 def against_the_yardstick(label, model, seeds):
