@@ -571,3 +571,17 @@ def test_a_further_loss_at_held_out_nodes_is_no_proof_of_a_leak():
         fit(model, loss, score, epochs=8)
     assert run.report["label_leak"].status == "inconclusive"
     assert "label_leak" in [each.law for each in run.report.advice]
+
+
+@pytest.mark.parametrize(("scored", "status"), [(TEST, "passed"), (TRAIN, "inconclusive")])
+def test_labels_that_were_trained_on_in_a_second_loading_do_not_pass(scored, status):
+    x, pairs, y = graph()
+    x_again, y_again = torch.tensor(x.tolist()), torch.tensor(y.tolist())
+    model = GCN(4, 8, 2, 3)
+    with gnncheck.audit() as run:
+        fit(
+            model,
+            lambda: F.cross_entropy(model(x, pairs)[TRAIN], y[TRAIN]),
+            lambda: (model(x_again, pairs).argmax(1)[scored] == y_again[scored]).sum().item(),
+        )
+    assert run.report["label_leak"].status == status

@@ -222,6 +222,8 @@ def label_leak(trial: Trial, standings: Sequence[Standing]) -> Iterator[Outcome]
         texts = (suspicion(trial, each) for each in held_out)
         if text := next(filter(None, texts), ""):
             yield advice("label_leak", text)
+            if suspicion is _labels_of_a_copy:  # A pass would say that they were never trained on.
+                yield outcome(Status.INCONCLUSIVE, "the held-out labels may be a copy of others")
 
     if held_out:
         noun = "pair" if held_out[0].noun == "pair" else "label"
