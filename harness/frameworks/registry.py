@@ -6,6 +6,7 @@ from gnncheck.frameworks.dgl_backend import Dgl
 from gnncheck.frameworks.jax_backend import Jax
 from gnncheck.frameworks.protocol import Backend
 from gnncheck.reference.errors import InputError
+from gnncheck.unimported import SCIPY_ARRAYS
 
 FEATURE_ROLES = ("node", "edge", "graph")
 _ROLES = ("edge_index", "num_nodes", "n_node", "n_edge", *FEATURE_ROLES)
@@ -22,16 +23,22 @@ class NumPy(Backend):
 
 
 BACKENDS: dict[str, Backend] = {each.name: each for each in (NumPy(), Jax(), Dgl())}
-_BUILT_IN = frozenset(BACKENDS)
+#: A field's ``array`` names either a backend, or one of these types that need none.
+_WITHOUT_BACKEND = (
+    *("torch", "python", "tuples", "sets", "EdgeIndex", "Index"),
+    *(kind.__name__ for kind in SCIPY_ARRAYS),
+)
+_RESERVED_NAMES = frozenset([*BACKENDS, *_WITHOUT_BACKEND])
 
 
 def register_backend(backend: Backend) -> None:
     """Let ``example=`` hold the graphs or arrays of one more framework."""
     if not isinstance(backend, Backend) or not isinstance(getattr(backend, "name", None), str):
         raise InputError("a backend is an instance of a subclass of Backend that has a name")
-    # Specs use these three names for values that need no backend.
-    if backend.name in (*_BUILT_IN, "torch", "python", "tuples"):
-        raise InputError(f"{backend.name!r} is a built-in backend: choose another name")
+    if backend.name in _RESERVED_NAMES:
+        raise InputError(
+            f"{backend.name!r} names a built-in backend or type of array: choose another name"
+        )
     if not backend.graph_type and not backend.array_type:
         raise InputError(f"the backend {backend.name} needs a graph_type or an array_type")
     for part, role in backend.roles.items():

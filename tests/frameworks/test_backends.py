@@ -88,6 +88,9 @@ def test_a_backend_for_arrays(backend, status, monkeypatch):
     ("settings", "message"),
     [
         ({"name": "jax"}, "built-in"),
+        ({"name": "sets"}, "built-in"),
+        ({"name": "EdgeIndex"}, "built-in"),
+        ({"name": "csr_matrix"}, "built-in"),
         ({"array_type": ()}, "needs a graph_type or an array_type"),
         ({"roles": {"x": "nodes"}}, "'nodes' is no role"),
     ],
