@@ -118,6 +118,9 @@ class Field(Notated):
         array: ``"torch"``, ``"numpy"``, ``"python"``, ``"tuples"``, ``"sets"``,
             ``"EdgeIndex"``, ``"Index"``, or the name of a sparse class of SciPy.
         mirrored: both directions of an undirected edge or pair get the same values.
+        never_all: values that never fill one graph's whole array. With ``(0,)``, a mask always
+            picks some row, and weights never sum to zero.
+        placeholder: the example's values only show a shape, so new ones are not drawn like them.
         requires_grad: the model needs it to require a gradient.
         differentiable: its gradient is checked. By default that of features, and not of points.
         label: it is a target or a split, which the model has no need to read.
@@ -136,6 +139,8 @@ class Field(Notated):
     dtype: str | None = None
     array: str = "torch"
     mirrored: bool = True
+    never_all: tuple[int, ...] = ()
+    placeholder: bool = False
     requires_grad: bool = False
     differentiable: bool | None = None
     label: bool = False
@@ -150,6 +155,10 @@ class Field(Notated):
         if not isinstance(self.layout, Layout):
             raise InputError(f"layout must be such as Padded(), got {self.layout!r}")
         object.__setattr__(self, "rows", str(self.rows))
+        if not isinstance(self.never_all, tuple):
+            raise InputError(f"never_all is a tuple such as (0,), got {self.never_all!r}")
+        if self.never_all and self.rows in (Level.PAIR, Level.GRAPH):
+            raise InputError(f"a field of {self.rows} rows cannot have never_all")
         if self.shape is not None:
             object.__setattr__(self, "shape", tuple(self.shape))
             if not all(type(size) is int and size >= 0 for size in self.shape):

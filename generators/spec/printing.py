@@ -44,6 +44,8 @@ def spec_as_code(spec: Any) -> str:
     """A call that builds the spec, over several lines."""
     items = [(f"{field.name}=", value) for field, value in settings_of(spec)]
     opening = f"{name_in_code(type(spec))}("
+    if spec.doubt:
+        opening += _as_comment(f"In doubt: {spec.doubt}")
     return "\n".join([opening, *_indented(items), ")"])
 
 
@@ -80,5 +82,8 @@ def _comment(part: Any) -> str:
     guess = getattr(part, "guess", None)
     if guess is None:
         return ""
-    text = f"In doubt: {guess.doubt}" if guess.doubt else guess.reason
+    return _as_comment(f"In doubt: {guess.doubt}" if guess.doubt else guess.reason)
+
+
+def _as_comment(text: str) -> str:
     return "  # " + " ".join(text.split())

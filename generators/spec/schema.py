@@ -23,6 +23,7 @@ from gnncheck.generators.fixed_graph import Variations
 from gnncheck.generators.node_types import IS_SEED, TYPE
 from gnncheck.generators.pieces import piece, recombined
 from gnncheck.generators.references import OWN_SETS, Reference
+from gnncheck.generators.spec.never_all import NeverAll
 from gnncheck.generators.spec.space import Space
 from gnncheck.reference.graphs.graph import Array, Graph
 
@@ -43,6 +44,7 @@ class Schema:
         relations: for each type of edge, the types of its source and of its target.
         query_types: the types of the two nodes of a query, in a typed graph.
         order: for a set whose rows must be sorted, the array to sort by.
+        never_all: the rules that keep masks and weights from being all of one value.
         examples: the user's own graphs.
         space: keeps positions and what follows from them consistent, if nodes have positions.
         variations: all that the graphs may be, if the model is made for one graph.
@@ -55,6 +57,7 @@ class Schema:
     has_queries: bool = False
     query_types: tuple[int, int] | None = None
     order: Mapping[str, str] = field(default_factory=dict)
+    never_all: Sequence[NeverAll] = ()
     examples: Sequence[Graph] = ()
     space: Space | None = None
     variations: Variations | None = None
@@ -230,8 +233,17 @@ class Schema:
                 graph = reference.draw(graph, rng)
         for feature in self.features:
             if feature.name not in graph.arrays(feature.rows):
-                graph = feature.draw(graph, rng, style)
+                graph = self._with_drawn(feature, graph, rng, style)
         return self.repair(graph)
+
+    def _with_drawn(
+        self, feature: Feature, graph: Graph, rng: np.random.Generator, style: Style
+    ) -> Graph:
+        graph = feature.draw(graph, rng, style)
+        for rule in self.never_all:
+            if rule.feature is feature:
+                graph = rule.mended(graph, rng)
+        return graph
 
     def _new_size(self, graph: Graph, rows: str, rng: np.random.Generator) -> int:
         """A random number of rows for a further set."""
@@ -330,6 +342,8 @@ class Schema:
         if IS_SEED in graph.node and not graph.node[IS_SEED].any():
             return False
         if not all(feature.admits(graph) for feature in self.features):
+            return False
+        if not all(rule.admits(graph) for rule in self.never_all):
             return False
         if self.references and not self._keeps_references(graph):
             return False

@@ -14,14 +14,16 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from gnncheck.generators.domain import Domain
+from gnncheck.generators.features import Feature
 from gnncheck.generators.fixed_graph import Variations
 from gnncheck.generators.node_types import IS_SEED
-from gnncheck.generators.notation import Notated, as_plain, from_plain
+from gnncheck.generators.notation import SAVED, Notated, as_plain, from_plain
 from gnncheck.generators.spec import nesting
 from gnncheck.generators.spec.batch import GraphBatch, Level
 from gnncheck.generators.spec.field import MAX_WIDTH, Field
 from gnncheck.generators.spec.layouts import Listed, Padded, Single
 from gnncheck.generators.spec.nesting import PerGraph, PygData
+from gnncheck.generators.spec.never_all import NeverAll
 from gnncheck.generators.spec.printing import part_in_words, spec_as_code
 from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.spec.space import Space
@@ -73,6 +75,7 @@ class Spec(Notated):
             ``"in halves"``.
         batches: a ``Batching``, if the model allows less than its inputs suggest.
         examples: the user's own graphs. They are tried, and new ones are made like them.
+        doubt: why inference may have misread the call as a whole. It makes a failure inconclusive.
     """
 
     inputs: Mapping[str, Any]
@@ -86,6 +89,7 @@ class Spec(Notated):
     order: Mapping[str, str] = dataclasses.field(default_factory=dict)
     batches: str | None = None
     examples: Sequence[Graph] = dataclasses.field(default=(), compare=False)
+    doubt: str = dataclasses.field(default="", compare=False, metadata=SAVED)
 
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, Mapping) or not isinstance(self.outputs, Mapping):
@@ -168,8 +172,12 @@ class Spec(Notated):
         """For each guess that may be wrong, the other reading and the option that settles it."""
         parts = [*(part for _, part in self.walk()), *self.outputs.values()]
         guesses = [getattr(part, "guess", None) for part in parts]
-        doubts = [guess.doubt for guess in guesses if guess and guess.doubt]
-        return list(dict.fromkeys(doubts))  # Each once, in order.
+        doubts = [*(guess.doubt for guess in guesses if guess), self.doubt]
+        return [doubt for doubt in dict.fromkeys(doubts) if doubt]  # Each once, in order.
+
+    def doubted(self, doubt: str) -> "Spec":
+        """A copy with one more doubt about the call as a whole."""
+        return replace(self, doubt=f"{self.doubt} {doubt}".strip())
 
     @property
     def is_heterogeneous(self) -> bool:
@@ -260,10 +268,19 @@ class Spec(Notated):
             has_queries=bool(queries),
             query_types=query_types,
             order=order,
+            never_all=list(self._never_all(arrays)),
             examples=self.examples,
             space=Space.of(self.fields),
             variations=self._variations(),
         )
+
+    def _never_all(self, arrays: Mapping[tuple[str, str], Any]) -> Iterator[NeverAll]:
+        """A rule for each value in a field's ``never_all``. ``arrays`` is by rows and name."""
+        for field in self.fields:
+            feature = arrays.get((field.rows, field.name))
+            if isinstance(feature, Feature):
+                for value in field.never_all:
+                    yield NeverAll(feature, value, self._type_numbers.get(field.sides[0].type))
 
     def _variations(self) -> Variations | None:
         for field in self.fields:

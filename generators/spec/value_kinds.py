@@ -40,6 +40,9 @@ class Drawn(Kind):
         return Shown(shown, distinct=getattr(source, "distinct", False))
 
     def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
+        if field.placeholder:
+            return [Feature(field.rows, field.name, self.source(field.row_shape), field.mirrored)]
+
         def source(rows: str) -> Source:
             shown = shown_rows(examples, rows, field.name, field.type)
             return self.source_like(field.row_shape, shown)
@@ -152,15 +155,6 @@ class Scalar(Drawn):
         low = -np.inf if self.low is None else self.low
         high = np.inf if self.high is None else self.high
         return Reals(shape, (low, high), self.distinct)
-
-    def features(self, field: Field, examples: GraphBatch) -> list[Feature]:
-        has_a_range = self.low is None or self.low != self.high
-        if has_a_range and field.rows in (Level.NODE, Level.EDGE):
-            shown = shown_rows(examples, field.rows, field.name, field.type)
-            if shown is not None and shown.min() == shown.max():  # It shows only a shape.
-                source = self.source(field.row_shape)
-                return [Feature(field.rows, field.name, source, field.mirrored)]
-        return super().features(field, examples)
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,7 +4,11 @@ from collections.abc import Iterable
 from itertools import islice
 
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.inference.conventions import with_edge_convention, with_node_convention
+from gnncheck.inference.conventions import (
+    with_edge_convention,
+    with_mask_conventions,
+    with_node_convention,
+)
 from gnncheck.inference.editing import with_positions
 from gnncheck.inference.geometry.inputs import with_geometry
 from gnncheck.inference.trials import SIZES, Probe, Trials, Working
@@ -58,6 +62,7 @@ class Attempts:
         if "spec" not in self._declared:
             spec = with_edge_convention(self.trials, spec)
             spec = with_node_convention(self.trials, spec)
+            spec = with_mask_conventions(self.trials, spec)
         return Working(spec, self.trials.singles(spec, first))
 
     def _first_call(self, spec: Spec) -> Probe:

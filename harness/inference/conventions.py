@@ -1,7 +1,8 @@
-"""Keeps an order of the edges or nodes that every example shows, if the model relies on it.
+"""Adds to a spec the habits that all of the user's examples share, if the model relies on them.
 
-A model may take edges sorted by target, say. That is its convention, and no fault, so long as any
-other list that is sorted by target gives the same answer.
+A model may take edges sorted by target, say. That is its *convention*, and no fault, so long as any
+other list that is sorted by target gives the same answer. Sorted nodes are another convention, and
+so is a mask that always picks something.
 
 Once a spec has an ``order``, its ``schema.repair`` sorts any graph back into that order.
 """
@@ -9,15 +10,20 @@ Once a spec has an ``order``, its ``schema.repair`` sorts any graph back into th
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from gnncheck.generators.choices import has_moved
 from gnncheck.generators.edge_orders import EDGE_ORDERS, EdgeOrder
+from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
+from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
-from gnncheck.generators.spec.value_kinds import Drawn
+from gnncheck.generators.spec.value_kinds import Drawn, shown_rows
+from gnncheck.inference import names
 from gnncheck.inference.example.fitting import TELLING_ROWS
 from gnncheck.inference.symmetry.search import keeps_values
 from gnncheck.inference.trials import Trials
@@ -70,12 +76,80 @@ def with_node_convention(trials: Trials, spec: Spec) -> Spec:
     return spec
 
 
-def untried_orders(spec: Spec) -> list[str]:
-    """What the report says of nodes that are kept sorted."""
-    sort_key = spec.order.get("node")
-    if sort_key not in {field.name for field in spec.fields_of(Drawn, Level.NODE)}:
+def with_mask_conventions(trials: Trials, spec: Spec) -> Spec:
+    """The spec in which a mask is never empty, if none of the user's is and the model needs that.
+
+    ``(loss * mask).sum() / mask.sum()`` needs it, and so does a mean with weights of which some are
+    zero. Any other model is still tried on empty masks, and on graphs with no edges.
+    """
+    for field in spec.fields_of(Drawn):
+        for value in _values_that_no_example_is_full_of(spec, field):
+            narrower = _with_never_all(spec, field.name, value)
+            if _breaks_if_full_of(trials, narrower, field, value):
+                spec = narrower
+    return spec
+
+
+def untried_conventions(spec: Spec) -> list[str]:
+    """Lines for the report, on the graphs that the conventions of nodes and masks rule out."""
+    lines = []
+    for field in spec.fields_of(Drawn):
+        if field.rows == Level.NODE and field.name == spec.order.get("node"):
+            lines.append(f"nodes that are not sorted by {field.name}")
+        for value in field.never_all:
+            edgeless = ", and graphs with no edges" if field.rows == Level.EDGE else ""
+            lines.append(f"graphs in which {field.name} is {value} throughout{edgeless}")
+    return lines
+
+
+def _values_that_no_example_is_full_of(spec: Spec, field: Field) -> list[int]:
+    """For a mask, or weights or labels that act as one, the values that would leave it empty.
+
+    That is 0, or a label's -1. A boolean mask may be used inverted, so there it is 1 as well.
+    """
+    is_one_column = prod(field.row_shape) == 1 and field.rows not in (Level.PAIR, Level.GRAPH)
+    holds_categories = (names.role_of(names.last_word(field.name)) or "").endswith("category")
+    if not is_one_column or holds_categories or _feature_of(spec, field).mask is not None:
         return []
-    return [f"nodes that are not sorted by {sort_key}"]
+    arrays = [
+        shown_rows(spec.batch([graph]), field.rows, field.name, field.type, most=None)
+        for graph in spec.examples
+    ]
+    shown = [array for array in arrays if array is not None]
+    if not shown or len(shown) < len(arrays):  # An example with no rows has an empty mask.
+        return []
+    lowest = min(array.min() for array in shown)
+    marks_unlabelled = field.label and field.is_discrete and lowest < 0
+    values = [int(lowest)] if lowest == 0 or marks_unlabelled else []
+    if field.dtype == "bool":
+        values.append(1)
+    return [value for value in values if all((array != value).any() for array in shown)]
+
+
+def _feature_of(spec: Spec, field: Field) -> Feature:
+    """The array that graphs carry for a field whose values are drawn."""
+    return next(f for f in spec.schema.features if (f.rows, f.name) == (field.rows, field.name))
+
+
+def _with_never_all(spec: Spec, name: str, value: int) -> Spec:
+    def narrowed(path: str, part: Any) -> Any:
+        if isinstance(part, Field) and part.name == name and value not in part.never_all:
+            return replace(part, never_all=(*part.never_all, value))
+        return part
+
+    return spec.with_inputs(narrowed)
+
+
+def _breaks_if_full_of(trials: Trials, spec: Spec, field: Field, value: int) -> bool:
+    """Whether the model is sound on an ordinary graph, until ``value`` fills this field's array."""
+
+    def is_sound_on(graph: Graph) -> bool:
+        probes = trials.successes(spec, [[graph]])
+        return bool(probes) and all(np.isfinite(each).all() for each in probes[0].arrays.values())
+
+    graph, feature = trials.graph(spec, _SIZES[0]), _feature_of(spec, field)
+    filled = feature.put(graph, np.full_like(feature.of(graph), value))
+    return not is_sound_on(filled) and is_sound_on(graph)
 
 
 def _are_sorted_categories(columns: Sequence[Array]) -> bool:

@@ -16,7 +16,7 @@ from gnncheck.inference.attempts import Attempts
 from gnncheck.inference.bridging import in_any_framework
 from gnncheck.inference.by_data import unread_graphs
 from gnncheck.inference.by_name.second_thoughts import reconsidered, stacked_if_likelier
-from gnncheck.inference.conventions import untried_orders
+from gnncheck.inference.conventions import untried_conventions
 from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.placeholders import untried_values
 from gnncheck.inference.fixed.binding import FixedSpec, fixed_by_example, fixed_by_probe
@@ -139,7 +139,7 @@ class _Binder:
     def _for_any_graph(self, trials: Trials, spec: Spec, probes: Sequence[Probe]) -> Binding:
         binding = self._measured(trials, spec, probes)
         binding.not_tried += unread_graphs(self.options.get("data"), len(spec.examples))
-        binding.not_tried += untried_repeats(spec) + untried_orders(spec)
+        binding.not_tried += untried_repeats(spec) + untried_conventions(spec)
         binding.not_tried += unvaried_arrays(spec) + untried_values(spec)
 
         # A form is the call with one optional argument more or less. Of two models, one may

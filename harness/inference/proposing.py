@@ -170,6 +170,7 @@ def _refusal(attempts: Attempts, name: str) -> InputError:
         )
     if "cuda" in str(error.__cause__).lower() and "device" not in options:
         advice = f'If it runs on a GPU, say so with device="cuda" (--device cuda). {advice}'
+    advice = " ".join([*spec.doubts, advice])
 
     count = len(attempts.failures)
     tried = f"none of {count} guesses ran. " if count > 1 else ""

@@ -16,7 +16,6 @@ from gnncheck.generators.domain import Domain
 from gnncheck.generators.families import tree
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.bridging import ask_for_bridge
-from gnncheck.inference.unfinished import with_doubt
 from gnncheck.options import Options, as_domain
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import CPU
@@ -58,7 +57,7 @@ class Working(NamedTuple):
         return len({probe.graphs[0].num_nodes for probe in self.singles}) > 1
 
     def doubted(self, doubt: str) -> "Working":
-        return self._replace(spec=with_doubt(self.spec, doubt))
+        return self._replace(spec=self.spec.doubted(doubt))
 
 
 def rolled(spec: Spec, graph: Graph) -> Graph:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from gnncheck.generators.spec.field import Field
@@ -11,22 +10,6 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.reference.errors import InputError
 
 _SHOWN_CHARACTERS = 200
-
-
-def with_doubt(spec: Spec, doubt: str) -> Spec:
-    """The spec with this doubt on its first inferred field, so that a failure is inconclusive.
-
-    A spec with no inferred field stays as it is.
-    """
-    guessed = [field for field in spec.fields if field.guess is not None]
-
-    def doubted(path: str, part: Any) -> Any:
-        if part is not guessed[0] or part.guess is None:
-            return part
-        both = f"{part.guess.doubt} {doubt}".strip()
-        return replace(part, guess=replace(part.guess, doubt=both))
-
-    return spec.with_inputs(doubted) if guessed else spec
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from gnncheck.generators.spec.value_kinds import (
     Scalar,
     shown_rows,
 )
-from gnncheck.inference.example.placeholders import placeholders
+from gnncheck.inference.example.placeholders import marked_if_placeholder, placeholder_ranges
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: With this many graphs, a corner that none of them has is taken to be outside the domain.
@@ -45,17 +45,16 @@ def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Sp
     """
     spec = replace(spec, examples=tuple(graphs))
     declared_kinds = {field.kind for field in declared}
-    varied = placeholders(spec) if len(graphs) < _TELLING_GRAPHS else []
+    placeholders = placeholder_ranges(spec) if len(graphs) < _TELLING_GRAPHS else {}
 
     def fit(path: str, part: Any) -> Any:
         if not isinstance(part, Field):
             return part
         if part.guess is None and part.kind in declared_kinds:
-            return part
+            return marked_if_placeholder(part, spec)
         field = _fitted_field(part, spec)
-        for placeholder, kind in varied:
-            if placeholder == part:
-                field = replace(field, kind=kind)
+        if part.name in placeholders:
+            field = replace(field, kind=placeholders[part.name], placeholder=True)
         return _without_plain_dtype(field)
 
     spec = spec.with_inputs(fit)

@@ -16,7 +16,12 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.leaves import WAY_OUT
-from gnncheck.inference.example.pointers import Pointers, is_category
+from gnncheck.inference.example.pointers import (
+    Pointers,
+    axis_taken_apart,
+    doubt_about_pairs,
+    is_category,
+)
 from gnncheck.inference.example.sparse import sparse_layout, stored_entries
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
@@ -94,6 +99,8 @@ class PairList(NamedTuple):
         first = self.leaves[0]
         reason = "It indexes rows of nodes" if any(self.sizes) else "By its shape and name"
         doubt = ""
+        if first.shape == (2, 2) and not self.is_matrix and not shows_axis_of_ends(first):
+            doubt = doubt_about_pairs(first)
         if rows == "edge" and first.was_used(How.LOOKS_UP):
             doubt = (
                 f"{first.path} picks rows of a weight, so each node may have an identity of its "
@@ -110,6 +117,17 @@ class PairList(NamedTuple):
         else:
             axes = None if self.transposed else (1,)
             first.read_as(rows, Ends(), reason, doubt, type=type, axes=axes)
+
+
+def shows_axis_of_ends(pairs: Leaf) -> bool:
+    """Whether the model or the name shows which axis has the two ends, where the shape cannot."""
+    return axis_taken_apart(pairs) is not None or is_named_as_in_pyg(pairs)
+
+
+def is_named_as_in_pyg(pairs: Leaf) -> bool:
+    """Whether its name is like ``edge_index`` or ``neg_edge_index``, which PyG gives ``[2, K]``."""
+    is_named_as_pairs = pairs.hint in ("edge_index", "queries")
+    return is_named_as_pairs and names.says(pairs.name, names.INDEX_WORDS)
 
 
 def find_pair_lists(leaves: Sequence[Leaf], pointers: Pointers) -> list[PairList]:
@@ -170,6 +188,8 @@ def _in_one_array(
         if len(leaf.shape) != 2 or 2 not in leaf.shape:
             continue
         axis = leaf.shape.index(2)
+        if leaf.shape == (2, 2) and axis_taken_apart(leaf) == 1:
+            axis = 1
         pairs, sizes = np.moveaxis(leaf.array, axis, 0), pointers.sizes_by_line(leaf, axis)
         candidate = PairList((leaf,), pairs, sizes, transposed=axis == 1)
         rule = _has_a_pair_in_each_row if axis else _has_a_pair_in_each_column

@@ -1,7 +1,10 @@
-"""Finds the arrays of an example that only show a shape, as ``torch.ones(5, 16)`` does.
+"""Finds the *placeholders* of an example: arrays such as ``torch.ones(5, 16)``, made for shape.
 
-Equal rows would hide a mix-up of the nodes or of the edges, so such arrays are varied.
+New values are normally drawn to be like the user's. But equal rows would hide a mix-up of the nodes
+or of the edges, so a placeholder's values are drawn from a range instead.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,29 +15,52 @@ from gnncheck.generators.spec.value_kinds import Drawn, Scalar, shown_rows
 from gnncheck.reference.graphs.graph import Array
 
 
-def placeholders(spec: Spec) -> list[tuple[Field, Scalar]]:
-    """Each field that is a placeholder in the spec's examples, and how to vary it."""
+def placeholder_ranges(spec: Spec) -> dict[str, Scalar]:
+    """The range to draw each placeholder from, by the name of its field.
+
+    An array of one number counts only if no other input tells the nodes, or the edges, apart.
+    Otherwise it hides nothing, and that number may be meant.
+    """
     inputs = _inputs_if_all_alike(spec, Level.NODE)
     if not spec.points:  # Beside positions, zeros on the edges may be shifts between cells.
         inputs += _inputs_if_all_alike(spec, Level.EDGE)
-    return [(field, _near(rows.max().item())) for field, rows in inputs if _can_vary(field, rows)]
+    return {
+        field.name: _range_near(rows.max().item())
+        for field, rows in inputs
+        if _is_one_float(field, rows) and not _stands_for_no_features(field, rows)
+    }
+
+
+def marked_if_placeholder(declared: Field, spec: Spec) -> Field:
+    """A field that the user declared, marked as a placeholder if their example is one number.
+
+    They have said which values it may have, so it keeps that range.
+    """
+    if declared.rows not in (Level.NODE, Level.EDGE):
+        return declared
+    rows = _example_rows(declared, spec)
+    if rows is None or not _is_one_float(declared, rows):
+        return declared
+    return replace(declared, placeholder=True)
 
 
 def untried_values(spec: Spec) -> list[str]:
-    """Lines for the report, if all nodes are alike and stay so: a pass then says less."""
-    alike = _inputs_if_all_alike(spec, Level.NODE)
-    if any(isinstance(field.kind, Scalar) for field, _ in alike):
+    """Lines for the report, if all nodes are alike and stay so, since a pass then says less."""
+    alike = [field for field, _ in _inputs_if_all_alike(spec, Level.NODE)]
+    if any(field.placeholder for field in alike):
         return []
-    return [f"other values of {field.name}: all your nodes have the same" for field, _ in alike]
+    return [f"other values of {field.name}: all your nodes have the same" for field in alike]
 
 
 def _inputs_if_all_alike(spec: Spec, level: Level) -> list[tuple[Field, Array]]:
-    """The inputs of the nodes or the edges with their rows, unless one tells two rows apart."""
-    examples = spec.batch(spec.examples)
+    """The features of the nodes or of the edges, each with its rows in the examples.
+
+    The list is empty if any of them differs between two rows. Labels do not count.
+    """
     inputs = []
     for field in spec.fields_of(Drawn, level):
-        rows = shown_rows(examples, level, field.name, field.type)
-        if field.label or rows is None or not rows.size:
+        rows = _example_rows(field, spec)
+        if field.label or rows is None:
             continue
         if (rows != rows[0]).any():
             return []
@@ -42,16 +68,22 @@ def _inputs_if_all_alike(spec: Spec, level: Level) -> list[tuple[Field, Array]]:
     return inputs
 
 
-def _can_vary(field: Field, rows: Array) -> bool:
-    """Whether it is one float throughout. Integers stay, as they may index a table of one row."""
-    if not isinstance(field.kind, Scalar) or rows.dtype.kind != "f" or np.ptp(rows):
-        return False
-    # A single column of ones is the usual input for graphs whose nodes have no features.
-    stands_for_no_features = field.rows == Level.NODE and rows[0].size == 1 and rows.any()
-    return not stands_for_no_features
+def _example_rows(field: Field, spec: Spec) -> Array | None:
+    rows = shown_rows(spec.batch(spec.examples), field.rows, field.name, field.type)
+    return rows if rows is not None and rows.size else None
 
 
-def _near(value: float) -> Scalar:
+def _is_one_float(field: Field, rows: Array) -> bool:
+    """Whether one float fills the array. Integers never count: they may index a one-row table."""
+    return isinstance(field.kind, Scalar) and rows.dtype.kind == "f" and not np.ptp(rows)
+
+
+def _stands_for_no_features(field: Field, rows: Array) -> bool:
+    """Whether it is like ``torch.ones(N, 1)``, the usual input for nodes that have no features."""
+    return field.rows == Level.NODE and rows[0].size == 1 and bool(rows.any())
+
+
+def _range_near(value: float) -> Scalar:
     """A range of values of the same sign as this one, and no larger.
 
     Those are safe under a logarithm or as probabilities. For 0, the range is from 0 to 1.

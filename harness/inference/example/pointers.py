@@ -116,6 +116,27 @@ def is_category(leaf: Leaf) -> bool:
     return len(looked_up) == leaf.given.shape[axis]
 
 
+def axis_taken_apart(table: Leaf) -> int | None:
+    """The axis along which the model takes a table apart before it indexes with it, if seen.
+
+    It is 0 for ``h[pairs[0]] * h[pairs[1]]``, and 1 for ``h[pairs[:, 0]] * h[pairs[:, 1]]``. It is
+    None for ``h[pairs]``.
+    """
+    uses = [use for use in table.uses if use.how in (How.GATHERS, How.SCATTERS)]
+    for axis in (0, 1):
+        if uses and all(len(use.lines.get(axis, ())) == 1 for use in uses):
+            return axis
+    return None
+
+
+def doubt_about_pairs(leaf: Leaf) -> str:
+    """The doubt on an index of ``[2, K]`` whose pairs may lie in its rows or in its columns."""
+    return (
+        f"With shape {list(leaf.shape)}, the first axis of {leaf.path} may count two rows, or the "
+        "two ends of each pair. Give an example with more than two rows, or edit the spec."
+    )
+
+
 def was_not_followed(leaf: Leaf) -> bool:
     """Whether it went where its uses cannot be seen, and is not known to be a category."""
     return not is_category(leaf) and leaf.was_used(How.ESCAPES)

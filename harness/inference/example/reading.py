@@ -23,9 +23,10 @@ from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_
 from gnncheck.inference.example.graphs import read_graphs
 from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.leaves import WAY_OUT, Example, RunModel, class_name
+from gnncheck.inference.example.placeholders import marked_if_placeholder
 from gnncheck.inference.example.rules import NodePlaces, Nodes, read_leaves
 from gnncheck.inference.example.watching import Watcher
-from gnncheck.inference.unfinished import reporting_bugs, with_doubt
+from gnncheck.inference.unfinished import reporting_bugs
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
@@ -116,7 +117,7 @@ class Reader:
             own_fields = [each for each in declared.values() if isinstance(each, Field)]
             spec = fitted(spec, _graphs(spec, examples), own_fields)
         if _are_plain_lists(lists) and not sizes_differ(lists):
-            spec = with_doubt(spec, _MAY_BE_SNAPSHOTS)
+            spec = spec.doubted(_MAY_BE_SNAPSHOTS)
         return Proposal(spec, example, frame)
 
 
@@ -159,10 +160,14 @@ def with_example(spec: Spec, arguments: Mapping[str, Any]) -> Spec:
     for name, part in examples[0].inputs.items():
         given.update({p: v.value for p, v in nesting.walk(part, name) if isinstance(v, Given)})
 
-    def filled(path: str, part: Any) -> Any:
-        return replace(part, value=given.get(path, part.value)) if isinstance(part, Given) else part
+    spec = replace(spec, examples=tuple(_graphs(spec, examples)))
 
-    return replace(spec.with_inputs(filled), examples=tuple(_graphs(spec, examples)))
+    def filled(path: str, part: Any) -> Any:
+        if isinstance(part, Given):
+            return replace(part, value=given.get(path, part.value))
+        return marked_if_placeholder(part, spec) if isinstance(part, Field) else part
+
+    return spec.with_inputs(filled)
 
 
 def _one_for_each_graph(

@@ -13,10 +13,17 @@ from gnncheck.generators.spec.batch import GRAPHS, NODES, Rows
 from gnncheck.generators.spec.layouts import Padded, Single
 from gnncheck.generators.spec.structure_kinds import Ends, Owner
 from gnncheck.generators.spec.value_kinds import Ref
-from gnncheck.inference.example.frame import Frame
+from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame
 from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.leaves import WAY_OUT
-from gnncheck.inference.example.pointers import PointedSet, Pointers, was_not_followed
+from gnncheck.inference.example.pair_lists import is_named_as_in_pyg, shows_axis_of_ends
+from gnncheck.inference.example.pointers import (
+    PointedSet,
+    Pointers,
+    axis_taken_apart,
+    doubt_about_pairs,
+    was_not_followed,
+)
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import NO_ROW, Array
 
@@ -99,6 +106,8 @@ def read_reference(leaf: Leaf, target: PointedSet, frame: Frame) -> None:
     elif unsure:
         doubt = f"{leaf.path} was read as numbers of {into.name}s, but {unsure}. If that is right, "
         doubt += f"{confirm}."
+    elif _may_be_pairs(leaf) and frame.sizes.get(rows) == 2 and not shows_axis_of_ends(leaf):
+        doubt = doubt_about_pairs(leaf)
     missing: int | str | None = int(leaf.array.min()) if leaf.array.min() < 0 else None
     if target.has_spare_row:
         missing = "size"
@@ -151,16 +160,35 @@ def _rows_of(leaf: Leaf, frame: Frame) -> tuple[Rows, dict[str, Any]]:
         return NODES, {"layout": Padded(int(fill)), "shape": shape[2:]}
     if _has_a_row_for_each_graph(leaf, frame):
         return GRAPHS, {"shape": shape[1:]}
-    axis = 0
-    if len(shape) == 2 and leaf.varies:
-        axis = min(leaf.varies)
-    elif len(shape) == 2 and shape[0] < shape[1] and not frame.sets_for(leaf, shape[0]):
-        axis = 1  # [3, faces]
+    axis = _axis_of_rows(leaf, frame)
     found = [rows for rows in frame.sets_for(leaf, shape[axis]) if rows.type is None]
     rows = found[0] if found else frame.new_set(f"{leaf.name} row", shape[axis])
     if axis == 0:
         return rows, {"shape": shape[1:]}
     return rows, {"shape": shape[:1], "axes": (1,)}
+
+
+def _axis_of_rows(leaf: Leaf, frame: Frame) -> int:
+    """0 for a table such as ``[N, k]``, and 1 for one such as ``[2, pairs]`` or ``[3, faces]``."""
+    if len(leaf.shape) != 2:
+        return 0
+    if leaf.varies:
+        return min(leaf.varies)
+    height, width = leaf.shape
+    if height != width and not frame.sets_for(leaf, height):
+        return 1 if height < width else 0
+    # The 2 of [2, pairs] may by chance equal the number of pairs, or the size of another set.
+    if height > LARGEST_BY_CHANCE or height == frame.num_nodes:
+        return 0
+    taken_apart = axis_taken_apart(leaf)
+    if taken_apart is not None:
+        return 1 - taken_apart
+    return 1 if height == 2 and is_named_as_in_pyg(leaf) else 0
+
+
+def _may_be_pairs(leaf: Leaf) -> bool:
+    """Whether it is ``[2, K]``, and no other example of the user's shows which axis has rows."""
+    return len(leaf.shape) == 2 and leaf.shape[0] == 2 and not leaf.varies
 
 
 def _has_a_row_for_each_graph(leaf: Leaf, frame: Frame) -> bool:

@@ -1,11 +1,8 @@
 """Keeps a model of one typed graph from being blamed, where it could not be read as one."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gnncheck.generators.node_types import TYPE
-from gnncheck.generators.spec.field import Guess
 from gnncheck.inference.trials import Trials, Working
 
 _MAY_BE_FOR_ONE_GRAPH = (
@@ -23,9 +20,4 @@ def doubted_if_it_has_tables(trials: Trials, working: Working) -> Working:
     table_rows = {len(weight) for weight in trials.template.weights if weight.dim() == 2}
     if never_varied.isdisjoint(table_rows):
         return working
-
-    # The doubt goes on any field, since those of a DGL graph are known and have no guess.
-    first = working.spec.fields[0]
-    doubted = replace(first, guess=Guess("It is part of a typed graph", _MAY_BE_FOR_ONE_GRAPH))
-    spec = working.spec.with_inputs(lambda path, part: doubted if part is first else part)
-    return working._replace(spec=spec)
+    return working.doubted(_MAY_BE_FOR_ONE_GRAPH)

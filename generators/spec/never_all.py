@@ -1,0 +1,54 @@
+"""Keeps one value from filling a whole array, as a field's ``never_all`` asks.
+
+A model may divide by the sum of a mask over the edges. On a made-up graph whose mask is all zeros
+it would then give NaN, through no fault of its own.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gnncheck.generators.features import ORDINARY, Feature
+from gnncheck.generators.node_types import TYPE
+from gnncheck.reference.graphs.graph import Array, Graph
+
+#: So many rows are drawn in search of another value.
+_DRAWS = 64
+
+
+class NeverAll(NamedTuple):
+    """The rule that in every graph, some row of ``feature`` differs from ``value``.
+
+    In a typed graph, only the rows of the node type or relation with the number ``type`` count.
+    """
+
+    feature: Feature
+    value: int
+    type: int | None = None
+
+    def admits(self, graph: Graph) -> bool:
+        """A graph with no rows breaks the rule too, since its mask picks nothing."""
+        return bool((self.feature.of(graph)[self._rows(graph)] != self.value).any())
+
+    def mended(self, graph: Graph, rng: np.random.Generator) -> Graph:
+        """The graph with one random row changed, if it breaks the rule and has a row to change."""
+        rows = self._rows(graph)
+        if self.admits(graph) or not len(rows):
+            return graph
+        row, values = rng.choice(rows), self.feature.of(graph).copy()
+        values[row] = self._other_value(rng)
+        if self.feature.rows == "edge" and self.feature.mirrored and not graph.directed:
+            values[graph.reverse_edges()[row]] = values[row]
+        return self.feature.put(graph, values)
+
+    def _rows(self, graph: Graph) -> Array:
+        if self.type is None:
+            return np.arange(graph.size(self.feature.rows))
+        return np.flatnonzero(graph.arrays(self.feature.rows)[TYPE] == self.type)
+
+    def _other_value(self, rng: np.random.Generator) -> float:
+        drawn = self.feature.source.draw(_DRAWS, rng, ORDINARY)
+        others = drawn[drawn != self.value]
+        if len(others):
+            return others[0].item()  # type: ignore[no-any-return]
+        return 1 if self.value == 0 else 0  # A mask may pick so few rows that no draw has one.
