@@ -12,7 +12,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.terminal import Exit
 
 if TYPE_CHECKING:
-    from gnncheck.grading.assignment import Assignment
+    from gnncheck.grading.assignment.tasks import Assignment
 
 assignment = App(name="assignment", help="Set an assignment, and make the files that go with it.")
 
@@ -45,7 +45,7 @@ def starter(assignment: str, file: Path, /) -> Exit:
         file: A new .py or .ipynb file, or a new folder for a lab of several files. A notebook gets
             check cells, and a practice file beside it.
     """
-    from gnncheck.grading.assignment import load_assignment
+    from gnncheck.grading.assignment.loading import load_assignment
 
     if file.suffix not in (".py", ".ipynb", ""):
         raise InputError(f"{file} must end in .py or .ipynb, or be a folder's name with no dot")
@@ -53,7 +53,7 @@ def starter(assignment: str, file: Path, /) -> Exit:
     chosen = load_assignment(assignment)
     if not file.suffix:
         return _write_lab(_rehearsed(chosen, file), file)
-    solution_is_a_folder = bool(chosen.code) and chosen.solution is None
+    solution_is_a_folder = bool(chosen.solution_files) and chosen.single_solution_file is None
     if solution_is_a_folder or len({task.file for task in chosen.tasks if task.file}) > 1:
         raise InputError(f"this lab has several files, so give a folder: {file.with_suffix('')}")
     chosen = _rehearsed(chosen, file)
@@ -69,7 +69,7 @@ def practice(assignment: str, file: Path, /) -> Exit:
         assignment: An assignment's TOML file or folder.
         file: A .json file, which `gnncheck grade` takes in place of the assignment.
     """
-    from gnncheck.grading.assignment import load_assignment
+    from gnncheck.grading.assignment.loading import load_assignment
 
     if file.suffix != ".json":
         raise InputError(f"{file} must end in .json")
@@ -86,7 +86,7 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
         assignment: `lectures`, or an assignment's TOML file or folder.
         file: The zip to write. It holds the solution.
     """
-    from gnncheck.grading.assignment import load_assignment
+    from gnncheck.grading.assignment.loading import load_assignment
     from gnncheck.grading.authoring.bundle import MEGABYTES, gradescope_zip, require_packable
 
     chosen = load_assignment(assignment)
@@ -101,10 +101,10 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
 
 def _write_lab(chosen: "Assignment", folder: Path) -> Exit:
     """Write a starter of several files, with a copy of each file that a task's `data` lends."""
-    from gnncheck.grading.authoring.lab_starter import files_lent, tasks_by_file
+    from gnncheck.grading.authoring.lab_starter import all_data_files, tasks_by_file
 
     notebooks = _run_job("starter_of_lab", chosen)
-    lent = files_lent(chosen)
+    lent = all_data_files(chosen)
     tasks = tasks_by_file(chosen)
     written = []
     for name, notebook in notebooks.items():
@@ -113,8 +113,8 @@ def _write_lab(chosen: "Assignment", folder: Path) -> Exit:
             written += _write_starter(part, notebook, folder / name)
     for name, path in lent.items():
         write_file(folder / name, path.read_bytes())
-    for name, path in chosen.code.items():
-        if name not in notebooks and name not in lent and path != chosen.solution:
+    for name, path in chosen.solution_files.items():
+        if name not in notebooks and name not in lent and path != chosen.single_solution_file:
             print(f"left out {name}. To hand it out as it is, list it in a task's `data`")
     if lent:
         print(f"copied what `data` lists into {folder}")
@@ -123,13 +123,13 @@ def _write_lab(chosen: "Assignment", folder: Path) -> Exit:
 
 def _write_starter(chosen: "Assignment", notebook: dict[str, Any], file: Path) -> list[Path]:
     """Write one file of a starter, and the practice file for its check cells. Gives their paths."""
-    from gnncheck.grading.assignment import BUILT_IN
+    from gnncheck.grading.assignment.tasks import BUILT_IN
     from gnncheck.grading.authoring.handout import as_notebook_file, as_script, with_checks
 
     if file.suffix == ".py":
         write_file(file, as_script(notebook))
         return [file]
-    is_built_in = not chosen.files
+    is_built_in = not chosen.file_digests
     if is_built_in or not chosen.tasks:  # Then no check needs a practice file.
         write_file(file, as_notebook_file(with_checks(notebook, chosen.tasks, BUILT_IN)))
         return [file]
@@ -160,7 +160,9 @@ def _rehearsed(
     _require_free(chosen, destination)
     with scratch_folder() as scratch:
         # Only the teacher's own code is run, so it may run where it cannot be confined.
-        policy = Policy(secrets=tuple(chosen.files), trust=True, forks=can_fork(), scratch=scratch)
+        policy = Policy(
+            secrets=tuple(chosen.file_digests), trust=True, forks=can_fork(), scratch=scratch
+        )
         policy = policy.with_limits(seconds=None, megabytes=megabytes)
         rehearsed: Assignment = run_job(make_runner(policy), "rehearse", chosen, policy)
     return rehearsed
@@ -178,7 +180,7 @@ def _run_job(job: str, chosen: "Assignment") -> Any:
 def _require_free(chosen: "Assignment", destination: Path) -> None:
     """Raise InputError if the path cannot be written, or is one of the assignment's own files."""
     require_writable(destination)
-    if destination.resolve() in [*chosen.files, *chosen.lent]:
+    if destination.resolve() in [*chosen.file_digests, *chosen.data_digests]:
         raise InputError(f"{destination} is part of the assignment, and would be overwritten")
 
 

@@ -55,7 +55,7 @@ def grade(
         workers: How many submissions to mark at once.
         scheduler: The address of a Dask scheduler, whose workers then do the marking.
     """
-    from gnncheck.grading.assignment import load_assignment
+    from gnncheck.grading.assignment.loading import load_assignment
     from gnncheck.grading.classroom import grade_class, make_runner, rehearsed
     from gnncheck.grading.intake.discovery import find_submissions
     from gnncheck.grading.records.destinations import Destinations
@@ -78,9 +78,9 @@ def grade(
     loaded = load_assignment(assignment).with_limits(timeout, memory)
     destinations = Destinations(json, csv, html, gradescope, class_page)
     tables = [path.resolve() for path in (gradebook, overrides) if path]
-    inputs = tables + [path.resolve() for path in [*submissions, *loaded.files]]
-    destinations.require_apart_from([*inputs, *loaded.lent])
-    _require_not_lent([*tables, *submissions, *destinations.touched], loaded.lent)
+    inputs = tables + [path.resolve() for path in [*submissions, *loaded.file_digests]]
+    destinations.require_apart_from([*inputs, *loaded.data_digests])
+    _require_not_lent([*tables, *submissions, *destinations.touched], loaded.data_digests)
 
     # How the students' code is confined. It must read neither the inputs nor the results.
     secrets = (*inputs, *destinations.touched)

@@ -19,7 +19,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.journal import Journal
 from gnncheck.grading.records.marks import StudentMarks

@@ -15,10 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gnncheck.grading.assignment import Assignment, Task
+from gnncheck.grading.assignment.tasks import Assignment, Task
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.loading import kept_key, modules_needed
-from gnncheck.grading.lab import lent_files
+from gnncheck.grading.lab import data_files
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.sandbox import Sandbox, Sandboxes
 from gnncheck.grading.running.versions import Wanted
@@ -32,7 +32,7 @@ from gnncheck.sandbox.meter import Cost
 from gnncheck.sandbox.policy import Policy
 
 #: Further arguments for a definition, which only the teacher's solution gets.
-Fixed = Mapping[str, Any] | None
+FixedArguments = Mapping[str, Any] | None
 
 NEEDS_MORE = f"It needs a package, a file or a GPU that it does not get here. {LOOK}"
 #: Feedback that matches this may come from the sandbox's limits, and not from a mistake.
@@ -42,7 +42,7 @@ _NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|failed to map segmen
 
 
 @dataclass
-class Marker:
+class SubmissionGrader:
     """Marks the tasks of one submission.
 
     Attributes:
@@ -56,7 +56,7 @@ class Marker:
     protections: dict[str, Any] = field(default_factory=dict)
     cost: Cost | None = None
 
-    def mark(self, task: Task, files: Files, fixed: Fixed = None) -> Mark:
+    def mark(self, task: Task, files: Files, fixed: FixedArguments = None) -> Mark:
         """The mark of the best version in the files, or none if the machine failed."""
         self.cost = None
         try:
@@ -71,7 +71,7 @@ class Marker:
         except InputError:
             raise
         except Exception as error:  # One strange submission must not stop the class.
-            self._sandboxes.distrust()
+            self._sandboxes.end_if_forked()
             why = f"gnncheck could not mark it ({type(error).__name__}: {error})"
             return Mark.not_run(task.name, task.points, why)
         if best.score < best.max_score:
@@ -83,26 +83,26 @@ class Marker:
         return best
 
     def _mark_version(
-        self, task: Task, files: Files, fixed: Fixed, rank: int, sparing: bool = False
+        self, task: Task, files: Files, fixed: FixedArguments, rank: int, lazily: bool = False
     ) -> tuple[Mark, int]:
         """The mark of one version of the definition, and how many versions there are.
 
-        If loading passes a limit, it is tried once more with ``sparing``, which skips top-level
+        If loading passes a limit, it is tried once more with ``lazily``, which skips top-level
         loops and computes a variable only when it is read.
         """
         key = kept_key(task, self._seed)
         policy = self._policy.with_limits(task.seconds, task.megabytes)
-        sandbox = self._sandboxes.open(policy, lent_files(Path(task.lab), task.data))
+        sandbox = self._sandboxes.open(policy, data_files(Path(task.lab_folder), task.data))
         for protection, holds in sandbox.protections().items():
             self.protections[protection] = self.protections.get(protection, holds) and holds
         versions = 0
         try:
-            versions = sandbox.receive(files, _wanted(task, key), task.works_in, sparing)
+            versions = sandbox.receive(files, _wanted(task, key), task.works_in, lazily)
             notes = sandbox.load(rank, task.compare, fixed)
         except Stopped as reason:
-            self._sandboxes.distrust()
-            if isinstance(reason, Exhausted) and not sparing:  # It may have started to train.
-                return self._mark_version(task, files, fixed, rank, sparing=True)
+            self._sandboxes.end_if_forked()
+            if isinstance(reason, Exhausted) and not lazily:  # It may have started to train.
+                return self._mark_version(task, files, fixed, rank, lazily=True)
             return _mark_of_unloaded(task, reason), versions
         with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
             decision = decide(key, sandbox)
@@ -110,7 +110,7 @@ class Marker:
             self._note_ending(sandbox, decision.mark)
             marked = decision.explained()  # What happens to the sandbox now changes no mark.
         if marked.score < marked.max_score:
-            self._sandboxes.distrust()
+            self._sandboxes.end_if_forked()
         return marked, versions
 
     def _note_ending(self, sandbox: Sandbox, marked: Mark) -> None:
@@ -124,12 +124,12 @@ class Marker:
 
 
 @contextmanager
-def open_marker(assignment: Assignment, policy: Policy) -> Iterator[Marker]:
-    """A marker for one submission. Its sandboxes are closed on leaving."""
+def open_grader(assignment: Assignment, policy: Policy) -> Iterator[SubmissionGrader]:
+    """A grader for one submission. Its sandboxes are closed on leaving."""
     with closing(Sandboxes(policy)) as sandboxes:  # Before anything of the solution is read.
         assignment.require_same_files()
         sandboxes.preload(_libraries(assignment))
-        yield Marker(sandboxes, policy, assignment.seed)
+        yield SubmissionGrader(sandboxes, policy, assignment.seed)
 
 
 def is_gnncheck(module: str) -> bool:

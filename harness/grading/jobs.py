@@ -12,18 +12,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.authoring.handout import code_of, starter_notebook
 from gnncheck.grading.authoring.lab_starter import starter_files
 from gnncheck.grading.authoring.practice import on_other_cases, record_assignment
 from gnncheck.grading.authoring.rehearsal import rehearsed, starter_earns_marks
 from gnncheck.grading.authoring.starter import starter_cells
 from gnncheck.grading.authoring.verifying import earns_marks, verify_solution, warn_teacher
-from gnncheck.grading.handing_in import open_marker
+from gnncheck.grading.handing_in import open_grader
 from gnncheck.grading.key.key import Key
-from gnncheck.grading.key.loading import blaming, load_key
+from gnncheck.grading.key.loading import errors_attributed_to, load_key
 from gnncheck.grading.records.marks import StudentMarks
-from gnncheck.grading.running.sandbox import clean_forker
+from gnncheck.grading.running.sandbox import get_or_start_forker
 from gnncheck.loading.notebooks import Files, ParsedCode
 from gnncheck.reference.errors import InputError
 from gnncheck.runner import report_progress
@@ -33,7 +33,7 @@ from gnncheck.sandbox.policy import Policy
 
 def set_up() -> None:
     """Set aside the process that forks sandboxes, while this one holds nothing to hide."""
-    clean_forker()
+    get_or_start_forker()
 
 
 def mark_submission(
@@ -42,16 +42,16 @@ def mark_submission(
     """One student's marks. A protection is reported to hold only if it did for every task."""
     marks = []
     try:
-        with open_marker(assignment, policy) as marker:
+        with open_grader(assignment, policy) as grader:
             for task in assignment.tasks:
                 report_progress(task.name)
-                marks.append(marker.mark(task, files))
+                marks.append(grader.mark(task, files))
     except MachineFault as fault:
         return StudentMarks.not_run(name, assignment, str(fault))
     finally:
-        if policy.forks and clean_forker().is_lost:
+        if policy.forks and get_or_start_forker().is_lost:
             sys.exit(1)  # This process cannot make another, so the next student gets a new worker.
-    return StudentMarks(name, marks, protections=marker.protections)
+    return StudentMarks(name, marks, protections=grader.protections)
 
 
 def rehearse(assignment: Assignment, policy: Policy) -> Assignment:
@@ -60,10 +60,10 @@ def rehearse(assignment: Assignment, policy: Policy) -> Assignment:
     Returns the assignment with each task's limits on time and memory.
     """
     try:
-        with open_marker(assignment, policy) as marker:
+        with open_grader(assignment, policy) as grader:
             notebooks = starter_files(assignment, verify(assignment))
             files = {name: code_of(notebook) for name, notebook in notebooks.items()}
-            tasks = [rehearsed(task, files, marker, policy) for task in assignment.tasks]
+            tasks = [rehearsed(task, files, grader, policy) for task in assignment.tasks]
     except MachineFault as fault:
         raise InputError(f"the assignment could not be rehearsed: {fault}") from None
     cells = [cell["source"] for notebook in notebooks.values() for cell in notebook["cells"]]
@@ -78,7 +78,7 @@ def verify(assignment: Assignment, warn: bool = True) -> list[str]:
     imports, *stubs = cells
     for key, stub in zip(keys, stubs, strict=True):
         report_progress(key.task.name)
-        with blaming(key.task):
+        with errors_attributed_to(key.task):
             verify_solution(key)
             if warn:
                 warn_teacher(key)
@@ -98,7 +98,7 @@ def starter(assignment: Assignment) -> dict[str, Any]:
         except InputError:  # A gap in the body of a class keeps it from being defined.
             continue
         key = load_key(task, assignment.seed)
-        with blaming(task):
+        with errors_attributed_to(task):
             if earns_marks(key, definition):
                 raise starter_earns_marks(task)
     return notebook

@@ -12,8 +12,8 @@ from gnncheck.loading.notebooks import ParsedCode, code_cells
 from gnncheck.reference.errors import InputError
 
 #: Limits on the files that `data` *lends* to students' code. Each task of each student gets a copy.
-MAX_LENT_MEGABYTES = 256
-MAX_LENT_FILES = 1000
+MAX_DATA_MEGABYTES = 256
+MAX_DATA_FILES = 1000
 _MAX_SOLUTION_FILES = 200
 _CODE_SUFFIXES = (".py", ".ipynb")
 
@@ -79,7 +79,7 @@ def file_that_defines(name: str, file: str | None, files: Mapping[str, Path]) ->
     return found[0]
 
 
-def lent_files(lab: Path, data: Iterable[str]) -> dict[str, Path]:
+def data_files(lab: Path, data: Iterable[str]) -> dict[str, Path]:
     """The files that a task's `data` names, or that lie in the folders it names, by their names."""
     files = {}
     size = 0
@@ -88,8 +88,8 @@ def lent_files(lab: Path, data: Iterable[str]) -> dict[str, Path]:
         for path in _files_in(lab / name):
             files[path.relative_to(lab).as_posix()] = path.resolve()
             size += path.stat().st_size
-            if len(files) > MAX_LENT_FILES or size > MAX_LENT_MEGABYTES << 20:
-                limits = f"{MAX_LENT_MEGABYTES} MB or {MAX_LENT_FILES:,} files"
+            if len(files) > MAX_DATA_FILES or size > MAX_DATA_MEGABYTES << 20:
+                limits = f"{MAX_DATA_MEGABYTES} MB or {MAX_DATA_FILES:,} files"
                 raise InputError(f"`data` holds more than the limit of {limits}")
     return files
 

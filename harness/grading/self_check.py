@@ -11,14 +11,15 @@ from typing import Any
 
 import torch
 
-from gnncheck.grading.assignment import BUILT_IN, load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
+from gnncheck.grading.assignment.tasks import BUILT_IN
 from gnncheck.grading.records.marks import Mark
 from gnncheck.reference.errors import InputError
 from gnncheck.text import printable
 
 with warnings.catch_warnings(action="ignore"):  # In a notebook, PyG's progress bar warns.
     from gnncheck.grading.key.loading import load_key
-    from gnncheck.grading.running.host import Host
+    from gnncheck.grading.running.local_executor import LocalExecutor
     from gnncheck.grading.scoring.marking import mark
     from gnncheck.properties.engine.seeding import seeded
 
@@ -74,7 +75,9 @@ def check_task(assignment: str | os.PathLike[str], task: str, definition: Any) -
         raise InputError(f"give the class {type(definition).__name__}, and no layer made from it")
     with _undisturbed():
         key = load_key(tasks[task], chosen.seed)  # The cases, and the solution's answers.
-        host = Host(definition, key.task.compare, _describe)  # It builds and calls the definition.
+        host = LocalExecutor(
+            definition, key.task.compare, _describe
+        )  # It builds and calls the definition.
         return TaskCheck(mark(key, host))
 
 

@@ -135,7 +135,7 @@ class ParsedCode:
 
     def define(self, name: str) -> object:
         """Run what ``name`` needs, and give its value."""
-        self.run(self.statements.take(name))
+        self.run(self.statements.take_needed_by(name))
         if name not in vars(self.module):
             raise InputError(self.why_missing(name) or f"{self.file_name} does not define {name}")
         return vars(self.module)[name]
@@ -167,7 +167,7 @@ class ParsedCode:
         Statements that an earlier call here or to ``define`` took are left out, and these ones
         will be left out of later calls.
         """
-        spans = dict.fromkeys(map(_span, self.statements.take(name)))
+        spans = dict.fromkeys(map(_span, self.statements.take_needed_by(name)))
         return "".join(self._lines[line] for span in spans for line in span)
 
     def why_missing(self, name: str) -> str | None:
@@ -197,7 +197,7 @@ class ParsedCode:
                 lacking_a_name.append(statement)
         # Try these again, since the name that they lacked may have come from a later cell.
         for statement in lacking_a_name:
-            names = self.statements.names_in(statement)
+            names = self.statements.names_bound_by(statement)
             is_still_undefined = names.isdisjoint(vars(self.module))
             if is_still_undefined and self._run(statement) is None:
                 for name in names:
@@ -217,7 +217,7 @@ class ParsedCode:
                 self._execute(_without_defaults(statement, self.failures), _LAZY_ANNOTATIONS)
         except (Exception, SystemExit) as error:
             why = self.describe(error)
-            self.failures.update(dict.fromkeys(self.statements.names_in(statement), why))
+            self.failures.update(dict.fromkeys(self.statements.names_bound_by(statement), why))
             return error
         return None
 

@@ -105,7 +105,7 @@ class Statements:
         """Every import outside functions and classes, each of one name."""
         return [each.node for each in self._statements if isinstance(each.node, _IMPORTS)]
 
-    def binding(self, name: str) -> ast.stmt | None:
+    def statement_defining(self, name: str) -> ast.stmt | None:
         """The statement that gives ``name`` its final value."""
         return next(
             (statement.node for statement in self._bindings(name, len(self._statements))), None
@@ -120,11 +120,11 @@ class Statements:
         ]
 
     @staticmethod
-    def names_in(statement: ast.stmt) -> set[str]:
+    def names_bound_by(statement: ast.stmt) -> set[str]:
         """The names that a statement binds, at any depth of blocks."""
         return {name for node, _ in _flatten([statement], ()) for name in _bound(node)}
 
-    def take(self, name: str) -> list[ast.stmt]:
+    def take_needed_by(self, name: str) -> list[ast.stmt]:
         """The statements that ``name`` needs, in order, except those that were taken before.
 
         A block is returned with only the needed statements inside it.

@@ -35,18 +35,18 @@ class Home:
     """The parent's handle on a new home. Raises MachineFault if it cannot be made.
 
     Args:
-        lent: files to copy into the work folder, by their paths there.
+        data_files: files to copy into the work folder, by their paths there.
     """
 
-    def __init__(self, scratch: Path | None, lent: Mapping[str, Path] | None = None) -> None:
-        self._lent_bytes = 0
-        self._lent_entries = 0
+    def __init__(self, scratch: Path | None, data_files: Mapping[str, Path] | None = None) -> None:
+        self._data_bytes = 0
+        self._data_entries = 0
         try:
             self._folder = tempfile.TemporaryDirectory(
                 prefix=_PREFIX, dir=scratch, ignore_cleanup_errors=True
             )
             self.path = Path(self._folder.name).resolve()
-            self._fill(lent or {})
+            self._fill(data_files or {})
         except OSError as error:
             raise MachineFault(f"its folder could not be set up ({error.strerror})") from None
 
@@ -54,15 +54,15 @@ class Home:
     def work_folder(self) -> Path:
         return self.path / _WORK
 
-    def _fill(self, lent: Mapping[str, Path]) -> None:
+    def _fill(self, data_files: Mapping[str, Path]) -> None:
         (self.path / _WORK).mkdir()
         (self.path / _TEMPORARY).mkdir()
-        for name, original in lent.items():
+        for name, original in data_files.items():
             copy = self.path / _WORK / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(original, copy)
-            self._lent_bytes += copy.stat().st_size
-            self._lent_entries += len(Path(name).parts)
+            self._data_bytes += copy.stat().st_size
+            self._data_entries += len(Path(name).parts)
 
     def require_within_limits(self) -> None:
         """Raise Exhausted if the child has written too much."""
@@ -70,8 +70,8 @@ class Home:
         with suppress(OSError):  # The child may be changing what is counted.
             for count, entry in enumerate(_entries(self.path)):
                 size += entry.stat(follow_symlinks=False).st_size
-                is_too_large = size >= self._lent_bytes + MAX_WRITTEN_BYTES
-                if is_too_large or count > self._lent_entries + _MAX_WRITTEN_ENTRIES:
+                is_too_large = size >= self._data_bytes + MAX_WRITTEN_BYTES
+                if is_too_large or count > self._data_entries + _MAX_WRITTEN_ENTRIES:
                     limits = f"{MAX_WRITTEN_BYTES >> 20} MB or {_MAX_WRITTEN_ENTRIES:,} files"
                     raise Exhausted(f"it wrote more than the limit of {limits}")
 

@@ -151,7 +151,7 @@ def confine(policy: Policy, view: View, home: Path) -> dict[str, Any]:
 
 def _hide_files(policy: Policy, view: View, home: Path) -> tuple[str | None, bool]:
     """Hide files by the first means that works. Returns it, and whether the code may write."""
-    for means in policy.means:
+    for means in policy.ways_to_hide_files:
         with suppress(OSError):
             if means == "landlock":
                 linux.landlock(view.readable, view.listable, home)

@@ -18,7 +18,7 @@ class Policy:
         megabytes: of memory, beyond what the libraries take that are loaded beforehand.
         secrets: paths that must be out of reach, beside gnncheck's own files.
         trust: run the code even where the files cannot be protected.
-        means: the ways of protecting files to try, in order.
+        ways_to_hide_files: the ways of protecting files to try, in order.
         container: the machine is thrown away after one student, so closing the files is enough.
         forks: whether children are forked and confined, or else started afresh and trusted.
         scratch: the folder in which homes are made. None is the system's temporary folder.
@@ -28,7 +28,7 @@ class Policy:
     megabytes: int = 1024
     secrets: tuple[Path, ...] = ()
     trust: bool = False
-    means: tuple[str, ...] = ("landlock", "namespace", "user")
+    ways_to_hide_files: tuple[str, ...] = ("landlock", "namespace", "user")
     container: bool = False
     forks: bool = True
     scratch: Path | None = None

@@ -48,7 +48,7 @@ class Trial:
             dropped otherwise, so test this before working out costly ones.
         difference: in words, the last comparison that did not agree, or "".
         legend: a sentence on how to read the figures, which is shown only beside them.
-        drawbacks: how many times ``prefer`` found the case a poor example.
+        drawbacks: how many times ``prefer_as_example`` found the case a poor example.
     """
 
     def __init__(
@@ -118,13 +118,14 @@ class Trial:
         if not possible:
             raise LeftOut(reason)
 
-    def module(self, module: Module, *, redraw: bool = True) -> Module:
+    def module(self, module: Module, *, redraw_weights: bool = True) -> Module:
         """The module in float64 and eval mode on the device.
 
-        With ``redraw`` every parameter is drawn afresh, since stock zeros and ones hide faults.
+        With ``redraw_weights`` every parameter is drawn afresh, since stock zeros and ones hide
+        faults.
         """
         module.to(self.device, torch.float64).eval()
-        if redraw:
+        if redraw_weights:
             randomise(
                 module.parameters(),
                 int(self.rng.integers(2**32)),
@@ -138,7 +139,7 @@ class Trial:
         if not premise:
             raise Undecided
 
-    def prefer(self, is_telling: object) -> None:
+    def prefer_as_example(self, is_telling: object) -> None:
         """Show a case for which this is true as the claim's example, if any. No verdict changes."""
         if not is_telling:
             self.drawbacks += 1

@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 
 from gnncheck.grading import classroom
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.authoring.bundle import gradescope_zip
 from gnncheck.grading.authoring.rehearsal import rehearsed
 from gnncheck.grading.jobs import practice_file

@@ -3,10 +3,10 @@
 import json
 from functools import cached_property
 
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.authoring.practice import on_other_cases, record_assignment
 from gnncheck.grading.key.loading import load_key
-from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.local_executor import LocalExecutor
 from gnncheck.grading.scoring.marking import decide
 from gnncheck.loading.notebooks import ParsedCode
 
@@ -23,7 +23,7 @@ from torch_geometric.utils import scatter, softmax
 def marked(key, work, explain=False):
     """The mark for some code. Naming its mistake costs more than marking, so it is optional."""
     definition = ParsedCode("work.py", [IMPORTS + work]).define(key.task.defines)
-    decision = decide(key, Host(definition, key.task.compare))
+    decision = decide(key, LocalExecutor(definition, key.task.compare))
     return decision.explained() if explain else decision.mark
 
 

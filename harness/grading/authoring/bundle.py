@@ -8,9 +8,9 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-from gnncheck.grading.assignment import BUILT_IN, Assignment, is_practice
+from gnncheck.grading.assignment.tasks import BUILT_IN, Assignment, is_practice
 from gnncheck.grading.installation import own_files
-from gnncheck.grading.lab import all_imports, lent_files
+from gnncheck.grading.lab import all_imports, data_files
 from gnncheck.reference.errors import InputError
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -23,7 +23,7 @@ _NEVER_INSTALLED = {"gnncheck", "google", "torch_scatter", "torch_sparse"}
 def gradescope_zip(assignment: Assignment) -> bytes:
     """The zip, with its two scripts, the assignment and gnncheck. The tasks have their limits."""
     # The script says where the assignment is: in the zip, unless it is built in.
-    where = '"$root/source/assignment"' if assignment.files else BUILT_IN
+    where = '"$root/source/assignment"' if assignment.file_digests else BUILT_IN
     megabytes = max((task.megabytes or MEGABYTES for task in assignment.tasks), default=MEGABYTES)
     script = (TEMPLATES / "run_autograder.sh").read_text("utf-8")
     script = script.replace("@ASSIGNMENT@", where).replace("@MEGABYTES@", str(megabytes))
@@ -49,20 +49,22 @@ def gradescope_zip(assignment: Assignment) -> bytes:
 
 def require_packable(assignment: Assignment) -> None:
     """Raise InputError unless it is built in, or all its files lie in its TOML file's folder."""
-    if not assignment.files:
+    if not assignment.file_digests:
         return
-    toml, *others = assignment.files
+    toml, *others = assignment.file_digests
     if is_practice(toml.name) or not all(toml.parent in path.parents for path in others):
         raise InputError("Gradescope needs a TOML file, with the solution in or below its folder")
 
 
 def _assignment_files(assignment: Assignment) -> dict[str, bytes]:
     """The teacher's files and the tasks' data, by their paths in the zip."""
-    if not assignment.files:
+    if not assignment.file_digests:
         return {}
-    toml, *others = assignment.files
+    toml, *others = assignment.file_digests
     for task in assignment.tasks:
-        others += [Path(task.lab, name) for name in lent_files(Path(task.lab), task.data)]
+        others += [
+            Path(task.lab_folder, name) for name in data_files(Path(task.lab_folder), task.data)
+        ]
     files = {"assignment/assignment.toml": toml.read_bytes()}
     for path in others:
         files[f"assignment/{path.relative_to(toml.parent).as_posix()}"] = path.read_bytes()
@@ -86,8 +88,8 @@ def _requirements(assignment: Assignment) -> list[str]:
 
 def _packages_imported(assignment: Assignment) -> list[str]:
     """The installed packages that the solution's files import."""
-    modules = {name for path in assignment.code.values() for name in all_imports(path)}
-    own = {part for name in assignment.code for part in Path(name).with_suffix("").parts}
+    modules = {name for path in assignment.solution_files.values() for name in all_imports(path)}
+    own = {part for name in assignment.solution_files for part in Path(name).with_suffix("").parts}
     wanted = {name.partition(".")[0] for name in modules} - own - _NEVER_INSTALLED
     if not wanted:
         return []

@@ -5,8 +5,9 @@ file with a *gap* (``# YOUR CODE HERE``) in place of each answer. Otherwise it i
 which are empty definitions of the tasks. Either way it holds each task's wording. A *check cell*
 lets a student check one task.
 
-A ``ParsedCode`` is a notebook's parsed code. Its ``statements.binding(name)`` is the statement that
-defines a name, and ``statements.take(name)`` gives all that the definition needs, each only once.
+A ``ParsedCode`` is a notebook's parsed code. Its ``statements.statement_defining(name)`` is the
+statement that defines a name, and ``statements.take_needed_by(name)`` gives all that the definition
+needs, each only once.
 """
 
 import ast
@@ -18,8 +19,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from gnncheck.files import json_text
-from gnncheck.grading.assignment import Assignment, HandTask, Task
-from gnncheck.grading.authoring.markers import CODE_GAP, Cell, without_answers
+from gnncheck.grading.assignment.tasks import Assignment, HandTask, Task
+from gnncheck.grading.authoring.markers import CODE_BLANK, Cell, without_answers
 from gnncheck.loading.notebooks import ParsedCode, read_notebook
 from gnncheck.loading.slicing import Statements
 from gnncheck.reference.errors import InputError
@@ -44,12 +45,12 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
     imports, *definitions = [_cell("code", stub.rstrip()) for stub in stubs]
     notebook = _teachers_notebook(assignment)
     if notebook is None:
-        questions = [cell for task in assignment.by_hand for cell in _question(task)]
+        questions = [cell for task in assignment.hand_marked_tasks for cell in _question(task)]
         return {"cells": [imports, *definitions, *questions]}
     cells = notebook["cells"]
     at_the_end = []
     for task, definition in zip(assignment.tasks, definitions, strict=True):
-        if _program(cells).statements.binding(task.defines):
+        if _program(cells).statements.statement_defining(task.defines):
             continue
         # The whole definition was removed as an answer, so the task needs a stub. The stub goes in
         # the same cell: in a later cell it would override what the student writes in the gap.
@@ -60,7 +61,7 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
             home["source"] = _with_stub(home["source"], definition["source"])
     if at_the_end:
         cells += [imports, *at_the_end]
-    _add_missing_wording(cells, [*assignment.tasks, *assignment.by_hand])
+    _add_missing_wording(cells, [*assignment.tasks, *assignment.hand_marked_tasks])
     return notebook
 
 
@@ -74,7 +75,7 @@ def with_checks(notebook: dict[str, Any], tasks: Sequence[Task], against: str) -
     checks: dict[int, list[Cell]] = {}
     for task in tasks:
         program = _program(cells)  # Made anew, since `take` gives each statement only once.
-        last_cell, _ = max(program.lines_of(program.statements.take(task.defines)))
+        last_cell, _ = max(program.lines_of(program.statements.take_needed_by(task.defines)))
         names = ", ".join(json.dumps(text, ensure_ascii=False) for text in (against, task.name))
         check = _cell("code", f"gnncheck.check_task({names}, {task.defines})")
         checks.setdefault(places[last_cell], []).append(check)
@@ -136,7 +137,7 @@ def has_markers(path: Path) -> bool:
 
 def _teachers_notebook(assignment: Assignment) -> dict[str, Any] | None:
     """The solution without its answers. None if it has no markers, and so is not for students."""
-    path = assignment.solution
+    path = assignment.single_solution_file
     if path is None or not has_markers(path):
         return None
     notebook = read_notebook(path.name, path.read_bytes())
@@ -153,7 +154,7 @@ def _note_definitions(cells: Sequence[Cell], assignment: Assignment) -> None:
     program = _program(cells)
     code_cells = [cell for cell in cells if _is_code(cell)]
     for task in assignment.tasks:
-        if statement := program.statements.binding(task.defines):
+        if statement := program.statements.statement_defining(task.defines):
             number, _ = program.lines_of([statement])[0]
             code_cells[number].setdefault(_TASKS, []).append(task.name)
 
@@ -162,7 +163,7 @@ def _with_stub(source: str, stub: str) -> str:
     """The cell with the stub in place of its first gap that is not indented, or else at its end."""
     if stub.startswith("class"):
         stub = f"from torch import nn\n\n\n{stub}"
-    gap = re.search("^" + "\n".join(CODE_GAP), source, re.MULTILINE)
+    gap = re.search("^" + "\n".join(CODE_BLANK), source, re.MULTILINE)
     if gap is None:
         return f"{source}\n\n\n{stub}"
     return source[: gap.start()] + stub + source[gap.end() :]
@@ -180,7 +181,7 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
         """The statements that these names depend on, except imports and those taken before."""
         statements = []
         for name in names:
-            statements += program.statements.take(name)
+            statements += program.statements.take_needed_by(name)
         return [each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
 
     tasks = assignment.tasks
@@ -199,7 +200,7 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
         still_dropped = [
             statement
             for statement in dropped
-            if statement in secret or in_use.isdisjoint(Statements.names_in(statement))
+            if statement in secret or in_use.isdisjoint(Statements.names_bound_by(statement))
         ]
         if still_dropped == dropped:
             return kept
@@ -244,7 +245,7 @@ def _add_missing_wording(cells: list[Cell], tasks: Iterable[Task | HandTask]) ->
         if _words(task.description) in present:
             continue
         program = _program(cells)
-        definition = program.statements.binding(task.defines) if task.defines else None
+        definition = program.statements.statement_defining(task.defines) if task.defines else None
         if definition is None:
             cells += _question(task)
             continue

@@ -22,8 +22,8 @@ from gnncheck.reference.errors import InputError
 #: A notebook's cell, with its source as one string.
 Cell = dict[str, Any]
 
-CODE_GAP = ["# YOUR CODE HERE", "raise NotImplementedError"]
-_PROSE_GAP = ["YOUR ANSWER HERE"]
+CODE_BLANK = ["# YOUR CODE HERE", "raise NotImplementedError"]
+_PROSE_BLANK = ["YOUR ANSWER HERE"]
 _REGIONS = "SOLUTION|HIDDEN TESTS|MARK SCHEME|IGNORE|PLUGIN"
 #: A border in capital letters counts anywhere in a line, as it does for nbgrader. otter's suffix
 #: NO PROMPT asks for no gap in place of the region.
@@ -102,7 +102,7 @@ def _open_or_close(open_blocks: list[str], side: str | None, block: str | None) 
 def _blanked(cell: Cell, in_solution_block: bool) -> Cell:
     """The cell with gaps in place of its answers, and without its other marked lines."""
     is_code = cell["cell_type"] == "code"
-    gap = CODE_GAP if is_code else _PROSE_GAP
+    gap = CODE_BLANK if is_code else _PROSE_BLANK
     lines, has_marked_lines = _without_regions(cell["source"].split("\n"), gap)
     if is_code:
         has_marked_lines = has_marked_lines or any(map(_SOLUTION_LINE.search, lines))

@@ -5,8 +5,8 @@ every call that marking can make of the key, and none of the solution's code.
 
 A *case* is one call, and a *variant* is one way to call a layer's constructor. The cases in
 ``cases.all`` earn marks. The others are ordinary calls for diagnosis: ``probes`` has one for each
-variant, ``each_choice`` one for each combination of the teacher's listed argument values, and
-``contrasts`` has pairs that differ in one input.
+variant, ``probe_per_combination`` one for each combination of the teacher's listed argument values,
+and ``contrasts`` has pairs that differ in one input.
 """
 
 import ast
@@ -19,22 +19,22 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gnncheck.grading.assignment import FORMAT, Assignment, Task
+from gnncheck.grading.assignment.tasks import FORMAT, Assignment, Task
 from gnncheck.grading.key.cases import TaskCase
-from gnncheck.grading.key.key import AnswerSheet, Key, jittered
-from gnncheck.grading.key.loading import blaming, load_key
+from gnncheck.grading.key.key import AnswerSheet, Key, with_nudged_features
+from gnncheck.grading.key.loading import errors_attributed_to, load_key
 from gnncheck.grading.key.recorded import StoredSolution, call_label, recorded_solution
 from gnncheck.grading.key.stored_arguments import from_stored, to_stored
 from gnncheck.grading.lab import parsed
 from gnncheck.grading.running.arguments import Pickled, unpack
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.running.plain import Unusable
 from gnncheck.grading.scoring.facts import all_facts
-from gnncheck.grading.scoring.side_by_side import draws_differ
+from gnncheck.grading.scoring.side_by_side import shows_randomness
 from gnncheck.reference.errors import InputError
 
 #: The fields of a task that say where the teacher keeps things.
-_TEACHERS_PLACES = ("helpers", "lab", "code_folder", "code_files")
+_TEACHERS_PLACES = ("teachers_file", "lab_folder", "code_folder", "code_files")
 
 
 def on_other_cases(assignment: Assignment) -> Assignment:
@@ -50,11 +50,11 @@ def record_assignment(assignment: Assignment) -> dict[str, Any]:
         stored = asdict(task)
         for place in _TEACHERS_PLACES:
             del stored[place]
-        uses_teachers_code = not task.is_built_in or task.needs_helpers
+        uses_teachers_code = not task.is_built_in or task.names_helper_code
         if uses_teachers_code:
             del stored["source"], stored["fixed"]
             key = load_key(task, assignment.seed)
-            with blaming(task):
+            with errors_attributed_to(task):
                 recordings[task.name] = _record_task(key)
         tasks.append(stored)
     header = {"format": FORMAT, "title": assignment.title, "seed": assignment.seed}
@@ -64,7 +64,7 @@ def record_assignment(assignment: Assignment) -> dict[str, Any]:
 def _record_task(key: Key) -> Any:
     """Every answer that deciding a mark and naming a mistake may ask for, as JSON."""
     recording = _record_solution(key)
-    recording.others = [_record_solution(other) for other in key.others()]
+    recording.others = [_record_solution(other) for other in key.keys_of_other_solutions()]
     if key.task.has_own_compare:
         recording.compare = _code_of_compare(key.task)
     if key.solution.calls is None:  # The cases are generated, and not written by the teacher.
@@ -102,7 +102,7 @@ def _record_answers(key: Key, recording: StoredSolution) -> None:
     """Add the answers of the solution and of its known mistakes to ``recording``."""
     asked_of_mistakes = {*key.cases.all, *key.cases.probes}
     for case, mode in _questions(key):
-        biases_are_zero = bool(key.zeroed)
+        biases_are_zero = bool(key.zeroed_biases)
         label = call_label(case.variant, biases_are_zero, key.cases.arguments(case), mode)
         recording.answers[label] = key.expected(case, mode).to_json()
         if mode is Mode.EVAL and case in asked_of_mistakes:
@@ -114,24 +114,24 @@ def _record_answers(key: Key, recording: StoredSolution) -> None:
 def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
     """Each case and mode in which marking may call the solution."""
     cases = key.cases
-    in_eval_mode = [*cases.all, *cases.probes, *cases.each_choice]
-    for pair in cases.contrasts:
+    in_eval_mode = [*cases.all, *cases.probes, *cases.probe_per_combination]
+    for pair in cases.pairs_differing_in_one_input:
         in_eval_mode += pair
     if key.signature.takes("x"):
-        in_eval_mode += map(jittered, cases.all)
+        in_eval_mode += map(with_nudged_features, cases.all)
     for case in in_eval_mode:
         yield case, Mode.EVAL
 
-    for case in cases.each_choice:
+    for case in cases.probe_per_combination:
         yield case, Mode.GRADIENTS
-        yield case, Mode.LIBRARIES
+        yield case, Mode.WATCH_LIBRARIES
     if not key.is_layer:
         return
-    for case in cases.each_choice:
+    for case in cases.probe_per_combination:
         yield case, Mode.TRAINING
         yield case, Mode.TRAINING_WITHOUT_DROPOUT
-        if draws_differ(key.expected(case, Mode.TRAINING)):
-            yield case, Mode.TRAINING_OFTEN
+        if shows_randomness(key.expected(case, Mode.TRAINING)):
+            yield case, Mode.TRAINING_MANY_DRAWS
 
 
 def _stored_argument(name: str, argument: Pickled) -> Any:
@@ -155,7 +155,7 @@ def _require_same_calls(key: Key, stored: Any) -> None:
     Storing an argument as JSON may lose part of it, and right work would then be marked wrong.
     """
     replayed = Key(key.task, key.seed, recorded_solution(stored, key.task))
-    solution = AnswerSheet(key.new_callee(), replayed.cases, replayed.weights)
+    solution = AnswerSheet(key.new_executor(), replayed.cases, replayed.weights)
     for case in replayed.cases.all:
         answer = solution(case)
         if not replayed.accepts(case, answer):
@@ -167,8 +167,8 @@ def _require_same_calls(key: Key, stored: Any) -> None:
 
 def _code_of_compare(task: Task) -> str:
     """The source of the teacher's `compare` function, and of the statements that it needs."""
-    statements = parsed(Path(task.helpers)).statements
-    needed = statements.take(task.compare)
-    if any(statements.binding(name) in needed for name in (task.solved_by, *task.also)):
+    statements = parsed(Path(task.teachers_file)).statements
+    needed = statements.take_needed_by(task.compare)
+    if any(statements.statement_defining(name) in needed for name in (task.solved_by, *task.also)):
         raise InputError(f"a practice file holds {task.compare}, so it must not use the solution")
     return "\n".join(map(ast.unparse, needed))

@@ -9,9 +9,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gnncheck.grading.assignment import Task, is_practice
-from gnncheck.grading.handing_in import Fixed, Marker, is_gnncheck
-from gnncheck.grading.key.loading import blaming, modules_needed, solution_code
+from gnncheck.grading.assignment.tasks import Task, is_practice
+from gnncheck.grading.handing_in import FixedArguments, SubmissionGrader, is_gnncheck
+from gnncheck.grading.key.loading import errors_attributed_to, modules_needed, solution_code
 from gnncheck.grading.records.marks import Mark
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
@@ -27,16 +27,16 @@ _MOST_SECONDS = 600
 _MOST_MEGABYTES = 16_384
 
 
-def rehearsed(task: Task, starter: Files, marker: Marker, policy: Policy) -> Task:
+def rehearsed(task: Task, starter: Files, grader: SubmissionGrader, policy: Policy) -> Task:
     """The task with both its limits. Raises InputError if it would not mark fairly."""
     cost = Cost(0, 0)
-    with blaming(task):
+    with errors_attributed_to(task):
         if _can_be_handed_in(task):
-            cost = _cost_of_solution(task, marker)
+            cost = _cost_of_solution(task, grader)
         seconds = _limit(policy.seconds, _STEP.seconds, _MARGIN.seconds * cost.seconds)
         megabytes = _limit(policy.megabytes, _STEP.megabytes, _MARGIN.megabytes * cost.megabytes)
         task = replace(task, seconds=task.seconds or seconds, megabytes=task.megabytes or megabytes)
-        if _has_own_solution(task) and _marked(task, starter, marker).score:
+        if _has_own_solution(task) and _marked(task, starter, grader).score:
             raise starter_earns_marks(task)
     return task
 
@@ -66,7 +66,7 @@ def _can_be_handed_in(task: Task) -> bool:
     return True
 
 
-def _cost_of_solution(task: Task, marker: Marker) -> Cost:
+def _cost_of_solution(task: Task, grader: SubmissionGrader) -> Cost:
     """The time and memory that the solution takes. Raises InputError if it loses marks."""
     as_teacher = replace(
         task,
@@ -75,17 +75,19 @@ def _cost_of_solution(task: Task, marker: Marker) -> Cost:
         seconds=task.seconds or _MOST_SECONDS,
         megabytes=task.megabytes or _MOST_MEGABYTES,
     )
-    marked = _marked(as_teacher, solution_code(task), marker, task.fixed)
+    marked = _marked(as_teacher, solution_code(task), grader, task.fixed)
     if marked.score < marked.max_score:
         raise InputError(
             f"handed in as a student's work, the solution gets {marked.outcome}. "
             f"{marked.as_text(with_weights=False)}\n{_advice(marked)}".strip()
         )
-    return marker.cost or Cost(0, 0)
+    return grader.cost or Cost(0, 0)
 
 
-def _marked(task: Task, files: Files, marker: Marker, fixed: Fixed = None) -> Mark:
-    marked = marker.mark(task, files, fixed)
+def _marked(
+    task: Task, files: Files, grader: SubmissionGrader, fixed: FixedArguments = None
+) -> Mark:
+    marked = grader.mark(task, files, fixed)
     if marked.is_not_marked:
         raise InputError(f"it could not be rehearsed: {marked.not_marked}")
     return marked

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from textwrap import indent
 
-from gnncheck.grading.assignment import Task
+from gnncheck.grading.assignment.tasks import Task
 from gnncheck.grading.key.signature import Signature
 
 _STUB = "raise NotImplementedError"

@@ -9,11 +9,11 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from gnncheck.grading.assignment import FROM_LECTURES
+from gnncheck.grading.assignment.tasks import FROM_LECTURES
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.running.answers import agree
-from gnncheck.grading.running.host import Host
 from gnncheck.grading.running.libraries import LibraryWatcher
+from gnncheck.grading.running.local_executor import LocalExecutor
 from gnncheck.grading.scoring.diagnosis import HINTS
 from gnncheck.grading.scoring.doubts import NEARLY_CONSTANT
 from gnncheck.grading.scoring.listed_laws import search_listed_laws, solution_as_work
@@ -25,7 +25,7 @@ from gnncheck.reference.errors import InputError
 def verify_solution(key: Key) -> None:
     """Raise InputError unless each solution gets full marks, and each known mistake goes wrong."""
     LibraryWatcher(key.task.forbid)  # It refuses names that it cannot watch.
-    for each in [key, *key.others()]:
+    for each in [key, *key.keys_of_other_solutions()]:
         _require_finite_answers(each)
         _require_varied_answers(each)
     if key.solution.is_recorded:  # A practice file has answers, but no code to run.
@@ -39,7 +39,7 @@ def verify_solution(key: Key) -> None:
 
 def earns_marks(key: Key, definition: Any) -> bool:
     """Whether a definition scores above zero. The stub that students start from must not."""
-    return mark(key, Host(definition, key.task.compare)).score > 0
+    return mark(key, LocalExecutor(definition, key.task.compare)).score > 0
 
 
 def warn_teacher(key: Key) -> None:
@@ -58,7 +58,7 @@ def warn_teacher(key: Key) -> None:
 def _require_finite_answers(key: Key) -> None:
     for case in key.cases.all:
         answer = key.expected(case)
-        if not answer.is_sound:
+        if not answer.is_finite_result:
             advice = "Mend it" if key.task.cases else "Mend it, or use `skip` or `domain`"
             raise InputError(
                 f"the solution fails on {case.group!r}: {answer.error or 'NaN or infinity'}. "
@@ -91,7 +91,7 @@ def _require_full_marks(key: Key) -> None:
     unrestricted = copy(key)
     unrestricted.task = replace(key.task, forbid=())  # The teacher may use what students may not.
     for solution in [key.solution, *key.solution.others]:
-        marked = mark(unrestricted, solution.callee())
+        marked = mark(unrestricted, solution.executor())
         if marked.score != marked.max_score:
             causes = " ".join([marked.feedback, *key.compare_errors[:1]])
             raise InputError(f"the solution does not get full marks. {causes}")

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake.evidence import are_one_program, outline, repeat_one_another
 from gnncheck.grading.intake.listing import Items, ListedPath
 from gnncheck.grading.intake.names import folded

@@ -20,7 +20,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake import evidence
 from gnncheck.grading.intake.canvas_downloads import cannot_be_a_download, doubtful_files
 from gnncheck.grading.intake.listing import (
@@ -66,7 +66,7 @@ def find_submissions(
             two ways.
     """
     paths = list(dict.fromkeys(paths))
-    not_work = frozenset(path.resolve() for path in [*leave_out, *assignment.files])
+    not_work = frozenset(path.resolve() for path in [*leave_out, *assignment.file_digests])
     finder = _Finder(assignment, folders, roster or {}, has_one_path=len(paths) == 1)
 
     found: list[tuple[Path, Submission]] = []  # Each with the folder or zip that holds it.

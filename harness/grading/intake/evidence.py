@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake.listing import Items, ListedPath
 from gnncheck.grading.intake.names import without_file_type
 from gnncheck.grading.intake.submissions import Submission

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.grading.assignment import Task
+from gnncheck.grading.assignment.tasks import Task
 from gnncheck.grading.key import structures
 from gnncheck.grading.key.signature import CHOICE, WRITTEN, Signature
 from gnncheck.grading.running.arguments import Perceptron, Pickled
@@ -33,7 +33,7 @@ _COSTLY_PATH = 17
 
 
 #: For each argument in a task's `choices`, its name and the place of one value in its list.
-Choice = tuple[tuple[str, int], ...]
+Combination = tuple[tuple[str, int], ...]
 
 
 class Widths(NamedTuple):
@@ -56,7 +56,7 @@ class TaskCase:
         group: the kind of input, such as "directed graphs".
         graphs: the input graphs. Empty if the teacher wrote the case.
         variant: which of the task's constructor calls made the layer.
-        chosen: the values of the task's `choices`.
+        choice_values: the values of the task's `choices`.
         values: the other arguments that are not read from the graphs.
         spec: how to hand the graphs over, in a case that a law made.
     """
@@ -64,13 +64,13 @@ class TaskCase:
     group: str
     graphs: tuple[Graph, ...]
     variant: int = 0
-    chosen: Mapping[str, Any] = field(default_factory=dict)
+    choice_values: Mapping[str, Any] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
     spec: Spec | None = None
 
     @property
     def choices_text(self) -> str:
-        return " and ".join(f"{name}={value!r}" for name, value in self.chosen.items())
+        return " and ".join(f"{name}={value!r}" for name, value in self.choice_values.items())
 
     @property
     def mark_group(self) -> tuple[str, str]:
@@ -103,7 +103,7 @@ class Cases(ABC):
         variants: the arguments of each constructor call. A function has empty ones.
         specs: for each variant, the arguments that are read from graphs, if that is known.
         probes: for each variant, an ordinary case.
-        each_choice: an ordinary case for each combination of the task's choices.
+        probe_per_combination: an ordinary case for each combination of the task's choices.
         contrasts: pairs of an ordinary case and one that differs from it in one input alone.
     """
 
@@ -115,8 +115,8 @@ class Cases(ABC):
         self.variants: list[dict[str, Any]] = []
         self.specs: list[Spec] = []
         self.probes: list[TaskCase] = []
-        self.each_choice: list[TaskCase] = []
-        self.contrasts: list[tuple[TaskCase, TaskCase]] = []
+        self.probe_per_combination: list[TaskCase] = []
+        self.pairs_differing_in_one_input: list[tuple[TaskCase, TaskCase]] = []
 
     @abstractmethod
     def arguments(self, case: TaskCase) -> dict[str, Any]:
@@ -130,13 +130,13 @@ class Cases(ABC):
         return False
 
     @property
-    def affordable(self) -> list[TaskCase]:
+    def cheap(self) -> list[TaskCase]:
         """The cases that any correct code finishes within the limits."""
         return [case for case in self.all if not case.is_costly]
 
-    def choice_of(self, case: TaskCase) -> Choice:
+    def combination_of(self, case: TaskCase) -> Combination:
         """The values that the case takes from `choices`, in its call and in its constructor."""
-        given = {**self.variants[case.variant], **case.chosen}
+        given = {**self.variants[case.variant], **case.choice_values}
         choices = self._task.choices
         return tuple((name, values.index(given[name])) for name, values in choices.items())
 

@@ -3,7 +3,8 @@
 A case's *group* is the kind of graph or features that it tries, and its *place* is its index in
 that group. A *variant* is one way to call a layer's constructor. A task is *bare* if it takes
 networkx graphs and no node features. ``chosen`` holds a value for each argument for which the task
-lists choices, such as ``aggr``. ``Cases`` describes ``probes``, ``each_choice`` and ``contrasts``.
+lists choices, such as ``aggr``. ``Cases`` describes ``probes``, ``probe_per_combination`` and
+``contrasts``.
 
 Practice files depend on the exact random draws here, so their order must not change.
 """
@@ -16,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from gnncheck.generators.domain import Domain
-from gnncheck.grading.assignment import Task
+from gnncheck.grading.assignment.tasks import Task
 from gnncheck.grading.key import structures
 from gnncheck.grading.key.cases import EDGE_WIDTH, WIDTHS, Cases, TaskCase, short_decimals
-from gnncheck.grading.key.signature import CHOICE, RANDOM, Signature, base_kind
+from gnncheck.grading.key.signature import CHOICE, RANDOM, Signature, base_role
 from gnncheck.grading.key.specs import EDGE_SETS, encoded, spec_of
 from gnncheck.grading.running.arguments import NetworkxGraph
 from gnncheck.reference.errors import InputError
@@ -75,7 +76,7 @@ class GeneratedCases(Cases):
     def _encode(self, case: TaskCase) -> dict[str, Any]:
         """The arguments of a case's call, by the solution's names."""
         kinds = self._signature.call
-        given = {**case.chosen, **case.values}
+        given = {**case.choice_values, **case.values}
         takes_arrays = any(kind not in ("graph", "other_graph", CHOICE) for kind in kinds.values())
         if takes_arrays:
             given |= encoded(case.spec or self.specs[case.variant], case.graphs)
@@ -152,7 +153,7 @@ class GeneratedCases(Cases):
         """Add a probe for each variant: the last case drawn, on the graphs of the first."""
         for variant in range(len(self.variants)):
             self.probes.append(replace(drawn[-1], graphs=drawn[0].graphs, variant=variant))
-        self.each_choice = self._probes_at_first_widths()
+        self.probe_per_combination = self._probes_at_first_widths()
 
     def _cases_with_features(self) -> Iterator[TaskCase]:
         groups = self._groups_with_features()
@@ -197,15 +198,17 @@ class GeneratedCases(Cases):
         return mates
 
     def _add_probes(self) -> None:
-        """Fill in ``probes``, ``each_choice`` and ``contrasts``, for a task with features."""
+        """Add the ordinary cases that help to find a fault, for a task with features."""
         choices = self._choices(self._signature.call)
         self.probes = [self._probe(variant, choices[0]) for variant in range(len(self.variants))]
-        self.each_choice = self._probes_at_first_widths()
+        self.probe_per_combination = self._probes_at_first_widths()
         for place, chosen in enumerate(choices):
             case = self._probe(0, chosen)
-            self.contrasts += [(case, other) for other in self._with_one_input_changed(case)]
+            self.pairs_differing_in_one_input += [
+                (case, other) for other in self._with_one_input_changed(case)
+            ]
             if place > 0:  # The probes have the first choice.
-                self.each_choice.append(case)
+                self.probe_per_combination.append(case)
 
     def _probes_at_first_widths(self) -> list[TaskCase]:
         return [probe for probe in self.probes if self._widths[probe.variant] == WIDTHS[0]]
@@ -222,7 +225,7 @@ class GeneratedCases(Cases):
         every_third_edge = np.arange(0, graph.num_edges, 3)
         changed = [self._redrawn(graph, "x", self.rng), graph.without_edges(every_third_edge)]
         for kind in self._signature.call.values():
-            if kind != "x" and base_kind(kind) in ("x", *_DRAWN_ARRAYS):
+            if kind != "x" and base_role(kind) in ("x", *_DRAWN_ARRAYS):
                 changed.append(self._redrawn(graph, kind, self._spare_rng))
         return [replace(case, graphs=(each, *mates)) for each in changed]
 
@@ -268,7 +271,7 @@ class GeneratedCases(Cases):
             if self._signature.takes(kind):
                 graph = self._redrawn(graph, kind, self.rng)
         for kind in self._signature.call.values():
-            if kind != base_kind(kind):  # A further argument of one kind, such as "x#2".
+            if kind != base_role(kind):  # A further argument of one kind, such as "x#2".
                 graph = self._redrawn(graph, kind, self._spare_rng)
         return graph
 
@@ -282,7 +285,7 @@ class GeneratedCases(Cases):
 
     def _redrawn(self, graph: Graph, kind: str, rng: np.random.Generator) -> Graph:
         """The graph with new random values for one kind of argument, stored under that name."""
-        base = base_kind(kind)
+        base = base_role(kind)
         if base == "x":
             x = short_decimals(rng, *graph.node["x"].shape)
             return graph.with_node(**{kind: self._in_range(x)})

@@ -1,6 +1,6 @@
 """The answer key of a task: its cases, what the solution gives, and what known mistakes give.
 
-A *case* is one call, and a *variant* is one way to call a layer's constructor. A *callee* builds
+A *case* is one call, and a *variant* is one way to call a layer's constructor. An *executor* builds
 and calls a definition. In a student's *practice file*, recorded answers stand in for the solution's
 code.
 """
@@ -14,17 +14,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.grading.assignment import Task
+from gnncheck.grading.assignment.tasks import Task
 from gnncheck.grading.key.cases import Cases, TaskCase, draw_weight
 from gnncheck.grading.key.comparing import Compare, is_right
 from gnncheck.grading.key.generated_cases import GeneratedCases
-from gnncheck.grading.key.outputs import WHOLE, OutputName, largest_gap, output_names
+from gnncheck.grading.key.outputs import WHOLE, OutputName, largest_distance, output_names
 from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.specs import with_outputs
 from gnncheck.grading.key.written_cases import WrittenCall, WrittenCases
 from gnncheck.grading.running.answers import Answer, arrays_by_path
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules
+from gnncheck.grading.running.executor import CallRequest, Examination, Executor, Mode, Rules
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import message_text
 
@@ -48,7 +48,7 @@ class Mistake(NamedTuple):
     """
 
     why: str
-    callee: Callee
+    executor: Executor
     points: float | None = None
 
 
@@ -57,7 +57,7 @@ class Solution:
     """The teacher's side of a task, as code or as recorded answers.
 
     Attributes:
-        callee: makes a fresh callee of the solution.
+        executor: makes a fresh executor of the solution.
         mistakes: gives the known mistakes.
         definition: the function or class, as printed examples call it. None if it is recorded.
         calls: the teacher's own cases, or None if the cases are generated.
@@ -68,7 +68,7 @@ class Solution:
     """
 
     signature: Signature
-    callee: Callable[[], Callee]
+    executor: Callable[[], Executor]
     mistakes: Callable[[], Sequence[Mistake]] = tuple
     definition: Any = None
     calls: list[WrittenCall] | None = None
@@ -83,21 +83,21 @@ class Solution:
 
 
 class AnswerSheet:
-    """A callee's answers. Call the sheet with a case: each answer is computed once, and cached.
+    """An executor's answers. Call the sheet with a case: each answer is computed once, and cached.
 
     Args:
         weights: for each variant, the weights that its layer gets when it is first needed.
-        is_built: whether the callee's layers are already built, and have those weights.
+        is_built: whether the executor's layers are already built, and have those weights.
     """
 
     def __init__(
         self,
-        callee: Callee,
+        executor: Executor,
         cases: Cases,
         weights: Sequence[dict[str, Array]],
         is_built: bool = False,
     ) -> None:
-        self._callee = callee
+        self._executor = executor
         self._cases = cases
         self._weights = weights
         self._unbuilt = set() if is_built else set(range(len(weights)))
@@ -107,49 +107,53 @@ class AnswerSheet:
         if (case, mode) not in self._answers:
             self._build(case.variant)
             arguments = self._cases.arguments(case)
-            self._answers[case, mode] = self._callee.call(case.variant, arguments, mode)
+            self._answers[case, mode] = self._executor.call(case.variant, arguments, mode)
         return self._answers[case, mode]
 
     def under(self, weights: dict[str, Array], case: TaskCase) -> Answer:
         """The answer with other weights. The sheet's usual weights are then put back."""
         self._build(case.variant)
-        self._callee.assign(case.variant, weights)
-        answer = self._callee.call(case.variant, self._cases.arguments(case))
-        self._callee.assign(case.variant, self._weights[case.variant])
+        self._executor.assign(case.variant, weights)
+        answer = self._executor.call(case.variant, self._cases.arguments(case))
+        self._executor.assign(case.variant, self._weights[case.variant])
         return answer
 
     def examine(self, case: TaskCase, examination: Examination) -> Answer:
         self._build(case.variant)
-        question = Question(case.variant, self._cases.arguments(case), Mode.EVAL)
-        return self._callee.examine(question, examination)
+        request = CallRequest(case.variant, self._cases.arguments(case), Mode.EVAL)
+        return self._executor.examine(request, examination)
 
     def _build(self, variant: int) -> None:
         if variant in self._unbuilt:
             self._unbuilt.remove(variant)
-            self._callee.build(variant, *self._cases.construction(variant))
-            self._callee.assign(variant, self._weights[variant])
+            self._executor.build(variant, *self._cases.construction(variant))
+            self._executor.assign(variant, self._weights[variant])
 
 
 class Key:
     """What marking needs to know about a task.
 
     Args:
-        zeroed: for each variant, the solution's parameters that are set to zero.
+        zeroed_biases: for each variant, the solution's parameters that are set to zero.
 
     Attributes:
         weights: for each variant, the values of the solution's parameters.
         expected: the solution's answer to a case.
-        facts: see :meth:`fact`.
+        facts: see :meth:`cached_fact`.
         compare_errors: what the teacher's `compare` has raised.
     """
 
     def __init__(
-        self, task: Task, seed: int, solution: Solution, zeroed: Sequence[Collection[str]] = ()
+        self,
+        task: Task,
+        seed: int,
+        solution: Solution,
+        zeroed_biases: Sequence[Collection[str]] = (),
     ) -> None:
         self.task = task
         self.seed = seed
         self.solution = solution
-        self.zeroed = zeroed
+        self.zeroed_biases = zeroed_biases
         self.signature = signature = solution.signature
         self.is_layer = signature.constructor is not None
         self.rules = Rules(signature.constructor_parameters, signature.call_parameters)
@@ -163,30 +167,30 @@ class Key:
         else:
             self.cases = WrittenCases(task, signature, seed, solution.calls)
 
-        callee = self.new_callee()
+        executor = self.new_executor()
         self.weights: list[dict[str, Array]] = []
         if self.is_layer:
             for variant in range(len(self.cases.variants)):
-                self.weights.append(self._build_with_new_weights(callee, variant))
-        self.expected = AnswerSheet(callee, self.cases, self.weights, is_built=True)
+                self.weights.append(self._build_with_new_weights(executor, variant))
+        self.expected = AnswerSheet(executor, self.cases, self.weights, is_built=True)
 
-    def new_callee(self) -> Callee:
+    def new_executor(self) -> Executor:
         """The solution, with no layer built yet."""
-        callee = self.solution.callee()
-        callee.set_rules(self.rules)
-        return callee
+        executor = self.solution.executor()
+        executor.set_rules(self.rules)
+        return executor
 
-    def _build_with_new_weights(self, callee: Callee, variant: int) -> dict[str, Array]:
-        callee.build(variant, *self.cases.construction(variant))
+    def _build_with_new_weights(self, executor: Executor, variant: int) -> dict[str, Array]:
+        executor.build(variant, *self.cases.construction(variant))
         weights = {}
-        for name, shape in callee.parameters(variant).items():
+        for name, shape in executor.parameters(variant).items():
             weights[name] = draw_weight(self.cases.rng, shape)
-            if self.zeroed and name in self.zeroed[variant]:
+            if self.zeroed_biases and name in self.zeroed_biases[variant]:
                 weights[name] = np.zeros(shape, np.float32)
-        callee.assign(variant, weights)
+        executor.assign(variant, weights)
         return weights
 
-    def fact(self, name: str, find: Callable[[], Fact]) -> Fact:
+    def cached_fact(self, name: str, find: Callable[[], Fact]) -> Fact:
         """A fact about the solution, such as which parameters are biases. ``find`` runs only once.
 
         A fact is plain data, so that a practice file can hold it where the solution cannot be run.
@@ -196,14 +200,14 @@ class Key:
         found: Fact = self.facts[name]
         return found
 
-    def examined(self, name: str, case: TaskCase, examination: Examination) -> Answer:
+    def cached_examination(self, name: str, case: TaskCase, examination: Examination) -> Answer:
         """What an examination finds in the solution, kept as a fact.
 
         An *examination* is a function that inspects the definition where it runs. If a practice
         file lacks the fact, the answer holds an error.
         """
-        name += " without biases" if self.zeroed else ""
-        found = self.fact(name, lambda: self.expected.examine(case, examination).to_json())
+        name += " without biases" if self.zeroed_biases else ""
+        found = self.cached_fact(name, lambda: self.expected.examine(case, examination).to_json())
         return Answer.from_json(found)
 
     @property
@@ -214,9 +218,9 @@ class Key:
     @cached_property
     def outputs(self) -> list[OutputName]:
         """The names of the outputs that each earn a share of the marks."""
-        if not self.has_one_right_answer or self.task.is_partition:
+        if not self.has_one_right_answer or self.task.returns_colouring:
             return [WHOLE]
-        return output_names([self.expected(case) for case in self.cases.affordable])
+        return output_names([self.expected(case) for case in self.cases.cheap])
 
     def biases(self) -> list[list[str]]:
         """For each variant, the names of the solution's parameters that are only added."""
@@ -224,11 +228,11 @@ class Key:
         def of_variant(variant: int) -> list[str]:
             if not self.weights[variant]:
                 return []
-            # In this mode the callee answers with the names of its biases.
-            answer = self.expected(self.cases.probes[variant], Mode.BIASES)
+            # In this mode the executor answers with the names of its biases.
+            answer = self.expected(self.cases.probes[variant], Mode.LIST_BIASES)
             return [] if answer.error else list(answer.value)
 
-        return self.fact(BIASES, lambda: list(map(of_variant, range(len(self.weights)))))
+        return self.cached_fact(BIASES, lambda: list(map(of_variant, range(len(self.weights)))))
 
     @property
     def has_biases(self) -> bool:
@@ -240,11 +244,11 @@ class Key:
 
     @cached_property
     def _without_biases(self) -> "Key":
-        key = Key(self.task, self.seed, self.solution, zeroed=self.biases())
+        key = Key(self.task, self.seed, self.solution, zeroed_biases=self.biases())
         key.facts[BIASES] = self.biases()
         return key
 
-    def others(self) -> list["Key"]:
+    def keys_of_other_solutions(self) -> list["Key"]:
         """The keys of the further solutions. They have the same cases."""
         return [Key(self.task, self.seed, other) for other in self.solution.others]
 
@@ -253,11 +257,11 @@ class Key:
         """Each known mistake, with its answers under the solution's weights."""
         sheets = []
         for mistake in self.solution.mistakes():
-            mistake.callee.set_rules(self.rules)
-            sheets.append((mistake, AnswerSheet(mistake.callee, self.cases, self.weights)))
+            mistake.executor.set_rules(self.rules)
+            sheets.append((mistake, AnswerSheet(mistake.executor, self.cases, self.weights)))
         return sheets
 
-    def spec(self, like: TaskCase) -> Spec:
+    def spec_for(self, like: TaskCase) -> Spec:
         """The inputs and outputs of the calls with this case's constructor call and choices."""
         call = like.variant, like.choices_text
         if call not in self._specs:
@@ -274,21 +278,21 @@ class Key:
             call = unpack_all(self.cases.arguments(like))
             return self.solution.infer(constructor, call).to_dict()
 
-        return Spec.from_dict(self.fact(f"spec of {like.group} {like.choices_text}", infer))
+        return Spec.from_dict(self.cached_fact(f"spec of {like.group} {like.choices_text}", infer))
 
     def _generated_spec(self, like: TaskCase) -> Spec:
         """The spec of the generated inputs, with the outputs that the solution is seen to give."""
         seen = []
-        for case in self.cases.affordable:
-            if case.chosen == like.chosen:
-                arrays = arrays_by_path(self.expected(case), self.task.is_partition)
+        for case in self.cases.cheap:
+            if case.choice_values == like.choice_values:
+                arrays = arrays_by_path(self.expected(case), self.task.returns_colouring)
                 seen.append((case.graphs, arrays))
         return with_outputs(self.cases.specs[like.variant], seen)
 
     @cached_property
     def is_nearly_constant(self) -> bool:
         """Whether the solution gives one answer on nearly all cases, which then test little."""
-        cases = self.cases.affordable
+        cases = self.cases.cheap
         counts = Counter(self.expected(case).fingerprint for case in cases)
         return len(cases) > 1 and max(counts.values()) >= _NEARLY_ALL * len(cases)
 
@@ -304,13 +308,15 @@ class Key:
             return actual.finite
 
         expected = self.expected(case)
-        gap = largest_gap(expected, actual, self.outputs)
+        gap = largest_distance(expected, actual, self.outputs)
         if gap <= 1:  # It is in units of the tolerance.
             return True
         if not np.isfinite(gap) or not self.signature.takes("x"):
             return False
         # Where the solution itself amplifies rounding, right code may differ by as much.
-        sensitivity = largest_gap(expected, self.expected(jittered(case)), self.outputs)
+        sensitivity = largest_distance(
+            expected, self.expected(with_nudged_features(case)), self.outputs
+        )
         return bool(np.isfinite(sensitivity)) and gap <= 1 + _SENSITIVITY_MARGIN * sensitivity
 
     def objection(self, case: TaskCase, actual: Answer) -> str | None:
@@ -328,7 +334,7 @@ class Key:
 
 
 @lru_cache(maxsize=64)  # A search for weights asks about one case many times.
-def jittered(case: TaskCase) -> TaskCase:
+def with_nudged_features(case: TaskCase) -> TaskCase:
     """The case with each feature column scaled by a different factor within 1e-6 of 1."""
     width = case.graphs[0].node["x"].shape[1]
     factors = (1 + 1e-6 * np.cos(np.arange(width) * 2.0)).astype(np.float32)

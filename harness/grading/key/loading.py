@@ -17,7 +17,7 @@ import torch
 
 import gnncheck.reference
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.grading.assignment import FROM_LECTURES, FROM_REFERENCE, Task, is_practice
+from gnncheck.grading.assignment.tasks import FROM_LECTURES, FROM_REFERENCE, Task, is_practice
 from gnncheck.grading.key.cases import task_rng
 from gnncheck.grading.key.comparing import compare_with
 from gnncheck.grading.key.key import Key, Mistake, Solution
@@ -26,8 +26,8 @@ from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.written_cases import WrittenCall, draw_calls
 from gnncheck.grading.running import shims
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Mode
-from gnncheck.grading.running.host import Host, describe_error
+from gnncheck.grading.running.executor import Mode
+from gnncheck.grading.running.local_executor import LocalExecutor, describe_error
 from gnncheck.grading.running.programs import Program
 from gnncheck.loading.notebooks import Files, code_cells
 from gnncheck.properties.engine.seeding import seeded
@@ -46,14 +46,14 @@ _kept: dict[str, tuple[Key, int]] = {}
 
 def load_key(task: Task, seed: int) -> Key:
     """The task's key, from the solution's code or from a practice file."""
-    with blaming(task):
+    with errors_attributed_to(task):
         if is_practice(task.source):
             return recorded_key(task, seed)
         return Key(task, seed, _solution(task, seed))
 
 
 @contextmanager
-def blaming(task: Task) -> Iterator[None]:
+def errors_attributed_to(task: Task) -> Iterator[None]:
     """Report that the block was refused or could not run, as a fault of the assignment's task."""
     try:
         yield
@@ -84,9 +84,9 @@ def solution_code(task: Task) -> Files:
 
 def modules_needed(task: Task, name: str | None) -> list[str]:
     """The libraries that a name in the teacher's file imports. None of its code is run."""
-    if name is None or not task.code_folder or not task.helpers:
+    if name is None or not task.code_folder or not task.teachers_file:
         return []
-    return _modules_needed(task.helpers, name, task.code_folder, task.code_files)
+    return _modules_needed(task.teachers_file, name, task.code_folder, task.code_files)
 
 
 @cache
@@ -136,15 +136,15 @@ class _TeachersFile:
             return self._program.define(self._name, name)
 
     def binds(self, name: str) -> bool:
-        return self._program.files[self._name].statements.binding(name) is not None
+        return self._program.files[self._name].statements.statement_defining(name) is not None
 
 
 _cached_file = cache(_TeachersFile)
 
 
 def _file_of(task: Task) -> _TeachersFile:
-    works_in = Path(task.lab, task.works_in) if task.data else None
-    return _cached_file(task.helpers, task.code_folder, task.code_files, works_in)
+    works_in = Path(task.lab_folder, task.works_in) if task.data else None
+    return _cached_file(task.teachers_file, task.code_folder, task.code_files, works_in)
 
 
 def _helper(task: Task, name: str) -> Any:
@@ -164,7 +164,7 @@ def _solution(task: Task, seed: int) -> Solution:
         compare = _file_of(task).surroundings()(compare)
     solution = Solution(
         signature,
-        callee=partial(_MainSolutionHost, definition, task),
+        executor=partial(_MainSolutionExecutor, definition, task),
         definition=partial(definition, **task.fixed),
         calls=calls,
         infer=partial(_infer_spec, task, definition),
@@ -174,8 +174,8 @@ def _solution(task: Task, seed: int) -> Solution:
     others = []
     for name in task.also:
         other = _helper(task, name)
-        callee = partial(_SolutionHost, other, task)
-        others.append(replace(solution, callee=callee, definition=other))
+        executor = partial(_SolutionExecutor, other, task)
+        others.append(replace(solution, executor=executor, definition=other))
     return replace(solution, mistakes=partial(_mistakes, task), others=others)
 
 
@@ -226,7 +226,7 @@ def _mistakes(task: Task) -> list[Mistake]:
     mistakes = []
     try:
         for why, definition, *points in table.get(task.solved_by, ()):
-            mistake = Mistake(str(why), _MistakeHost(definition, task), *points)
+            mistake = Mistake(str(why), _MistakeExecutor(definition, task), *points)
             if mistake.points is not None and not 0 <= mistake.points <= task.points:
                 raise InputError(f"the mark for {mistake.why!r} must be from 0 to {task.points:g}")
             mistakes.append(mistake)
@@ -248,7 +248,7 @@ def _table_of_mistakes(task: Task) -> Any:
     return _helper(task, "MISTAKES") if _file_of(task).binds("MISTAKES") else {}
 
 
-class _SolutionHost(Host):
+class _SolutionExecutor(LocalExecutor):
     """Runs a solution in this process.
 
     If the task is ``random`` or has its own ``compare``, the solution may be random. Its calls
@@ -264,14 +264,16 @@ class _SolutionHost(Host):
             describe = _file_of(task).describe
         super().__init__(definition, task.compare, describe)
 
-    def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+    def invoke(
+        self, function: Any, given: Mapping[str, Any], solution_parameters: Sequence[str]
+    ) -> Any:
         keep_alive()
         # The search for a student's weights runs in float64, which the file's dtype must not undo.
         is_float64_for_matching = torch.get_default_dtype() is torch.float64
         with self._surroundings():
             if is_float64_for_matching:
                 torch.set_default_dtype(torch.float64)
-            return super().invoke(function, given, in_solution)
+            return super().invoke(function, given, solution_parameters)
 
     def _construct(self, arguments: Mapping[str, Any]) -> tuple[Any, set[int]]:
         with self._surroundings():  # A network that it is given is made in its dtype too.
@@ -283,14 +285,14 @@ class _SolutionHost(Host):
         except Exhausted:
             raise MachineFault("the machine had no memory left for the solution") from None
 
-    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+    def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         if not (self._task.has_own_compare or self._task.random):
-            return super().call(layer, arguments, mode)
+            return super().call(layer_id, arguments, mode)
         with seeded(0):
-            return super().call(layer, arguments, mode)
+            return super().call(layer_id, arguments, mode)
 
 
-class _MistakeHost(_SolutionHost):
+class _MistakeExecutor(_SolutionExecutor):
     """Runs a known mistake.
 
     A layer may keep something from its first call. So that call is always the same one, and does
@@ -302,25 +304,27 @@ class _MistakeHost(_SolutionHost):
         self._first_calls: dict[int, Mapping[str, Any]] = {}
 
     def build(
-        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+        self, layer_id: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
     ) -> None:
-        super().build(layer, arguments, first_call)
-        self._first_calls[layer] = first_call
+        super().build(layer_id, arguments, first_call)
+        self._first_calls[layer_id] = first_call
 
-    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        if layer in self._first_calls:
-            super().call(layer, self._first_calls.pop(layer))
-        return super().call(layer, arguments, mode)
+    def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        if layer_id in self._first_calls:
+            super().call(layer_id, self._first_calls.pop(layer_id))
+        return super().call(layer_id, arguments, mode)
 
 
-class _MainSolutionHost(_SolutionHost):
+class _MainSolutionExecutor(_SolutionExecutor):
     """Runs the main solution, whose parameters name the arguments, with the task's `fixed` ones."""
 
-    def _pass(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+    def _pass(
+        self, function: Any, given: Mapping[str, Any], solution_parameters: Sequence[str]
+    ) -> Any:
         if function is not self.definition:  # A layer got the fixed values when it was built.
             return function(**given)
         # A function's parameters may be positional only.
-        are_first_parameters = list(in_solution[: len(given)]) == list(given)
+        are_first_parameters = list(solution_parameters[: len(given)]) == list(given)
         if are_first_parameters and not inspect.isclass(function):
             return function(*given.values(), **self._task.fixed)
         return function(**given, **self._task.fixed)

@@ -57,7 +57,7 @@ def output_pair(expected: Answer, actual: Answer, name: OutputName) -> tuple[Ans
     return wanted, next((offer for offer in offers if agree(wanted, offer)), Answer())
 
 
-def largest_gap(expected: Answer, actual: Answer, names: Sequence[OutputName]) -> float:
+def largest_distance(expected: Answer, actual: Answer, names: Sequence[OutputName]) -> float:
     """The distance of two answers in units of the tolerance, with each output on its own scale.
 
     On one scale for all, any density would pass beside a count of 5,000.
@@ -83,7 +83,7 @@ def closeness(expected: Answer, actual: Answer, by_column: bool = True) -> float
     """
     if agree(expected, actual):
         return 1.0
-    if not actual.has_form_of(expected) or not actual.finite:
+    if not actual.has_structure_of(expected) or not actual.finite:
         return 0.0
     if not by_column:
         return correlation(expected.numbers, actual.numbers)

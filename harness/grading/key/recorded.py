@@ -5,8 +5,8 @@ and the weights are not stored, but drawn again from the seed. A layer with bias
 answers, one of them with its biases *zeroed*, for students who leave the biases out.
 
 A *practice file* lets students mark their own work without seeing the solution. A *variant* is one
-way to call a layer's constructor. A *callee* builds and calls a definition, and the ``layer`` that
-its methods take is here the number of a variant.
+way to call a layer's constructor. An *executor* builds and calls a definition, and the ``layer``
+that its methods take is here the number of a variant.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gnncheck.grading.assignment import Task, unreadable_practice
+from gnncheck.grading.assignment.tasks import Task, unreadable_practice
 from gnncheck.grading.key.comparing import compare_with
 from gnncheck.grading.key.key import BIASES, Key, Mistake, Solution
 from gnncheck.grading.key.signature import Signature
@@ -29,7 +29,7 @@ from gnncheck.grading.key.stored_arguments import from_stored
 from gnncheck.grading.key.written_cases import WrittenCall, packed
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import Pickled
-from gnncheck.grading.running.callee import Callee, Mode, Question, Rules
+from gnncheck.grading.running.executor import CallRequest, Executor, Mode, Rules
 from gnncheck.grading.running.plain import to_plain
 from gnncheck.instruments.biases import is_vector
 from gnncheck.loading.notebooks import ParsedCode
@@ -70,7 +70,7 @@ def call_label(variant: int, is_zeroed: bool, arguments: Mapping[str, Any], mode
     """What an answer is stored under. ``is_zeroed`` says that the biases are at zero."""
     call = [variant, is_zeroed, arguments]
     if mode is not Mode.EVAL:
-        call.append(mode.name)
+        call.append(mode.value)
     return hashlib.sha256(json.dumps(call, default=_as_json).encode()).hexdigest()[:16]
 
 
@@ -113,9 +113,9 @@ def recorded_solution(stored: Any, task: Task) -> Solution:
 
     def replaying(each: StoredSolution) -> Solution:
         biases = _biases_in(each)
-        callee = partial(_Replay, each.answers, _shapes_in_order(each), biases)
+        executor = partial(_Replay, each.answers, _shapes_in_order(each), biases)
         facts = {**each.facts, BIASES: biases}
-        return Solution(signature, callee, calls=calls, compare=compare, facts=facts)
+        return Solution(signature, executor, calls=calls, compare=compare, facts=facts)
 
     def mistakes() -> list[Mistake]:
         biases = _biases_in(recording)
@@ -164,8 +164,8 @@ def _biases_in(recording: StoredSolution) -> list[list[str]]:
     return biases
 
 
-class _Replay(Callee):
-    """A callee that looks its answers up."""
+class _Replay(Executor):
+    """An executor that looks its answers up."""
 
     def __init__(
         self,
@@ -182,28 +182,28 @@ class _Replay(Callee):
         """The answers were recorded under these rules."""
 
     def build(
-        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+        self, layer_id: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
     ) -> None:
         """The answers were recorded from the layer that this would build."""
 
-    def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
+    def build_again(self, layer_id: int, new_id: int, perturbation_seed: int) -> None:
         """No other layer's answers were recorded."""
 
-    def assign(self, layer: int, values: Mapping[str, Array]) -> None:
+    def assign(self, layer_id: int, values: Mapping[str, Array]) -> None:
         """Note whether the biases are zeroed. The other weights are those that were recorded."""
-        biases = [values[name] for name in self._biases[layer]]
+        biases = [values[name] for name in self._biases[layer_id]]
         if biases and not any(bias.any() for bias in biases):
-            self._zeroed_layers.add(layer)
+            self._zeroed_layers.add(layer_id)
 
-    def parameters(self, layer: int) -> dict[str, Shape]:
-        return self._shapes[layer]
+    def parameters(self, layer_id: int) -> dict[str, Shape]:
+        return self._shapes[layer_id]
 
-    def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
+    def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
         return Answer(error=_UNRECORDED)
 
-    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        is_zeroed = layer in self._zeroed_layers
-        stored = self._answers.get(call_label(layer, is_zeroed, arguments, mode))
+    def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        is_zeroed = layer_id in self._zeroed_layers
+        stored = self._answers.get(call_label(layer_id, is_zeroed, arguments, mode))
         if stored is None:
             return Answer(error=_UNRECORDED)
         result, error, changed = stored

@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gnncheck.grading.assignment import Task
+from gnncheck.grading.assignment.tasks import Task
 from gnncheck.inference.coursework import KINDS, is_wanted_despite_default, kind_by_name
 from gnncheck.reference.errors import InputError
 
@@ -85,7 +85,7 @@ class Signature:
         return signature
 
 
-def base_kind(kind: str) -> str:
+def base_role(kind: str) -> str:
     """``x`` for both ``x`` and ``x#2``."""
     return kind.partition(_REPEAT)[0]
 

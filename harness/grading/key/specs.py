@@ -1,7 +1,7 @@
 """A task's arguments and results as a ``Spec``, by which graphs are encoded and laws are run.
 
 A task's ``Signature`` gives each argument a *role*, such as ``edge_index``. A second argument in
-that role is ``edge_index#2``, whose ``base_kind`` is ``edge_index`` and whose ``occurrence`` is 2.
+that role is ``edge_index#2``, whose ``base_role`` is ``edge_index`` and whose ``occurrence`` is 2.
 A role is only text, while a ``Kind`` is the object that makes a field's values.
 """
 
@@ -24,7 +24,7 @@ from gnncheck.generators.spec.spatial_kinds import Point
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Count, Ends, Owner
 from gnncheck.generators.spec.value_kinds import Scalar
-from gnncheck.grading.key.signature import Signature, base_kind, occurrence
+from gnncheck.grading.key.signature import Signature, base_role, occurrence
 from gnncheck.grading.running.arguments import Pickled
 from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
 from gnncheck.reference.graphs.graph import Array, Graph
@@ -88,7 +88,7 @@ def spec_of(signature: Signature, width: int, edge_width: int, domain: Domain) -
     }
     inputs = {}
     for argument, role in signature.call.items():
-        base = base_kind(role)
+        base = base_role(role)
         if base not in fields:
             continue
         field = replace(fields[base], name=role)

@@ -1,7 +1,7 @@
 """Calls a student's or the teacher's definition on a task's cases.
 
-A *callee* builds and calls the definition, here or in a sandbox. A *variant* is one way to call a
-layer's constructor, and a *mode* is how a call is run, such as in training mode.
+An *executor* builds and calls the definition, here or in a sandbox. A *variant* is one way to call
+a layer's constructor, and a *mode* is how a call is run, such as in training mode.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from itertools import count
 
 from gnncheck.grading.key.cases import Cases, TaskCase
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Callee, Examination, Mode, Question
+from gnncheck.grading.running.executor import CallRequest, Examination, Executor, Mode
 from gnncheck.reference.graphs.graph import Array
 
 #: Gives one layer's or function's answer to a case.
@@ -26,8 +26,8 @@ class Work:
         current: the case last asked about, which is the one to blame if the code is stopped.
     """
 
-    def __init__(self, callee: Callee, cases: Cases, is_layer: bool) -> None:
-        self.callee = callee
+    def __init__(self, executor: Executor, cases: Cases, is_layer: bool) -> None:
+        self.executor = executor
         self.cases = cases
         self.is_layer = is_layer
         self.eval_mode = Mode.EVAL
@@ -40,29 +40,29 @@ class Work:
         """Construct the layers, if it has any."""
         if self.is_layer:
             for variant in range(len(self.cases.variants)):
-                self.callee.build(variant, *self.cases.construction(variant))
+                self.executor.build(variant, *self.cases.construction(variant))
 
     def assign(self, variant: int, weights: Mapping[str, Array]) -> None:
         self.weights[variant] = weights
-        self.callee.assign(variant, weights)
+        self.executor.assign(variant, weights)
 
     def ask(self, case: TaskCase, mode: Mode | None = None) -> Answer:
         self.current = case
-        return self.callee.call(case.variant, self.cases.arguments(case), mode or self.eval_mode)
+        return self.executor.call(case.variant, self.cases.arguments(case), mode or self.eval_mode)
 
     def ask_each(self, cases: Sequence[TaskCase], mode: Mode | None = None) -> Iterator[Answer]:
         """Yield the answer to each case. Take them all before asking anything else."""
         mode = mode or self.eval_mode
-        questions = [Question(case.variant, self.cases.arguments(case), mode) for case in cases]
-        answers = self.callee.call_each(questions)
+        requests = [CallRequest(case.variant, self.cases.arguments(case), mode) for case in cases]
+        answers = self.executor.call_each(requests)
         for case in cases:
             self.current = case
             yield next(answers)
 
     def examine(self, case: TaskCase, examination: Examination) -> Answer:
         self.current = case
-        question = Question(case.variant, self.cases.arguments(case), self.eval_mode)
-        return self.callee.examine(question, examination)
+        request = CallRequest(case.variant, self.cases.arguments(case), self.eval_mode)
+        return self.executor.examine(request, examination)
 
     def new_layer(
         self, variant: int, perturbation_seed: int = 0, weights: Mapping[str, Array] | None = None
@@ -75,12 +75,12 @@ class Work:
         number = variant
         if self.is_layer:
             number = next(self._spare_numbers)
-            self.callee.build_again(variant, number, perturbation_seed)
+            self.executor.build_again(variant, number, perturbation_seed)
             if weights is not None:
-                self.callee.assign(number, weights)
+                self.executor.assign(number, weights)
 
         def ask(case: TaskCase, mode: Mode) -> Answer:
             self.current = case
-            return self.callee.call(number, self.cases.arguments(case), mode)
+            return self.executor.call(number, self.cases.arguments(case), mode)
 
         return ask

@@ -17,7 +17,7 @@ from gnncheck.containers import tensors
 from gnncheck.encode.arguments import Encoder
 from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.grading.assignment import Task
+from gnncheck.grading.assignment.tasks import Task
 from gnncheck.grading.key.cases import WIDTHS, Cases, TaskCase
 from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.specs import encoded
@@ -119,13 +119,15 @@ class WrittenCases(Cases):
         for number, (call, chosen) in enumerate(pairs):
             variant = self._find_or_add_variant(call, chosen)
             group = f"case {number}"  # Cases of one group would earn their marks together.
-            self.all.append(TaskCase(group, graphs=(), variant=variant, chosen=chosen, values=call))
+            self.all.append(
+                TaskCase(group, graphs=(), variant=variant, choice_values=chosen, values=call)
+            )
 
         # Where one ordinary case is needed for a variant, its largest serves.
         by_size = sorted(self.all, key=lambda case: case.size)
         largest = {case.variant: case for case in by_size}
         self.probes = [largest[variant] for variant in range(len(self.variants))]
-        self.each_choice = self.probes[: max(_VARIANTS_TRAINED, len(choices))]
+        self.probe_per_combination = self.probes[: max(_VARIANTS_TRAINED, len(choices))]
 
     def _find_or_add_variant(self, call: WrittenCall, chosen: dict[str, Any]) -> int:
         """The number of the constructor call that a case needs, which is added if it is new."""
@@ -144,7 +146,7 @@ class WrittenCases(Cases):
         return self._variant_numbers[identity]
 
     def arguments(self, case: TaskCase) -> dict[str, Any]:
-        given = {**case.values, **case.chosen}
+        given = {**case.values, **case.choice_values}
         if case.spec is not None:
             given |= encoded(case.spec, case.graphs)
         return {name: given[name] for name in self._signature.call if name in given}

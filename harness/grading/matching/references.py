@@ -104,7 +104,7 @@ class Reference:
         """The solution's weights by name, in order of use. Empty in an older practice file."""
         probe = self.key.cases.probes[self.variant]
         name = f"order of use in variant {self.variant}"
-        return self.key.examined(name, probe, order_of_use).strings
+        return self.key.cached_examination(name, probe, order_of_use).strings
 
     def _fact(self, what: str, find: Callable[[], Any]) -> Any:
         """What ``find`` gives, kept in the key. A practice file has it already, or gives None."""
@@ -112,7 +112,7 @@ class Reference:
         name = f"{what} of {whose} in variant {self.variant}"
         if self.key.solution.is_recorded:
             return self.key.facts.get(name)
-        return self.key.fact(name, find)
+        return self.key.cached_fact(name, find)
 
     def _new_tied_answer(self) -> Any:
         key = self.key
@@ -129,18 +129,20 @@ class Reference:
         """Run the layer to make a trail, and give it as plain data. None if it cannot be made."""
         key = self.key
         if self.mistake is None:
-            callee = key.new_callee()
+            executor = key.new_executor()
         else:
             mistake, _ = key.mistakes[self.mistake]
-            callee = mistake.callee
-        layer = new_layer(callee, key.cases, self.variant)
+            executor = mistake.executor
+        layer = new_layer(executor, key.cases, self.variant)
         weights = key.weights[self.variant]
-        shapes = {name: each for name, each in callee.parameters(layer).items() if name in weights}
+        shapes = {
+            name: each for name, each in executor.parameters(layer).items() if name in weights
+        }
         size = sum(map(prod, shapes.values()))
         if not 0 < size <= MOST_NUMBERS:
             return None
         inputs = input_sets(key.cases, self.variant)[input_set]
-        side: Side = LayerSide(callee, layer, shapes, key.cases, inputs)
+        side: Side = LayerSide(executor, layer, shapes, key.cases, inputs)
         # False gradients can be part of a mistake, and then the work that makes it has them too.
         if self.mistake is None and size <= MOST_MEASURED and not has_true_gradients(side):
             side = ByDifferences(side)

@@ -121,7 +121,9 @@ class Search:
         return None if values is None else Match(Fit.SOLUTION, values)
 
     def _as_solution_but_for_a_bias(self, trail: Trail) -> Match | None:
-        if not self._key.has_biases or self._key.zeroed:  # Then the biases were at zero already.
+        if (
+            not self._key.has_biases or self._key.zeroed_biases
+        ):  # Then the biases were at zero already.
             return None
         maps = chain([self._by_name_and_shape, self._by_order_of_use], self._layer.maps(trail))
         values = self._first_accepted(self._key.without_biases(), maps)

@@ -2,7 +2,7 @@
 
 A *side* takes all its weights as one flat vector of *entries*. It gives its outputs, and the
 gradient of a weighted sum of them. A *trial* is the number of a call: it picks the case, and the
-factors of that sum, which are the *cotangent*. A *callee* builds and runs layers, each under a
+factors of that sum, which are the *cotangent*. An *executor* builds and runs layers, each under a
 number.
 """
 
@@ -14,7 +14,7 @@ from gnncheck.compare.side import CannotRun, Run, Side, Weight, by_name, cotange
 from gnncheck.compare.unknowns import Leaning, random_entries
 from gnncheck.grading.key.cases import Cases, TaskCase
 from gnncheck.grading.running.answers import Shape
-from gnncheck.grading.running.callee import Callee, Mode, Question
+from gnncheck.grading.running.executor import CallRequest, Executor, Mode
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.graphs.graph import Array
 
@@ -26,9 +26,9 @@ _STEP = 1e-3
 _SLOPE_TOLERANCE = 0.005
 
 
-def new_layer(callee: Callee, cases: Cases, variant: int) -> int:
+def new_layer(executor: Executor, cases: Cases, variant: int) -> int:
     """Builds a layer for matching, and gives its number."""
-    callee.build(_FIRST_LAYER + variant, *cases.construction(variant))
+    executor.build(_FIRST_LAYER + variant, *cases.construction(variant))
     return _FIRST_LAYER + variant
 
 
@@ -40,7 +40,7 @@ class LayerSide:
 
     def __init__(
         self,
-        callee: Callee,
+        executor: Executor,
         layer: int,
         shapes: Mapping[str, Shape],
         cases: Cases,
@@ -48,13 +48,13 @@ class LayerSide:
         mode: Mode = Mode.EVAL,
     ) -> None:
         self.weights = [Weight(name, shape) for name, shape in shapes.items()]
-        self._callee = callee
-        self._questions = [Question(layer, cases.arguments(case), mode) for case in inputs]
+        self._executor = executor
+        self._questions = [CallRequest(layer, cases.arguments(case), mode) for case in inputs]
 
     def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
         question = self._questions[trial % len(self._questions)]
         named = by_name(self.weights, values)
-        answer = self._callee.run(question, named, trial if gradient else None)
+        answer = self._executor.run(question, named, trial if gradient else None)
         if answer.error:
             raise CannotRun(answer.error)
         try:

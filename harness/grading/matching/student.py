@@ -42,7 +42,7 @@ from gnncheck.grading.matching.sides import (
     new_layer,
 )
 from gnncheck.grading.running.answers import Answer, Shape
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.running.order_of_use import order_of_use
 from gnncheck.reference.graphs.graph import Array
 
@@ -63,7 +63,7 @@ class StudentLayer:
         self._work = work
         self.variant = variant
         self.probe = work.cases.probes[variant]
-        self.shapes = work.callee.parameters(variant)
+        self.shapes = work.executor.parameters(variant)
         self._readings = cache(self._new_readings)
 
     @cached_property
@@ -71,7 +71,7 @@ class StudentLayer:
         if not self.shapes:
             return ()
         # On another layer, since one with a cache would keep what its first weights gave.
-        answer = self._work.new_layer(self.variant)(self.probe, Mode.BIASES)
+        answer = self._work.new_layer(self.variant)(self.probe, Mode.LIST_BIASES)
         return frozenset(answer.strings)
 
     @cached_property
@@ -213,9 +213,9 @@ class StudentLayer:
         work = self._work
         shapes = {name: self.shapes[name] for name in names}
         inputs = input_sets(work.cases, self.variant)[input_set]
-        return LayerSide(work.callee, self._layer, shapes, work.cases, inputs, work.eval_mode)
+        return LayerSide(work.executor, self._layer, shapes, work.cases, inputs, work.eval_mode)
 
     @cached_property
     def _layer(self) -> int:
         """The number of a spare layer, on which the sides run."""
-        return new_layer(self._work.callee, self._work.cases, self.variant)
+        return new_layer(self._work.executor, self._work.cases, self.variant)

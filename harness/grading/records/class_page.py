@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.groups import Group, Member, groups_by_task
 from gnncheck.grading.records.marks import StudentMarks, common_mistakes

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gnncheck.files import json_text
-from gnncheck.grading.assignment import FORMAT, Assignment
+from gnncheck.grading.assignment.tasks import FORMAT, Assignment
 from gnncheck.grading.intake.names import composed
 from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.spreadsheets import sheet_text

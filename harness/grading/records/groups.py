@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.shown_work import ShownWork
@@ -77,7 +77,7 @@ def groups_by_task(
 ) -> dict[str, list[Group]]:
     """Each task's groups, the largest first."""
     defines: dict[str, str | None] = {task.name: task.defines for task in assignment.tasks}
-    defines |= {task.name: task.defines for task in assignment.by_hand}
+    defines |= {task.name: task.defines for task in assignment.hand_marked_tasks}
 
     alike: dict[Hashable, list[Member]] = defaultdict(list)
     for submission, result in zip(submissions, results, strict=True):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gnncheck.files import write_json, writing
-from gnncheck.grading.assignment import FORMAT, Assignment
+from gnncheck.grading.assignment.tasks import FORMAT, Assignment
 from gnncheck.grading.installation import code_digest
 from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.loading.notebooks import Files

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 
 if TYPE_CHECKING:
     from gnncheck.reference.graphs.graph import Graph

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake.names import composed, folded
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark, StudentMarks
@@ -50,7 +50,7 @@ def apply_overrides(
 ) -> None:
     """Update a result in place with the hand-marked tasks, the overrides and its late penalty."""
     unused = dict(overrides.get(result.name, {}))
-    for task in assignment.by_hand:
+    for task in assignment.hand_marked_tasks:
         result.tasks.append(Mark(task.name, 0, task.points, review=[_NOT_MARKED_YET], by_hand=True))
     for mark in result.tasks:
         if override := unused.pop(mark.task, None):

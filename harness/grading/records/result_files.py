@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from gnncheck.grading.assignment import Assignment
+from gnncheck.grading.assignment.tasks import Assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records import formats
 from gnncheck.grading.records.destinations import Destinations

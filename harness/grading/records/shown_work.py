@@ -43,7 +43,7 @@ class ShownWork:
         if name:
             with suppress(InputError, RecursionError):
                 for file, program in self._programs.items():
-                    if program.statements.binding(name):
+                    if program.statements.statement_defining(name):
                         found[file] = program.source(name)
         return found
 

@@ -104,7 +104,7 @@ class Answer:
         return all(np.isfinite(array).all() for array in self.arrays)
 
     @property
-    def is_sound(self) -> bool:
+    def is_finite_result(self) -> bool:
         """Whether it is a result, and has no NaN or infinity."""
         return not self.error and self.finite
 
@@ -114,7 +114,7 @@ class Answer:
         contents = [array.tobytes() for array in self.arrays]
         return *self.shapes, *self.words, *contents
 
-    def has_form_of(self, other: "Answer") -> bool:
+    def has_structure_of(self, other: "Answer") -> bool:
         """Whether both are results with the same shapes, words and, if both have any, keys."""
         if self.error or other.error or self.shapes != other.shapes:
             return False
@@ -192,12 +192,12 @@ def _without_sets(item: Any) -> Any:
     return item
 
 
-def arrays_by_path(answer: Answer, is_partition: bool) -> dict[str, Array]:
+def arrays_by_path(answer: Answer, returns_colouring: bool) -> dict[str, Array]:
     """A result's arrays by their paths, such as ``output[0]``, which is how laws read outputs.
 
     A partition becomes a matrix of which nodes share a colour, since the colours' names are free.
     """
-    if is_partition:
+    if returns_colouring:
         [colours] = answer.arrays
         return {"output": colours[:, None] == colours}  # [nodes, nodes]
     # `arrays` stacks several tensors of one shape into one, but laws need them as separate outputs.
@@ -208,7 +208,7 @@ def arrays_by_path(answer: Answer, is_partition: bool) -> dict[str, Array]:
 
 def distance(expected: Answer, actual: Answer) -> float:
     """The largest difference, in units of the tolerance. Whole numbers must be equal."""
-    if not actual.has_form_of(expected):
+    if not actual.has_structure_of(expected):
         return np.inf
     worst = 0.0
     for wanted, got in zip(expected.arrays, actual.arrays, strict=True):

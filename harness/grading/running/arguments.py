@@ -113,7 +113,7 @@ def has_changed(argument: Any, unpacked: Any) -> bool:
 
 
 def keywords_for(
-    signature: inspect.Signature, names: Sequence[str], in_solution: Sequence[str]
+    signature: inspect.Signature, names: Sequence[str], solution_parameters: Sequence[str]
 ) -> dict[str, str]:
     """The keyword for each argument that cannot go by position.
 
@@ -121,13 +121,13 @@ def keywords_for(
 
     Args:
         names: the arguments, by the solution's names.
-        in_solution: all of the solution's parameters, also those that get no argument.
+        solution_parameters: all of the solution's parameters, also those that get no argument.
     """
     # What the solution takes through **kwargs has no position.
-    further = [name for name in names if in_solution and name not in in_solution]
+    further = [name for name in names if solution_parameters and name not in solution_parameters]
     names = [name for name in names if name not in further]
     positional = _positional_parameters(signature)
-    parameter_for = _pair_with_parameters(signature, names, in_solution)
+    parameter_for = _pair_with_parameters(signature, names, solution_parameters)
     takes_any_keyword = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
 
     keywords: dict[str, str] = {}
@@ -139,7 +139,7 @@ def keywords_for(
             continue
         # No parameter is left for this argument, but **kwargs may take it. It goes there if the
         # solution has an earlier parameter that gets no argument, so that its position is off.
-        follows_a_default = name in in_solution[place + 1 :]
+        follows_a_default = name in solution_parameters[place + 1 :]
         if takes_any_keyword and follows_a_default:
             keywords[name] = name
     return keywords | {name: name for name in further}
@@ -151,7 +151,7 @@ def _positional_parameters(signature: inspect.Signature) -> list[str]:
 
 
 def _pair_with_parameters(
-    signature: inspect.Signature, names: Sequence[str], in_solution: Sequence[str]
+    signature: inspect.Signature, names: Sequence[str], solution_parameters: Sequence[str]
 ) -> dict[str, str]:
     """Maps each argument's name to the parameter of ``signature`` that gets it.
 
@@ -167,8 +167,8 @@ def _pair_with_parameters(
     free = [parameter for parameter in positional if parameter not in by_name]
     # A signature as long as the solution's is probably that one with other names. If so, the
     # positions that keep their defaults in the solution should do so here, and are filled last.
-    if len(positional) == len(in_solution):
-        places = zip(positional, in_solution, strict=True)
+    if len(positional) == len(solution_parameters):
+        places = zip(positional, solution_parameters, strict=True)
         at_default = [parameter for parameter, name in places if name not in names]
         if optional.issuperset(at_default):
             free = [parameter for parameter in free if parameter not in at_default] + at_default

@@ -16,7 +16,7 @@ from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term, walk
 from gnncheck.equations.verifying import verified_terms
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.grading.running.own_code import own_functions
 from gnncheck.inference.binding import bind
 from gnncheck.properties.engine.devices import one_thread, quietly
@@ -56,7 +56,7 @@ class Describe:
     is_directed: bool
 
     def __call__(self, subject: Subject) -> dict[str, Any] | None:
-        example = tuple(unpack_all(subject.question.arguments).values())
+        example = tuple(unpack_all(subject.request.arguments).values())
         model = bind(subject.instance, {"example": example})
         with quietly(0, model.caller.device), one_thread():
             verified = verified_terms(model)

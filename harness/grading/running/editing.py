@@ -29,12 +29,12 @@ from torch import nn
 
 from gnncheck.grading.running.added_steps import PREFIX, STEPS, VARIABLE
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Question, Subject
 from gnncheck.grading.running.edits import Edit, Editor
+from gnncheck.grading.running.executor import CallRequest, Subject
 from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
 from gnncheck.reference.graphs.graph import Array
 
-#: The callee keeps its layers under numbers. This one is free for that of an edited constructor.
+#: The executor keeps its layers under numbers. This one is free for that of an edited constructor.
 _SPARE_LAYER = 2_000_000
 #: An edit may turn a loop into an endless one. So it may run only this many times as many lines.
 _MOST_GROWTH = 3
@@ -141,17 +141,17 @@ class AnswersUnderEdits:
 
     def _answer(self, subject: Subject, builds: bool) -> Answer:
         """The answer of the code as it now is. With ``builds``, a layer is constructed anew."""
-        callee, (layer, arguments, mode) = subject.callee, subject.question
+        executor, (layer, arguments, mode) = subject.executor, subject.request
         is_layer = subject.instance is not subject.definition  # A function is its own instance.
         if builds and is_layer:
             try:
-                callee.build_again(layer, _SPARE_LAYER, perturbation_seed=0)
-                callee.assign(_SPARE_LAYER, self.weights)
+                executor.build_again(layer, _SPARE_LAYER, perturbation_seed=0)
+                executor.assign(_SPARE_LAYER, self.weights)
             except (Exception, _TooLong):
                 return Answer(error="it could not be built")
             layer = _SPARE_LAYER
-            callee.examine(Question(layer, arguments, mode), _use_general_propagate)
-        return callee.call(layer, arguments, mode)
+            executor.examine(CallRequest(layer, arguments, mode), _use_general_propagate)
+        return executor.call(layer, arguments, mode)
 
 
 @dataclass(frozen=True)

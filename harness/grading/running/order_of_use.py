@@ -3,7 +3,7 @@
 from torch import nn
 
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.instruments.recorder import Operation, Recorder
 
 
@@ -22,5 +22,5 @@ def order_of_use(subject: Subject) -> list[str]:
     with Recorder(note) as recorder:
         for name, parameter in waiting.items():
             recorder.mark(parameter, name)
-        subject.invoke(subject.instance, unpack_all(subject.question.arguments))
+        subject.invoke(subject.instance, unpack_all(subject.request.arguments))
     return used

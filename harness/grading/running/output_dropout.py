@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.grading.running.measurements import flat_outputs, in_training
 from gnncheck.instruments.dropout import DROPOUTS, DropoutRates, operation_name
 from gnncheck.properties.engine.seeding import seeded
@@ -22,7 +22,7 @@ def drops_its_output(subject: Subject) -> bool:
     """Whether the layer's output leads back to no weight, and to a dropout of its own size."""
     rates = DropoutRates()
     with seeded(0), in_training(subject.instance), torch.enable_grad(), rates, _CutAtDropout(rates):
-        result = subject.invoke(subject.instance, unpack_all(subject.question.arguments))
+        result = subject.invoke(subject.instance, unpack_all(subject.request.arguments))
         output = flat_outputs(result)
     leaves = autograd_leaves([output])
     if any(isinstance(leaf, nn.Parameter) for leaf in leaves):

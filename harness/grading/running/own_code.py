@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from gnncheck.grading.code_digests import function_digests
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.installed import INSTALLED
 from gnncheck.loading.notebooks import line_in_words
 

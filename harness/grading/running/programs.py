@@ -9,8 +9,9 @@ A name is defined on demand, in two ways. Another file reaches it through the mo
 builtins, where Python looks last for a global: they are a dict whose ``__missing__`` supplies the
 value. That cannot work for the name of a real builtin, which is always found.
 
-A *module path* is a file's path without its ending, or a folder's path. ``statements.take(name)``
-gives the top-level statements that a name needs, each only the first time.
+A *module path* is a file's path without its ending, or a folder's path.
+``statements.take_needed_by(name)`` gives the top-level statements that a name needs, each only the
+first time.
 """
 
 import ast
@@ -42,15 +43,15 @@ class Program:
 
     Args:
         folder: where each file seems to lie, by its ``__file__``.
-        sparing: run no top-level loop, and compute a variable only once it is read. That spares a
+        lazily: run no top-level loop, and compute a variable only once it is read. That spares a
             training run whose result only some unused method mentions.
 
     Attributes:
         files: each file's code, by its path.
     """
 
-    def __init__(self, files: Files, folder: Path, sparing: bool = False) -> None:
-        self._is_sparing = sparing
+    def __init__(self, files: Files, folder: Path, lazily: bool = False) -> None:
+        self._loads_lazily = lazily
         #: For each file and name, the assignments that have been put off.
         self._put_off: dict[tuple[ParsedCode, str], list[ast.stmt]] = {}
         self.files = {name: ParsedCode(name, cells) for name, cells in files.items()}
@@ -83,8 +84,8 @@ class Program:
     def define(self, file_name: str, name: str) -> object:
         """Run what ``name`` needs, and give its value. Raises InputError if it stays undefined."""
         code = self.files[file_name]
-        if self._is_sparing:
-            self._run_sparingly(code, name)
+        if self._loads_lazily:
+            self._run_lazily(code, name)
         try:
             return code.define(name)
         except InputError:
@@ -99,7 +100,7 @@ class Program:
         """
         code = self.files[file_name]
         libraries = []
-        for statement in code.statements.take(name):
+        for statement in code.statements.take_needed_by(name):
             for module, level in imports_in(statement):
                 libraries += self._libraries_behind(module, level, code)
         return list(dict.fromkeys(libraries))
@@ -128,8 +129,8 @@ class Program:
             "display": _do_nothing,
             "get_ipython": _NoShell,
         }
-        has_star_import = code.statements.binding("*") is not None
-        if self._is_sparing or has_star_import:
+        has_star_import = code.statements.statement_defining("*") is not None
+        if self._loads_lazily or has_star_import:
             given = _WithFallback(given, partial(self._missing, code))
         variables = vars(code.module)
         variables["__builtins__"] = given
@@ -137,11 +138,11 @@ class Program:
         # With no file, PyG skips generating code for a layer, as it does in a notebook.
         del variables["__file__"]
 
-    def _run_sparingly(self, code: ParsedCode, name: str) -> None:
+    def _run_lazily(self, code: ParsedCode, name: str) -> None:
         """Run what ``name`` needs, but skip loops, and put assignments off until they are read."""
         now = []
-        for statement in code.statements.take(name):
-            bound = code.statements.names_in(statement)
+        for statement in code.statements.take_needed_by(name):
+            bound = code.statements.names_bound_by(statement)
             # Reading the name of a builtin, a function or a class would never reach `_missing`.
             has_value = any(hasattr(builtins, n) or code.statements.definitions(n) for n in bound)
             if isinstance(statement, ast.Assign) and bound and not has_value:

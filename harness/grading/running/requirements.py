@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.grading.running.libraries import LibraryWatcher
 
 
@@ -15,6 +15,6 @@ class RunsCode:
     pattern: str
 
     def __call__(self, subject: Subject) -> bool:
-        call = partial(subject.invoke, subject.instance, unpack_all(subject.question.arguments))
+        call = partial(subject.invoke, subject.instance, unpack_all(subject.request.arguments))
         # The watcher reports whatever it is told to watch for as "forbidden".
         return bool(LibraryWatcher([self.pattern]).watch(call)["forbidden"])

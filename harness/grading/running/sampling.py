@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.grading.running.measurements import in_training
 from gnncheck.instruments.dropout import DropoutRates
 from gnncheck.properties.engine.seeding import seeded
@@ -55,7 +55,7 @@ class Draws:
         rows = []
         with seeded(self.seed):
             for _ in range(DRAWS):
-                result = subject.invoke(subject.instance, unpack_all(subject.question.arguments))
+                result = subject.invoke(subject.instance, unpack_all(subject.request.arguments))
                 rows.append(_statistics(Answer.of(result)))
         return np.array(rows, np.float32)
 
@@ -90,7 +90,7 @@ def dropout_sites(subject: Subject) -> list[list[float]]:
     rates = DropoutRates()
     watcher = _DropoutSites(rates)
     with seeded(0), in_training(subject.instance), rates, watcher:
-        subject.invoke(subject.instance, unpack_all(subject.question.arguments))
+        subject.invoke(subject.instance, unpack_all(subject.request.arguments))
     return watcher.sites
 
 

@@ -1,8 +1,9 @@
 """Runs a student's function or layer class in a confined child process.
 
-``Callee`` is the interface by which marking builds and calls such code, and it documents the
-methods. ``Sandbox`` sends each of them to the child, where ``_Responder`` passes it to a ``Host``
-that holds the code. ``child.ask(read, method, *arguments)`` returns ``read(reply)``.
+``Executor`` is the interface by which marking builds and calls such code, and it documents the
+methods. ``Sandbox`` sends each of them to the child, where ``_Responder`` passes it to a
+``LocalExecutor`` that holds the code. ``child.ask(read, method, *arguments)`` returns
+``read(reply)``.
 """
 
 import os
@@ -16,8 +17,8 @@ import torch
 
 from gnncheck.grading.running import shims
 from gnncheck.grading.running.answers import Answer, Shape
-from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules
-from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.executor import CallRequest, Examination, Executor, Mode, Rules
+from gnncheck.grading.running.local_executor import LocalExecutor
 from gnncheck.grading.running.student_files import StudentFiles
 from gnncheck.grading.running.versions import MAX_VERSIONS, Wanted
 from gnncheck.loading.notebooks import Files
@@ -39,8 +40,8 @@ _MAX_AXES = 8
 _PRELOAD = "gnncheck.grading.preload"
 
 
-class Sandbox(Callee):
-    """A callee in a child process. Each reply is checked, since the child may send anything."""
+class Sandbox(Executor):
+    """An executor in a child process. Each reply is checked, since the child may send anything."""
 
     def __init__(self, child: Child) -> None:
         self._child = child
@@ -67,13 +68,13 @@ class Sandbox(Callee):
     def close(self) -> None:
         self._child.close()
 
-    def receive(self, files: Files, wanted: Wanted, folder: str = "", sparing: bool = False) -> int:
+    def receive(self, files: Files, wanted: Wanted, folder: str = "", lazily: bool = False) -> int:
         """Take the student's files, and say how many definitions of the wanted name they hold.
 
         ``folder`` is where the code will run, counted from where the lent files are.
-        With ``sparing``, top-level loops are skipped, and variables are computed only when read.
+        With ``lazily``, top-level loops are skipped, and variables are computed only when read.
         """
-        request = "receive", files, wanted, self._child.work_folder / folder, sparing
+        request = "receive", files, wanted, self._child.work_folder / folder, lazily
         return min(self._child.ask(int, *request), MAX_VERSIONS)
 
     def load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None = None) -> list[str]:
@@ -92,33 +93,33 @@ class Sandbox(Callee):
         return self._child.ask(_read_notes, "doubts")
 
     def build(
-        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+        self, layer_id: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
     ) -> None:
-        self._tell("build", layer, arguments, first_call)
+        self._tell("build", layer_id, arguments, first_call)
 
-    def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
-        self._tell("build_again", layer, new_layer, perturbation_seed)
+    def build_again(self, layer_id: int, new_id: int, perturbation_seed: int) -> None:
+        self._tell("build_again", layer_id, new_id, perturbation_seed)
 
-    def parameters(self, layer: int) -> dict[str, Shape]:
-        return self._child.ask(_read_shapes, "parameters", layer)
+    def parameters(self, layer_id: int) -> dict[str, Shape]:
+        return self._child.ask(_read_shapes, "parameters", layer_id)
 
-    def assign(self, layer: int, values: Mapping[str, Array]) -> None:
-        self._tell("assign", layer, values)
+    def assign(self, layer_id: int, values: Mapping[str, Array]) -> None:
+        self._tell("assign", layer_id, values)
 
-    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        return self._child.ask(Answer.from_json, "call", layer, arguments, mode)
+    def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        return self._child.ask(Answer.from_json, "call", layer_id, arguments, mode)
 
-    def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
-        return self._child.ask(Answer.from_json, "run", question, values, trial)
+    def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+        return self._child.ask(Answer.from_json, "run", request, values, trial)
 
-    def examine(self, question: Question, examination: Examination) -> Answer:
-        return self._child.ask(Answer.from_json, "examine", question, examination)
+    def examine(self, request: CallRequest, examination: Examination) -> Answer:
+        return self._child.ask(Answer.from_json, "examine", request, examination)
 
-    def call_each(self, questions: Sequence[Question]) -> Iterator[Answer]:
+    def call_each(self, requests: Sequence[CallRequest]) -> Iterator[Answer]:
         # The first exchange sends all the requests, and the later ones only read a reply. On a busy
         # machine, each round trip between the processes would wait for a free core.
-        unsent = [("call", *question) for question in questions]
-        for _ in questions:
+        unsent = [("call", *request) for request in requests]
+        for _ in requests:
             yield self._child.exchange(Answer.from_json, unsent)
             unsent = []
 
@@ -136,7 +137,7 @@ class Sandboxes:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._forker = clean_forker() if policy.forks else None
+        self._forker = get_or_start_forker() if policy.forks else None
         self._child: ForkedChild | SpawnedChild | None = None
         self._has_lent = False
 
@@ -164,7 +165,7 @@ class Sandboxes:
             self._child = ForkedChild(policy, _view(policy.secrets), home, self._forker)
         return Sandbox(self._child)
 
-    def distrust(self) -> None:
+    def end_if_forked(self) -> None:
         """The last work went wrong, and may have harmed its process. End that, if it is forked."""
         if self._forker is not None:
             self.close()
@@ -176,7 +177,7 @@ class Sandboxes:
 
 
 @cache
-def clean_forker() -> CleanForker:
+def get_or_start_forker() -> CleanForker:
     """This process's forker. Call this before the process holds a solution or a student's work."""
     shims.modules()  # Import PyG now, and not in each child.
     return CleanForker(_Responder())
@@ -208,21 +209,21 @@ class _Responder:
 
     def __init__(self) -> None:
         self._work: StudentFiles | None = None
-        self._host: Host | None = None
+        self._executor: LocalExecutor | None = None
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         if method == "receive":
             return self._receive(*arguments)
         if method == "load":
             return self._load(*arguments)
-        value = getattr(self._host, method)(*arguments)
+        value = getattr(self._executor, method)(*arguments)
         return value.to_json() if isinstance(value, Answer) else value
 
-    def _receive(self, files: Files, wanted: Wanted, folder: Path, sparing: bool) -> int:
+    def _receive(self, files: Files, wanted: Wanted, folder: Path, lazily: bool) -> int:
         with suppress(OSError):  # Where nothing may be written, it exists only if it has data.
             folder.mkdir(parents=True, exist_ok=True)
             os.chdir(folder)
-        self._work = StudentFiles(files, wanted, sparing)
+        self._work = StudentFiles(files, wanted, lazily)
         return len(self._work.versions)
 
     def _load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None) -> list[str]:
@@ -233,5 +234,5 @@ class _Responder:
         definition: Any = work.define(rank)
         if fixed:
             definition = partial(definition, **fixed)
-        self._host = Host(definition, compare, work.describe, work.doubts)
+        self._executor = LocalExecutor(definition, compare, work.describe, work.doubts)
         return work.notes

@@ -32,11 +32,11 @@ class StudentFiles:
         doubts: what the teacher should be told only if the task loses marks.
     """
 
-    def __init__(self, files: Files, wanted: Wanted, sparing: bool) -> None:
+    def __init__(self, files: Files, wanted: Wanted, lazily: bool) -> None:
         self.notes: list[str] = []
         self.doubts: list[str] = []
         self._wanted = wanted
-        self._program = Program(files, Path.cwd(), sparing)
+        self._program = Program(files, Path.cwd(), lazily)
         self._searched = files_to_search(self._program.files, wanted.file)
         self.versions = versions_to_mark(self._searched, wanted)
 

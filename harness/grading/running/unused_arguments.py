@@ -2,7 +2,7 @@
 
 import ast
 
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.grading.running.own_code import definition_in, own_functions
 
 

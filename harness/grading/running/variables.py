@@ -17,7 +17,7 @@ import numpy as np
 
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.arguments import unpack_all
-from gnncheck.grading.running.callee import Subject
+from gnncheck.grading.running.executor import Subject
 from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
 from gnncheck.reference.graphs.graph import Array
 
@@ -45,7 +45,7 @@ def assigned_values(subject: Subject) -> list[list[Any]]:
     before = sys.gettrace()
     sys.settrace(watcher.trace)
     try:
-        subject.invoke(subject.instance, unpack_all(subject.question.arguments))
+        subject.invoke(subject.instance, unpack_all(subject.request.arguments))
     finally:
         sys.settrace(before)
     return [

@@ -1,7 +1,7 @@
 """Chooses which of a program's definitions of a name are marked. None of them is run here.
 
 A lab may define a name in several files, and a notebook may define it, or what it uses, again for
-a later question. A *version* is one such definition with all that it needs. A definition is
+a later request. A *version* is one such definition with all that it needs. A definition is
 *written* if it is no import and no stub, and it *fits* if it can take the task's arguments.
 """
 
@@ -77,7 +77,7 @@ def versions_to_mark(files: Sequence[ParsedCode], wanted: Wanted) -> list[Versio
     # Versions that need the very same statements count as one.
     by_code: dict[frozenset[str], Version] = {}
     for version in found[: 4 * MAX_VERSIONS]:
-        needed = version.code.statements.up_to(version.last_line).take(wanted.name)
+        needed = version.code.statements.up_to(version.last_line).take_needed_by(wanted.name)
         by_code.setdefault(frozenset(map(ast.dump, needed)), version)
     return list(by_code.values())[:MAX_VERSIONS]
 
@@ -92,7 +92,7 @@ def has_same_names(definition: ast.stmt, wanted: Wanted) -> bool:
 
 def _versions_in(code: ParsedCode, name: str) -> Iterator[Version]:
     """The final definition of the name, and then each one as it stood when it was written."""
-    final = code.statements.binding(name)
+    final = code.statements.statement_defining(name)
     if final is None:
         return
     yield Version(code, final)

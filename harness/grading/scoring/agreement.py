@@ -1,8 +1,8 @@
 """Marks a student's work by how far it agrees with the solution, and by the laws that it keeps.
 
-``credit.py`` shares the marks out in *portions*, one for each output and choice of arguments. Work
-is *trivial*, and earns nothing, if it ignores its input. A *hidden fault* is one that the values in
-eval mode do not show, such as a wrong gradient.
+``credit.py`` shares the marks out in *output_scores*, one for each output and choice of arguments.
+Work is *trivial*, and earns nothing, if it ignores its input. A *hidden fault* is one that the
+values in eval mode do not show, such as a wrong gradient.
 
 An ``Attempt`` holds the work, the answer key and the answers so far. Its ``wrong`` lists the cases
 that the work got wrong, and changes here as answers are accepted and more cases are tried. A mark's
@@ -15,7 +15,7 @@ from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.scoring import doubts, near_misses
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import Portion, agreement, portions_of
+from gnncheck.grading.scoring.credit import OutputScore, agreement, score_each_output
 from gnncheck.grading.scoring.default_laws import judge_default_laws
 from gnncheck.grading.scoring.diagnosis import Diagnosis, diagnose
 from gnncheck.grading.scoring.distributions import other_distributions
@@ -46,9 +46,9 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
     """Fill in the mark's score, the laws that held, and the feedback for student and teacher."""
     rounding_fault = _accept_rounding(attempt)
     default_laws = judge_default_laws(attempt)
-    portions = portions_of(attempt)
-    if summary := why_trivial(attempt, portions):
-        _score_trivial_work(attempt, mark, default_laws, portions)
+    output_scores = score_each_output(attempt)
+    if summary := why_trivial(attempt, output_scores):
+        _score_trivial_work(attempt, mark, default_laws, output_scores)
         mark.summary = summary
         return
 
@@ -61,7 +61,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
         if attempt.wrong:
             default_laws = judge_default_laws(attempt)
     messages = _reject_other_distributions(attempt, mark)
-    portions = portions_of(attempt)
+    output_scores = score_each_output(attempt)
 
     # The score.
     mark.laws = {law.name: held for law, held in default_laws.items()}
@@ -69,7 +69,7 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
     statements = {law.name: law.statement for law in default_laws}
     if attempt.key.task.laws:
         statements |= _use_listed_laws(attempt, faults, mark)
-    points = _points(attempt, mark, diagnosis, portions)
+    points = _points(attempt, mark, diagnosis, output_scores)
     mark.award(points * (1 - HIDDEN_FAULT_COST) ** len(faults))
 
     # The feedback. Hidden faults join the broken laws only now, or they would cost points twice.
@@ -78,29 +78,29 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
     mark.statements = {name: statements[name] for name in mark.broken_laws}
     messages += [*diagnosis.messages, *filter(None, faults.values())]
     mark.mistakes = list(dict.fromkeys(messages))
-    mark.summary = what_is_wrong(attempt, portions, mark.broken_laws)
-    if diagnosis.set_mark is None and _is_far_off(attempt, diagnosis, portions):
+    mark.summary = what_is_wrong(attempt, output_scores, mark.broken_laws)
+    if diagnosis.teachers_mark is None and _is_far_off(attempt, diagnosis, output_scores):
         earned = "only half of their share" if _far_off_scale(attempt) else "nothing"
         mark.summary += f" It is right on so few cases that the laws which it keeps earn {earned}."
     attempt.makes_known_mistake = diagnosis.is_known
     if attempt.wrong:
-        mark.review += doubts.doubts_about_lost_marks(attempt, portions)
-    attempt.repeats = _repeats(default_laws)
+        mark.review += doubts.doubts_about_lost_marks(attempt, output_scores)
+    attempt.is_repeatable = _repeats(default_laws)
 
 
 def _score_trivial_work(
-    attempt: Attempt, mark: Mark, laws: Mapping[Law, bool], portions: Sequence[Portion]
+    attempt: Attempt, mark: Mark, laws: Mapping[Law, bool], output_scores: Sequence[OutputScore]
 ) -> None:
     """Fill in the mark with a zero, unless the teacher has set a mark for its mistake."""
     mark.laws = {law.name: held for law, held in laws.items()}
     mark.statements = {law.name: law.statement for law, held in laws.items() if not held}
     diagnosis = diagnose(attempt, mark.laws)
-    mark.award(diagnosis.set_mark or 0)
+    mark.award(diagnosis.teachers_mark or 0)
     mark.mistakes = list(dict.fromkeys(diagnosis.messages))
     attempt.makes_known_mistake = diagnosis.is_known
-    if attempt.varies:
-        mark.review += doubts.doubts_about_lost_marks(attempt, portions)
-    attempt.repeats = _repeats(laws)
+    if attempt.gives_different_results:
+        mark.review += doubts.doubts_about_lost_marks(attempt, output_scores)
+    attempt.is_repeatable = _repeats(laws)
 
 
 def _repeats(laws: Mapping[Law, bool]) -> bool:
@@ -109,11 +109,11 @@ def _repeats(laws: Mapping[Law, bool]) -> bool:
 
 
 def _points(
-    attempt: Attempt, mark: Mark, diagnosis: Diagnosis, portions: Sequence[Portion]
+    attempt: Attempt, mark: Mark, diagnosis: Diagnosis, output_scores: Sequence[OutputScore]
 ) -> float:
     """What the work earns before its hidden faults are taken off."""
-    if diagnosis.set_mark is not None:  # The teacher set a mark for this known mistake.
-        return diagnosis.set_mark
+    if diagnosis.teachers_mark is not None:  # The teacher set a mark for this known mistake.
+        return diagnosis.teachers_mark
     broken = set(mark.broken_laws)
     if attempt.leaves_dropout_on:  # That is a hidden fault, and must not cost points twice.
         broken.discard(DETERMINISTIC.name)
@@ -121,14 +121,16 @@ def _points(
         return mark.max_score
 
     lawfulness = 1 - len(broken) / len(mark.laws)
-    if _is_far_off(attempt, diagnosis, portions):
+    if _is_far_off(attempt, diagnosis, output_scores):
         lawfulness *= _far_off_scale(attempt)
-    return mark.max_score * ((1 - LAW_SHARE) * agreement(portions) + LAW_SHARE * lawfulness)
+    return mark.max_score * ((1 - LAW_SHARE) * agreement(output_scores) + LAW_SHARE * lawfulness)
 
 
-def _is_far_off(attempt: Attempt, diagnosis: Diagnosis, portions: Sequence[Portion]) -> bool:
+def _is_far_off(
+    attempt: Attempt, diagnosis: Diagnosis, output_scores: Sequence[OutputScore]
+) -> bool:
     """Whether the work is hardly ever right, and is neither a near miss nor a known mistake."""
-    has_a_good_portion = any(portion.is_good for portion in portions)
+    has_a_good_portion = any(output_score.is_right_or_near_miss for output_score in output_scores)
     return not (diagnosis.is_known or has_a_good_portion or attempt.is_sometimes_right)
 
 
@@ -137,7 +139,7 @@ def _far_off_scale(attempt: Attempt) -> float:
 
     It is 0 with the teacher's own cases, where nothing shows that such work reads its input at all.
     """
-    return FAR_OFF if attempt.key.task.cases is None else 0
+    return FAR_OFF if not attempt.key.task.has_written_cases else 0
 
 
 def _accept_rounding(attempt: Attempt) -> str | None:
@@ -160,9 +162,9 @@ def _reject_other_distributions(attempt: Attempt, mark: Mark) -> list[str]:
         return []
     found = other_distributions(key, attempt.work, only=attempt.right)
     for other in found:
-        choice = key.cases.choice_of(other.case)
-        lost = [case for case in attempt.answers if key.cases.choice_of(case) == choice]
-        attempt.reject(lost, is_near=other.is_near or key.task.has_own_compare)
+        choice = key.cases.combination_of(other.case)
+        lost = [case for case in attempt.answers if key.cases.combination_of(case) == choice]
+        attempt.reject(lost, is_near_miss=other.is_near_miss or key.task.has_own_compare)
     if found and any(key.weights):  # Its weights are a guess, since no draw can confirm them.
         mark.review.append(doubts.UNMATCHED)
     elif found and all(other.only_in_order for other in found):

@@ -12,7 +12,7 @@ from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 
 #: Even nonsense is right on a few cases, such as those with features of zero. So work that is
 #: wrong on this share of the cases counts as never right.
@@ -25,23 +25,25 @@ class Attempt:
 
     Attributes:
         is_deterministic: whether two calls in eval mode agree.
-        is_being_matched: whether the search for weights that make it equal the solution is running.
+        is_matching_weights: whether the search for weights that make it equal the solution is
+            running.
         fits: what that search found, for each way of calling the constructor.
         answers: what it gave for each case so far.
         repeats: whether asking again gives the same answers, which feedback relies on.
         makes_known_mistake: whether one of the teacher's known mistakes was found in it.
-        nearly_right: in a random task, the cases that are wrong only in how often a result comes.
+        wrong_only_in_frequency: in a random task, the cases that are wrong only in how often a
+            result comes.
     """
 
     key: Key
     work: Work
     is_deterministic: bool = True
-    is_being_matched: bool = False
+    is_matching_weights: bool = False
     fits: Sequence[Fit] = ()
     answers: dict[TaskCase, Answer] = field(default_factory=dict)
-    repeats: bool = False
+    is_repeatable: bool = False
     makes_known_mistake: bool = False
-    nearly_right: set[TaskCase] = field(default_factory=set)
+    wrong_only_in_frequency: set[TaskCase] = field(default_factory=set)
     _accepted: dict[TaskCase, bool] = field(default_factory=dict)
 
     def record(self, cases: Sequence[TaskCase]) -> None:
@@ -60,13 +62,14 @@ class Attempt:
         """Count every answer so far as right, whatever the key said of it."""
         self._accepted = dict.fromkeys(self._accepted, True)
 
-    def reject(self, cases: Sequence[TaskCase], is_near: bool) -> None:
+    def reject(self, cases: Sequence[TaskCase], is_near_miss: bool) -> None:
         """Count these answers as wrong, since they are drawn from another distribution.
 
-        With ``is_near``, those that were accepted until now become ``nearly_right``.
+        With ``is_near_miss``, those that were accepted until now become
+        ``wrong_only_in_frequency``.
         """
-        if is_near:
-            self.nearly_right.update(case for case in cases if self._accepted[case])
+        if is_near_miss:
+            self.wrong_only_in_frequency.update(case for case in cases if self._accepted[case])
         self._accepted.update(dict.fromkeys(cases, False))
 
     @property
@@ -79,7 +82,7 @@ class Attempt:
         return [case for case, accepted in self._accepted.items() if accepted]
 
     @property
-    def is_matched(self) -> bool:
+    def weights_are_matched(self) -> bool:
         """Whether its weights are known to stand for the solution's."""
         return Fit.WRONG not in self.fits and Fit.UNMATCHED not in self.fits
 
@@ -94,7 +97,7 @@ class Attempt:
         return not self.is_deterministic and not self.leaves_dropout_on
 
     @property
-    def varies(self) -> bool:
+    def gives_different_results(self) -> bool:
         """Whether it has given two different results."""
         results = {answer.fingerprint for answer in self.answers.values() if not answer.error}
         return len(results) > 1

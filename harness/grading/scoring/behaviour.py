@@ -7,7 +7,7 @@ import numpy as np
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import telling_cases
+from gnncheck.grading.scoring.credit import without_extreme_features
 
 #: The values of so many wrong answers count. With more, rounding would split groups more often.
 _ANSWERS_SUMMED = 4
@@ -25,7 +25,7 @@ def behaviour(attempt: Attempt, mark: Mark) -> str:
     traits: list[object] = [mark.score, sorted(mark.broken_laws), sorted(mark.review)]
     traits += [(places[case], _kind_of_error(attempt.answers[case])) for case in wrong]
     if wrong and key.has_one_right_answer and not attempt.is_random:
-        cases = telling_cases(wrong) or wrong
+        cases = without_extreme_features(wrong) or wrong
         stride = max(len(cases) // _ANSWERS_SUMMED, 1)
         traits += [_summary(attempt.answers[case]) for case in cases[::stride][:_ANSWERS_SUMMED]]
     else:  # No line of the work is quoted in these.

@@ -4,7 +4,7 @@ They are split among the outputs, then among the *choices*, which are the combin
 that the task lists for its arguments, and then among the groups of cases. The task's `shares` may
 weight the first two. A group earns its part if all its answers are right.
 
-One output under one choice is a *portion*. It is a *near miss* if its wrong answers follow the
+One output under one choice is a *output_score*. It is a *near miss* if its wrong answers follow the
 solution's closely, or by a simple relation. A group that it loses then keeps some of its part.
 
 An ``Attempt`` holds a student's answer to each case, and its ``key`` holds the solution's.
@@ -16,8 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
-from gnncheck.grading.assignment import OUTPUTS
-from gnncheck.grading.key.cases import Choice, TaskCase
+from gnncheck.grading.assignment.tasks import OUTPUTS
+from gnncheck.grading.key.cases import Combination, TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.outputs import WHOLE, OutputName, output_pair
 from gnncheck.grading.key.structures import LARGE_FEATURES, ODD_FEATURES
@@ -33,7 +33,7 @@ NEAR_MISS_CREDIT = 1 / 3
 
 
 @dataclass(frozen=True)
-class Portion:
+class OutputScore:
     """How one output did under one choice.
 
     Attributes:
@@ -46,35 +46,35 @@ class Portion:
     weight: float
     earned: float
     wrong: Sequence[TaskCase]
-    is_near: bool
+    is_near_miss: bool
 
     @property
-    def is_good(self) -> bool:
+    def is_right_or_near_miss(self) -> bool:
         """Whether it is right on every case, or a near miss."""
-        return self.is_near or not self.wrong
+        return self.is_near_miss or not self.wrong
 
 
-def portions_of(attempt: Attempt) -> list[Portion]:
+def score_each_output(attempt: Attempt) -> list[OutputScore]:
     key = attempt.key
-    by_choice: dict[Choice, list[TaskCase]] = defaultdict(list)
+    by_choice: dict[Combination, list[TaskCase]] = defaultdict(list)
     for case in attempt.answers:
-        by_choice[key.cases.choice_of(case)].append(case)
+        by_choice[key.cases.combination_of(case)].append(case)
 
-    portions = []
+    output_scores = []
     for output, output_weight in output_weights(key).items():
         for cases in by_choice.values():
             wrong = _wrong_cases(attempt, output, cases)
             kept = NEAR_MISS_CREDIT * _nearness(attempt, output, wrong) if wrong else 0.0
             earned = _earned(attempt, output, cases, wrong, kept)
             weight = output_weight * _choice_weight(key, cases[0])
-            portions.append(Portion(output, weight, earned, wrong, is_near=kept > 0))
-    return portions
+            output_scores.append(OutputScore(output, weight, earned, wrong, is_near_miss=kept > 0))
+    return output_scores
 
 
-def agreement(portions: Sequence[Portion]) -> float:
-    """From 0 to 1: the part of the marks for agreement that the portions earn."""
-    earned = sum(portion.weight * portion.earned for portion in portions)
-    return earned / sum(portion.weight for portion in portions)
+def agreement(output_scores: Sequence[OutputScore]) -> float:
+    """From 0 to 1: the part of the marks for agreement that the output_scores earn."""
+    earned = sum(output_score.weight * output_score.earned for output_score in output_scores)
+    return earned / sum(output_score.weight for output_score in output_scores)
 
 
 def output_weights(key: Key) -> dict[OutputName, float]:
@@ -95,7 +95,7 @@ def output_weights(key: Key) -> dict[OutputName, float]:
 def _choice_weight(key: Key, case: TaskCase) -> float:
     """The product of the task's `shares` for the values that this case takes."""
     weights = []
-    for name, place in key.cases.choice_of(case):
+    for name, place in key.cases.combination_of(case):
         shares = key.task.shares.get(name)
         if isinstance(shares, list):
             weights.append(shares[place])
@@ -110,7 +110,7 @@ def pairs_of(
     return [output_pair(expected(case), attempt.answers[case], output) for case in cases]
 
 
-def telling_cases(cases: Sequence[TaskCase]) -> list[TaskCase]:
+def without_extreme_features(cases: Sequence[TaskCase]) -> list[TaskCase]:
     """Without those whose features are huge or all alike, which hide how two results differ."""
     return [case for case in cases if case.group not in (LARGE_FEATURES, ODD_FEATURES)]
 
@@ -160,7 +160,7 @@ def _earned(
     """
     parts = dict.fromkeys((case.group for case in cases), 1.0)
     for case, (_, actual) in zip(wrong, pairs_of(attempt, output, wrong), strict=True):
-        parts[case.group] = min(parts[case.group], kept if actual.is_sound else 0.0)
+        parts[case.group] = min(parts[case.group], kept if actual.is_finite_result else 0.0)
     return sum(parts.values()) / len(parts)
 
 
@@ -168,10 +168,12 @@ def _nearness(attempt: Attempt, output: OutputName, wrong: list[TaskCase]) -> fl
     """1 for a near miss, 0.5 for one that is further off, and 0 for anything else."""
     key = attempt.key
     if key.task.random:
-        return float(set(wrong) <= attempt.nearly_right)
-    if key.task.is_partition:  # The numbers of colours mean nothing.
+        return float(set(wrong) <= attempt.wrong_only_in_frequency)
+    if key.task.returns_colouring:  # The numbers of colours mean nothing.
         return 0
-    cases = [case for case in telling_cases(wrong) if attempt.answers[case].is_sound]
+    cases = [
+        case for case in without_extreme_features(wrong) if attempt.answers[case].is_finite_result
+    ]
     pairs = pairs_of(attempt, output, cases)
     # An argument that is handed back unchanged may be close too, and is no work.
     given = [actual for _, actual in pairs]

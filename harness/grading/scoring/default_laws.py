@@ -20,7 +20,7 @@ from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import LARGE_FEATURES
 from gnncheck.grading.key.work import Ask
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.models import GraphModel, judge_cases, same_layer
 from gnncheck.properties.engine.judge import RERUNS, Case, Judge
@@ -115,7 +115,7 @@ def _cases_to_rearrange(attempt: Attempt) -> list[TaskCase]:
     for case in attempt.wrong:
         answer = attempt.answers[case]
         has_right_shape = answer.shapes == key.expected(case).shapes
-        if answer.is_sound and has_right_shape and case.group != LARGE_FEATURES:
+        if answer.is_finite_result and has_right_shape and case.group != LARGE_FEATURES:
             wrong.append(case)
     stride = max(len(wrong) // _WRONG_CASES_TRIED, 1)
     cases = wrong[::stride]
@@ -127,7 +127,7 @@ def _cases_to_rearrange(attempt: Attempt) -> list[TaskCase]:
 
 def symmetries(key: Key) -> list[Law]:
     """The laws that rearrange a case's graphs. The teacher's own cases have none."""
-    if key.task.cases is not None:
+    if key.task.has_written_cases:
         return []
     if key.signature.takes("edge_index", "graph"):
         return [PERMUTATION, EDGE_ORDER]
@@ -140,11 +140,11 @@ def solution_keeps(key: Key, law: Law) -> bool:
     def find() -> bool:
         if key.solution.is_recorded:  # A practice file from gnncheck 0.1.0 lacks this fact.
             return False
-        cases = [case for case in key.cases.affordable if case.group != LARGE_FEATURES]
+        cases = [case for case in key.cases.cheap if case.group != LARGE_FEATURES]
         return not any(_breaks_symmetry(law, key, case, key.expected, Mode.EVAL) for case in cases)
 
     # The key caches the fact under this name, and a practice file stores it.
-    return key.fact(f"keeps {law.name}", find)
+    return key.cached_fact(f"keeps {law.name}", find)
 
 
 def _breaks_symmetry(law: Law, key: Key, case: TaskCase, ask: Ask, eval_mode: Mode) -> bool:
@@ -153,12 +153,12 @@ def _breaks_symmetry(law: Law, key: Key, case: TaskCase, ask: Ask, eval_mode: Mo
     # The law reads its random renumbering from numbers that are attached to each graph here.
     graphs = tuple(with_choices(graph, rng) for graph in case.graphs)
     model = GraphModel(
-        spec=key.spec(case),
+        spec=key.spec_for(case),
         traits=Traits(probe=graphs[0]),
         layer=same_layer(ask),
         eval_mode=eval_mode,
         template=case,
-        is_partition=key.task.is_partition,
+        returns_colouring=key.task.returns_colouring,
         solution=key.expected,
     )
     return Judge(model).failure(law, Case(graphs, model.setup), RERUNS) is not None

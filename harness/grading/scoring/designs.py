@@ -101,7 +101,7 @@ def _reject_if_trivial(attempt: Attempt, errors: list[str], mark: Mark) -> bool:
 def solution_dependencies(key: Key) -> Dependencies:
     """Which inputs change each of the solution's outputs."""
     # The key finds a fact once, and then keeps it under this name.
-    return key.fact("what matters", lambda: _dependencies(solution_models(key)))
+    return key.cached_fact("what matters", lambda: _dependencies(solution_models(key)))
 
 
 def _inputs_in(dependencies: Dependencies) -> set[str]:

@@ -57,12 +57,13 @@ class Diagnosis:
 
     Attributes:
         is_known: whether it makes a known mistake.
-        set_mark: the teacher's mark for that mistake, if nothing else is wrong with its answers.
+        teachers_mark: the teacher's mark for that mistake, if nothing else is wrong with its
+            answers.
     """
 
     messages: list[str] = field(default_factory=list)
     is_known: bool = False
-    set_mark: float | None = None
+    teachers_mark: float | None = None
 
 
 class _Likeness(NamedTuple):
@@ -126,10 +127,10 @@ def _known_mistakes(attempt: Attempt) -> tuple[Diagnosis, list[TaskCase]]:
         ]
         # An error or NaN never counts as agreeing. But a case on which the mistake also gives one
         # does not speak against the mistake.
-        fails_alike = not any(sheet(case).is_sound for case in unexplained)
+        fails_alike = not any(sheet(case).is_finite_result for case in unexplained)
         is_first_found = not diagnosis.is_known
         if is_first_found and likeness.misses == 0 and fails_alike:
-            diagnosis.set_mark = likeness.mistake.points
+            diagnosis.teachers_mark = likeness.mistake.points
         diagnosis.messages += likeness.mistake.why.split("\n")
         diagnosis.is_known = True
     return diagnosis, unexplained
@@ -137,7 +138,7 @@ def _known_mistakes(attempt: Attempt) -> tuple[Diagnosis, list[TaskCase]]:
 
 def _closest_mistake(attempt: Attempt, wrong: list[TaskCase]) -> _Likeness | None:
     """Of the mistakes that explain some of these cases, the one with the fewest misses."""
-    usable = [case for case in wrong if attempt.answers[case].is_sound]
+    usable = [case for case in wrong if attempt.answers[case].is_finite_result]
     if not usable:
         return None
     # There are many mistakes, so each is first tried on about three cases.
@@ -157,7 +158,7 @@ def _closest_mistake(attempt: Attempt, wrong: list[TaskCase]) -> _Likeness | Non
 def _misses(attempt: Attempt, mistake: AnswerSheet) -> int | None:
     """On how many cases the work differs from a mistake, or None if too little speaks for it."""
     expected = attempt.key.expected
-    cases = [case for case, answer in attempt.answers.items() if answer.is_sound]
+    cases = [case for case, answer in attempt.answers.items() if answer.is_finite_result]
     followed = {case for case in cases if agree(mistake(case), attempt.answers[case])}
     # A case speaks for the mistake only if that gives a wrong result there.
     without_error = [case for case in cases if not mistake(case).error]
@@ -174,7 +175,7 @@ def _misses(attempt: Attempt, mistake: AnswerSheet) -> int | None:
 
 def _symptoms(attempt: Attempt, wrong: list[TaskCase]) -> Iterator[str]:
     """What the wrong cases have in common, as keys of HINTS."""
-    if attempt.key.task.cases is not None:  # The teacher's own cases have no groups or graphs.
+    if attempt.key.task.has_written_cases:  # The teacher's own cases have no groups or graphs.
         return
     key, answers = attempt.key, attempt.answers
     large = [case for case in wrong if case.group == LARGE_FEATURES]

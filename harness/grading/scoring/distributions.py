@@ -33,13 +33,13 @@ class OtherDistribution(NamedTuple):
     """How the work's draws differ from the solution's on a case.
 
     Attributes:
-        is_near: it is random, and its draws have the solution's sizes.
+        is_near_miss: it is random, and its draws have the solution's sizes.
         only_in_order: it differs only in where each number stands.
     """
 
     case: TaskCase
     message: str
-    is_near: bool = False
+    is_near_miss: bool = False
     only_in_order: bool = False
 
 
@@ -70,7 +70,7 @@ def distributions_differ(expected: Answer, actual: Answer) -> bool:
     """Whether two answers of many draws come from different distributions."""
     if expected.error:
         return False
-    if not actual.has_form_of(expected):
+    if not actual.has_structure_of(expected):
         return True
     return bool(differing_columns(expected.arrays[0], actual.arrays[0]))
 
@@ -86,7 +86,7 @@ def other_distributions(key: Key, work: Work, only: Sequence[TaskCase]) -> list[
         actual = work.examine(case, Draws(seed=2))
         if wanted.error:  # The assignment's check reports it, since the solution then loses marks.
             found.append(OtherDistribution(case, f"the solution fails in a draw: {wanted.error}"))
-        elif not actual.has_form_of(wanted):
+        elif not actual.has_structure_of(wanted):
             found.append(OtherDistribution(case, f"it fails in some draws: {actual.error}"))
         elif other := _compared(case, wanted.arrays[0], actual.arrays[0], len(cases)):
             found.append(other)
@@ -115,14 +115,16 @@ def _compared(
     # The first statistic is a draw's size, and those that ignore order come before the others.
     has_right_sizes = 0 not in columns
     only_in_order = min(columns) >= len(UNORDERED)
-    return OtherDistribution(case, message, is_near=has_right_sizes, only_in_order=only_in_order)
+    return OtherDistribution(
+        case, message, is_near_miss=has_right_sizes, only_in_order=only_in_order
+    )
 
 
 def sampled_cases(key: Key) -> list[TaskCase]:
     """For each choice, cases that are spread over the sizes, without the smallest and largest."""
     by_choice = defaultdict(list)
     for case in sorted(key.cases.all, key=lambda case: case.size):
-        by_choice[key.cases.choice_of(case)].append(case)
+        by_choice[key.cases.combination_of(case)].append(case)
     count = max(_SAMPLED_CASES // len(by_choice), 1)
     sampled = []
     for cases in by_choice.values():
@@ -133,4 +135,4 @@ def sampled_cases(key: Key) -> list[TaskCase]:
 
 def solution_draws(key: Key, case: TaskCase) -> Answer:
     name = f"draws of case {key.cases.all.index(case)}"
-    return key.examined(name, case, Draws(seed=1))
+    return key.cached_examination(name, case, Draws(seed=1))

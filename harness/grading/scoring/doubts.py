@@ -12,7 +12,7 @@ import numpy as np
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import Portion
+from gnncheck.grading.scoring.credit import OutputScore
 
 LOOK = "A teacher should look at it."
 UNMATCHED = (
@@ -48,12 +48,14 @@ def full_marks_but(fault: str) -> str:
     return f"It has full marks, but {fault}. {LOOK}"
 
 
-def doubts_about_lost_marks(attempt: Attempt, portions: Sequence[Portion]) -> Iterator[str]:
+def doubts_about_lost_marks(
+    attempt: Attempt, output_scores: Sequence[OutputScore]
+) -> Iterator[str]:
     """Why answers that were not accepted may be right all the same."""
     key = attempt.key
     pairs = [(key.expected(case), attempt.answers[case]) for case in attempt.wrong]
     # Unmatched parameters could explain wrong values, but never a wrong shape.
-    has_wrong_values = any(actual.has_form_of(expected) for expected, actual in pairs)
+    has_wrong_values = any(actual.has_structure_of(expected) for expected, actual in pairs)
     if has_wrong_values and Fit.UNMATCHED in attempt.fits:
         yield UNMATCHED
     if attempt.is_random:
@@ -62,7 +64,7 @@ def doubts_about_lost_marks(attempt: Attempt, portions: Sequence[Portion]) -> It
         yield f"The task's `compare` failed on its answer ({key.compare_errors[0]}). {LOOK}"
     if key.has_one_right_answer and all(_are_reordered(*pair) for pair in pairs):
         yield OTHER_ORDER
-    has_a_right_output = len(key.outputs) > 1 and any(not each.wrong for each in portions)
+    has_a_right_output = len(key.outputs) > 1 and any(not each.wrong for each in output_scores)
     if has_a_right_output and any(_differ_in_count(*pair) for pair in pairs):
         yield OTHER_OUTPUTS
 
@@ -77,7 +79,7 @@ def _differ_in_count(expected: Answer, actual: Answer) -> bool:
 
 def _are_reordered(expected: Answer, actual: Answer) -> bool:
     """Whether two lists of whole numbers, such as edges, have the same entries."""
-    if not actual.has_form_of(expected) or isinstance(expected.value, dict):
+    if not actual.has_structure_of(expected) or isinstance(expected.value, dict):
         return False
     if any(array.dtype.kind == "f" for array in expected.arrays):
         return False

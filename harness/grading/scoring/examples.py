@@ -18,7 +18,7 @@ from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import LARGE_FEATURES
 from gnncheck.grading.records.marks import FailingInput
 from gnncheck.grading.running.answers import Answer, Shape
-from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.local_executor import LocalExecutor
 from gnncheck.grading.scoring import printing
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.properties.engine.shrinking import graph_steps, shrink
@@ -34,7 +34,9 @@ def failing_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | N
     wrong = sorted(wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
     key, weights = attempt.key, attempt.work.weights
     # Wrong values under guessed weights prove nothing, but a wrong shape or an error does.
-    telling = [case for case in wrong if attempt.is_matched or _has_same_weights(attempt, case)]
+    telling = [
+        case for case in wrong if attempt.weights_are_matched or _has_same_weights(attempt, case)
+    ]
     if telling:
         case, answer = telling[0], attempt.answers[telling[0]]
         # The mark is already decided, so it does no harm if the work is stopped on a further input.
@@ -46,7 +48,7 @@ def failing_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | N
         expected, answer = key.expected(case), attempt.answers[case]
         if answer.shapes != expected.shapes:
             example = printing.shown_input(key, case, weights={})
-            example.expected, example.actual = map(printing.form_of, (expected, answer))
+            example.expected, example.actual = map(printing.structure_in_words, (expected, answer))
             return example
     return None
 
@@ -71,7 +73,7 @@ def _reduced(attempt: Attempt, case: TaskCase, answer: Answer) -> tuple[TaskCase
         if not key.cases.allows(graphs):
             return False
         smaller = replace(case, graphs=graphs)
-        if not key.expected(smaller).is_sound:
+        if not key.expected(smaller).is_finite_result:
             return False
         new_answer = attempt.work.ask(smaller)
         if bool(new_answer.error) != bool(answer.error) or key.accepts(smaller, new_answer):
@@ -112,7 +114,7 @@ def _confirmed(
             code = printing.shown_input(key, case, solution_weights).code
     definitions = {key.task.defines: key.solution.definition}
     # Run the code as a student would paste it. The host turns its result or error into an answer.
-    pasted = Host(lambda *_: printing.run(code, definitions), key.task.compare)
+    pasted = LocalExecutor(lambda *_: printing.run(code, definitions), key.task.compare)
     # The arguments only tell the host which nodes a partition is of.
-    pasted_answer = pasted.call(layer=0, arguments=key.cases.arguments(case))
+    pasted_answer = pasted.call(layer_id=0, arguments=key.cases.arguments(case))
     return example if key.accepts(case, pasted_answer) else None

@@ -28,11 +28,11 @@ from gnncheck.grading.key.outputs import OutputName, in_words
 from gnncheck.grading.matching.matcher import Fit, Matcher
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.answers import Answer, agree
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.running.unused_arguments import unused_arguments
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import pairs_of, portions_of, telling_cases
+from gnncheck.grading.scoring.credit import pairs_of, score_each_output, without_extreme_features
 from gnncheck.grading.scoring.examples import failing_example
 from gnncheck.grading.scoring.parting import Suspect, suspect_lines, where_it_parts
 from gnncheck.grading.scoring.relations import relation
@@ -57,14 +57,14 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
     key = attempt.key
     # A draw from another distribution is no failing input, since the key accepts each alone.
     wrong = [case for case in attempt.wrong if not key.accepts(case, attempt.answers[case])]
-    can_be_asked_again = attempt.repeats or attempt.leaves_dropout_on
+    can_be_asked_again = attempt.is_repeatable or attempt.leaves_dropout_on
     if not wrong or not can_be_asked_again:
         return
 
     with _harmlessly():
         _restore_weights(attempt)
     with _harmlessly():
-        if attempt.repeats:
+        if attempt.is_repeatable:
             mark.example = failing_example(attempt, wrong) or mark.example
     if attempt.makes_known_mistake:
         return
@@ -80,7 +80,7 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
 def _restore_weights(attempt: Attempt) -> None:
     """Put back this attempt's weights, which marking by another solution may have replaced."""
     for variant, weights in attempt.work.weights.items():
-        attempt.work.callee.assign(variant, weights)
+        attempt.work.executor.assign(variant, weights)
 
 
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
@@ -101,7 +101,7 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     with _harmlessly():
         named = len(mark.mistakes)
         is_repaired = _add_repair(attempt, mark, suspects)
-        if len(mark.mistakes) == named and not attempt.is_matched:
+        if len(mark.mistakes) == named and not attempt.weights_are_matched:
             is_repaired = _add_repair_under_first_guess(attempt, mark)
     with _harmlessly():
         if not is_repaired and _is_right_without_biases(attempt):
@@ -142,14 +142,18 @@ def _harmlessly() -> AbstractContextManager[None]:
 
 def _relations(attempt: Attempt) -> list[str]:
     """A message for each output whose wrong values follow simply from the solution's."""
-    if attempt.key.task.random or attempt.key.task.is_partition:
+    if attempt.key.task.random or attempt.key.task.returns_colouring:
         return []
     wrong: dict[OutputName, list[TaskCase]] = {}
-    for portion in portions_of(attempt):
-        wrong.setdefault(portion.output, []).extend(portion.wrong)
+    for output_score in score_each_output(attempt):
+        wrong.setdefault(output_score.output, []).extend(output_score.wrong)
     messages = []
     for output, cases in wrong.items():
-        results = [case for case in telling_cases(cases) if attempt.answers[case].is_sound]
+        results = [
+            case
+            for case in without_extreme_features(cases)
+            if attempt.answers[case].is_finite_result
+        ]
         if found := relation(pairs_of(attempt, output, results), attempt.key.task.show_equation):
             is_sometimes_right = len(cases) < len(attempt.answers) / 2
             where = "where it is wrong, " if is_sometimes_right else ""
@@ -160,7 +164,7 @@ def _relations(attempt: Attempt) -> list[str]:
 def _ignored_arguments(attempt: Attempt, case: TaskCase) -> list[str]:
     """A message on the arguments that only the solution reads, if there are any."""
     key = attempt.key
-    in_solution = key.examined("unused arguments", case, unused_arguments)
+    in_solution = key.cached_examination("unused arguments", case, unused_arguments)
     if in_solution.error:
         return []
     unused = set(attempt.work.examine(case, unused_arguments).strings) - set(in_solution.strings)
@@ -173,12 +177,12 @@ def _ignored_arguments(attempt: Attempt, case: TaskCase) -> list[str]:
 def _is_right_without_biases(attempt: Attempt) -> bool:
     """Whether the work agrees on every case once its biases and the solution's are zero."""
     key, work = attempt.key, attempt.work
-    if not key.has_biases or key.zeroed or not key.has_one_right_answer:
+    if not key.has_biases or key.zeroed_biases or not key.has_one_right_answer:
         return False
     matcher = Matcher(key, work)
     try:
         for variant in work.weights:
-            work.callee.assign(variant, matcher.without_biases(variant))
+            work.executor.assign(variant, matcher.without_biases(variant))
         cases = [*attempt.wrong, *attempt.right]
         return all(key.without_biases().accepts(case, work.ask(case)) for case in cases)
     finally:
@@ -199,10 +203,14 @@ def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
         return False
     mark.mistakes.append(repair.message)
     proves_a_mistake = repair.is_whole and not repair.may_be_a_reordering
-    if proves_a_mistake and not attempt.is_matched and not _transforms_its_weights(attempt):
+    if (
+        proves_a_mistake
+        and not attempt.weights_are_matched
+        and not _transforms_its_weights(attempt)
+    ):
         _drop_doubt_of_layout(mark)
         attempt.fits = [Fit.SOLUTION] * len(attempt.fits)  # The repair confirms its weights.
-        if mark.example is None and attempt.repeats:
+        if mark.example is None and attempt.is_repeatable:
             mark.example = failing_example(attempt, attempt.wrong)
     return repair.is_whole
 
@@ -215,7 +223,9 @@ def _add_repair_under_first_guess(attempt: Attempt, mark: Mark) -> bool:
     guessed = {variant: matcher.first_guess(variant) for variant in closest}
     if all(agree(Answer.of(closest[each]), Answer.of(guessed[each])) for each in closest):
         return False
-    again = Attempt(key, work, attempt.is_deterministic, fits=attempt.fits, repeats=attempt.repeats)
+    again = Attempt(
+        key, work, attempt.is_deterministic, fits=attempt.fits, is_repeatable=attempt.is_repeatable
+    )
     try:
         for variant, values in guessed.items():
             work.assign(variant, values)
@@ -252,5 +262,5 @@ def _add_other_steps(own: Description, wanted: Description, key: Key, mark: Mark
 def _described_case(attempt: Attempt) -> TaskCase:
     """An ordinary case, with the choice on which the work is most often wrong."""
     cases = attempt.key.cases
-    lost = Counter(map(cases.choice_of, attempt.wrong))
-    return max(cases.each_choice, key=lambda case: lost[cases.choice_of(case)])
+    lost = Counter(map(cases.combination_of, attempt.wrong))
+    return max(cases.probe_per_combination, key=lambda case: lost[cases.combination_of(case)])

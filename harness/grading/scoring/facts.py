@@ -4,18 +4,18 @@ from typing import Any
 
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.matching import references
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.scoring.default_laws import solution_keeps, symmetries
 from gnncheck.grading.scoring.designs import solution_dependencies
 from gnncheck.grading.scoring.distributions import sampled_cases, solution_draws
 from gnncheck.grading.scoring.listed_laws import output_fields
-from gnncheck.grading.scoring.side_by_side import draws_differ
+from gnncheck.grading.scoring.side_by_side import shows_randomness
 from gnncheck.grading.scoring.steps import solution_description
 from gnncheck.grading.scoring.training import solution_dropouts
 
 
 def all_facts(key: Key) -> dict[str, Any]:
-    """All the facts about the solution that marking may ask for. See ``Key.fact``."""
+    """All the facts about the solution that marking may ask for. See ``Key.cached_fact``."""
     # The results of these calls are not needed here: each caches what it finds in `key.facts`.
     key.biases()
     references.find_all(key)
@@ -36,10 +36,10 @@ def _facts_with_weights(key: Key) -> dict[str, Any]:
         for case in sampled_cases(key):
             solution_draws(key, case)
     if key.task.show_equation:
-        for case in key.cases.each_choice:
+        for case in key.cases.probe_per_combination:
             solution_description(key, case)
     if key.is_layer:
-        for case in key.cases.each_choice:
-            if draws_differ(key.expected(case, Mode.TRAINING)):
+        for case in key.cases.probe_per_combination:
+            if shows_randomness(key.expected(case, Mode.TRAINING)):
                 solution_dropouts(key, case)
     return key.facts

@@ -9,7 +9,7 @@ of the weights that get none under "cut_off".
 
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.scoring.side_by_side import SideBySide, are_close
 from gnncheck.properties.engine.findings import error_of
 from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE

@@ -18,7 +18,7 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Ask, Work
 from gnncheck.grading.records.marks import FailingInput
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.scoring.models import GraphModel
 from gnncheck.grading.scoring.printing import shown_input
 from gnncheck.properties.engine.findings import Comparison
@@ -156,7 +156,7 @@ def solution_models(key: Key) -> list[GraphModel]:
 
 def solution_as_work(key: Key) -> Work:
     """The solution, with its layers built and their weights as they come."""
-    work = Work(key.new_callee(), key.cases, key.is_layer)
+    work = Work(key.new_executor(), key.cases, key.is_layer)
     work.build()
     return work
 
@@ -168,14 +168,14 @@ def output_fields(key: Key) -> list[dict[str, Any]]:
         solutions = _models(key, solution_as_work(key), Mode.EVAL)
         return [Spec(inputs={}, outputs=_outputs_of(key, each)).to_dict() for each in solutions]
 
-    return key.fact("outputs", find)
+    return key.cached_fact("outputs", find)
 
 
 def _outputs_of(key: Key, solution: GraphModel) -> dict[str, Field]:
     """The output fields, with how each moves in space. An invariant one may have any width."""
     outputs = dict(solution.spec.outputs)
     # If the teacher wrote the cases, inference has already found how the outputs move.
-    if solution.spec.fields_of(Spatial) and key.task.cases is None:
+    if solution.spec.fields_of(Spatial) and not key.task.has_written_cases:
         [seen] = solution([solution.traits.probe])
         # Fresh weights may leave an output at zero, so its kind is found with noise on them.
         for path, best_fit in read_outputs(responsive(solution), known={}).items():
@@ -194,17 +194,19 @@ def _models(key: Key, work: Work, eval_mode: Mode) -> list[GraphModel]:
     def new_layer(variant: int, setup: Setup) -> Ask:
         return work.new_layer(variant, setup.perturbation_seed)
 
-    templates = {(case.variant, case.choices_text): case for case in key.cases.each_choice}
+    templates = {
+        (case.variant, case.choices_text): case for case in key.cases.probe_per_combination
+    }
     models = []
     for template in templates.values():
-        spec = key.spec(template)
+        spec = key.spec_for(template)
         model = GraphModel(
             spec=spec,
             traits=Traits(probe=_probe(spec, key.seed), can_perturb=key.is_layer),
             layer=partial(new_layer, template.variant),
             eval_mode=eval_mode,
             template=template,
-            is_partition=key.task.is_partition,
+            returns_colouring=key.task.returns_colouring,
             solution=key.expected,
         )
         models.append(model)

@@ -1,9 +1,8 @@
 """Decides the mark for one task. ``mark`` is the way in.
 
-The *key* holds the task's cases and solutions, and the *callee* runs the student's definition. The
-definition is *stopped* if it crashes its process, or runs out of time or memory.
-That definition is also called the *work*. A mark's ``review`` lists doubts for the teacher to look
-into.
+The *key* holds the task's cases and solutions, and the *executor* runs the student's definition.
+The definition is *stopped* if it crashes its process, or runs out of time or memory. That
+definition is also called the *work*. A mark's ``review`` lists doubts for the teacher to look into.
 """
 
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
 from gnncheck.grading.records.marks import Mark
-from gnncheck.grading.running.callee import Callee
+from gnncheck.grading.running.executor import Executor
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.agreement import score_agreement
 from gnncheck.grading.scoring.attempt import Attempt
@@ -50,39 +49,39 @@ class Decision(NamedTuple):
         return self.mark
 
 
-def mark(key: Key, callee: Callee) -> Mark:
+def mark(key: Key, executor: Executor) -> Mark:
     """The best mark that any of the task's solutions gives the work, with its feedback."""
-    return decide(key, callee).explained()
+    return decide(key, executor).explained()
 
 
-def decide(key: Key, callee: Callee) -> Decision:
+def decide(key: Key, executor: Executor) -> Decision:
     """The best mark that any of the task's solutions gives the work."""
     task = key.task
     try:
-        code = WrittenCode.of(callee)
+        code = WrittenCode.of(executor)
     except Stopped as reason:
         return Decision(Mark(task.name, 0, task.points, f"No marks: {reason}."))
     if code.is_handed_out(key):
         summary = "No marks: it is still the code that was handed out."
         return Decision(Mark(task.name, 0, task.points, summary, behaviour="given", code=code.text))
 
-    best = _mark_by(key, callee)
+    best = _mark_by(key, executor)
     if best.mark.score < task.points:
-        decisions = [best, *(_mark_by(other, callee) for other in key.others())]
+        decisions = [best, *(_mark_by(other, executor) for other in key.keys_of_other_solutions())]
         best, *others = sorted(decisions, key=lambda each: -each.mark.score)
         best = best._replace(other_attempts=[each.attempt for each in others if each.attempt])
     if best.mark.score < task.points:
         with suppress(Stopped):
-            best.mark.review += callee.doubts()
+            best.mark.review += executor.doubts()
     best.mark.code = code.text
     return best
 
 
-def _mark_by(key: Key, callee: Callee) -> Decision:
+def _mark_by(key: Key, executor: Executor) -> Decision:
     """The mark that this key's one solution gives the work."""
-    attempt = Attempt(key, Work(callee, key.cases, key.is_layer))
+    attempt = Attempt(key, Work(executor, key.cases, key.is_layer))
     try:
-        callee.set_rules(replace(key.rules, forbid=key.task.forbid))
+        executor.set_rules(replace(key.rules, forbid=key.task.forbid))
         collect_answers(attempt)
         return Decision(_score(attempt), attempt)
     except Stopped as reason:
@@ -113,7 +112,7 @@ def _mark_of_stopped_work(attempt: Attempt, reason: Stopped) -> Mark:
     was_right_so_far = len(attempt.answers) > _FEW_ANSWERS and not attempt.wrong
     if isinstance(reason, Exhausted) and was_right_so_far:
         result.review.append(doubts.STOPPED)
-    elif attempt.is_being_matched:
+    elif attempt.is_matching_weights:
         result.review.append(doubts.STOPPED_IN_MATCHING)
     if work.current is not None:  # The case that it was stopped on.
         weights = work.weights.get(work.current.variant, {})

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.records.marks import Mark
-from gnncheck.grading.running.callee import Callee, Mode, Question
+from gnncheck.grading.running.executor import CallRequest, Executor, Mode
 from gnncheck.grading.running.own_code import written_code
 from gnncheck.grading.running.requirements import RunsCode
 from gnncheck.grading.scoring import doubts
@@ -26,9 +26,9 @@ class WrittenCode(NamedTuple):
     digests: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, callee: Callee) -> "WrittenCode":
+    def of(cls, executor: Executor) -> "WrittenCode":
         """Read the code where it runs. It is empty if the reply is malformed."""
-        match callee.examine(Question(0, {}, Mode.EVAL), written_code).value:
+        match executor.examine(CallRequest(0, {}, Mode.EVAL), written_code).value:
             case {"text": str(text), "digests": list(digests)}:
                 return cls(text[:_MOST_CHARACTERS], frozenset(map(str, digests)))
         return cls()
@@ -61,7 +61,7 @@ def _watched_cases(attempt: Attempt) -> list[TaskCase]:
     for case in attempt.answers:
         groups[case.mark_group].append(case)
     middles = [group[len(group) // 2] for group in groups.values()]
-    return [attempt.key.cases.each_choice[0], *middles]
+    return [attempt.key.cases.probe_per_combination[0], *middles]
 
 
 def _missing_requirement(attempt: Attempt) -> str | None:
@@ -86,7 +86,7 @@ def _libraries_run(attempt: Attempt) -> tuple[str, str]:
         cases = cases[:1]
     forbidden: set[str] = set()
     ready_made: set[str] = set()
-    for answer in attempt.work.ask_each(cases, Mode.LIBRARIES):
+    for answer in attempt.work.ask_each(cases, Mode.WATCH_LIBRARIES):
         if not answer.error:
             seen = answer.value
             forbidden.update(seen["forbidden"])
@@ -96,5 +96,5 @@ def _libraries_run(attempt: Attempt) -> tuple[str, str]:
 
 def _solution_is_written_out(key: Key) -> bool:
     """Whether the solution is known to run no ready-made layer itself."""
-    seen = key.expected(key.cases.each_choice[0], Mode.LIBRARIES)
+    seen = key.expected(key.cases.probe_per_combination[0], Mode.WATCH_LIBRARIES)
     return not seen.error and not seen.value["ready_made"]

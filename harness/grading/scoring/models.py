@@ -22,7 +22,7 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.work import Ask
 from gnncheck.grading.running.answers import Answer, arrays_by_path
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.properties.engine.findings import Comparison, is_sound
 from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Law
@@ -76,12 +76,12 @@ class GraphModel(_TaskModel):
     Attributes:
         template: a case whose graphs are replaced in each call. It gives the other arguments, and
             says which constructor call made the layer.
-        is_partition: whether the result is compared as a partition of the nodes.
+        returns_colouring: whether the result is compared as a partition of the nodes.
         solution: shows on which graphs the task is meant to run.
     """
 
     template: TaskCase
-    is_partition: bool
+    returns_colouring: bool
     solution: Ask
 
     def case(self, graphs: Sequence[Graph], spec: Spec | None = None) -> TaskCase:
@@ -91,7 +91,7 @@ class GraphModel(_TaskModel):
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         spec = spec or self.spec
         answer = self._answer(self.case(graphs, spec))
-        arrays = arrays_by_path(answer, self.is_partition)
+        arrays = arrays_by_path(answer, self.returns_colouring)
         call = split(spec.outputs, arrays, spec.batch(graphs))
         return call._replace(changed=_changed_arguments(answer))
 

@@ -67,7 +67,7 @@ def _solutions_decimals(attempt: Attempt) -> int | None:
     for case in attempt.wrong:
         answer, expected = attempt.answers[case], key.expected(case)
         has_booleans = any(array.dtype.kind == "b" for array in expected.arrays)
-        if has_booleans or not answer.has_form_of(expected) or not answer.finite:
+        if has_booleans or not answer.has_structure_of(expected) or not answer.finite:
             return None
 
     numbers = np.concatenate([key.expected(case).numbers for case in attempt.answers])

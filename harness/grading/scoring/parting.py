@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gnncheck.grading.running.variables import assigned_values
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import telling_cases
+from gnncheck.grading.scoring.credit import without_extreme_features
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import message_text
@@ -46,7 +46,7 @@ def where_it_parts(suspects: Sequence[Suspect]) -> str | None:
 
 def suspect_lines(attempt: Attempt) -> list[Suspect]:
     """The lines that lead from shared values to the result. There are none if none is shared."""
-    cases = sorted(telling_cases(attempt.wrong), key=lambda case: case.size)
+    cases = sorted(without_extreme_features(attempt.wrong), key=lambda case: case.size)
     calls, solution_calls = [], []  # For each case watched, the lines by their places.
     for case in cases[len(cases) // 3 :][:_CASES_WATCHED]:
         calls.append(_lines(attempt.work.examine(case, assigned_values).value))

@@ -13,7 +13,7 @@ import numpy as np
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.matching.matcher import Matcher
 from gnncheck.grading.running.answers import distance
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.models import judge_cases
 from gnncheck.properties.engine.model import Setup
@@ -28,16 +28,16 @@ def collect_answers(attempt: Attempt) -> None:
         _look_for_randomness(attempt)
     needs_matching = key.is_layer and key.task.agreement  # It must agree with the solution.
     if not needs_matching:
-        attempt.record(key.cases.affordable)
+        attempt.record(key.cases.cheap)
         return
 
     matcher = Matcher(key, attempt.work)
-    attempt.is_being_matched = True  # If the work is stopped here, this stays set to tell why.
+    attempt.is_matching_weights = True  # If the work is stopped here, this stays set to tell why.
     matcher.match(attempt.is_random)
-    attempt.is_being_matched = False
+    attempt.is_matching_weights = False
     attempt.key = matcher.key
     attempt.fits = matcher.fits
-    attempt.record(attempt.key.cases.affordable)
+    attempt.record(attempt.key.cases.cheap)
     for variant in range(len(key.cases.variants)):
         _rematch_while_it_helps(attempt, matcher, variant)
 
@@ -72,9 +72,9 @@ def _rematch_while_it_helps(attempt: Attempt, matcher: Matcher, variant: int) ->
     cases = [case for case in attempt.answers if case.variant == variant]
     while (wrong := _first_with_wrong_values(attempt, variant)) is not None:
         right = [case for case in attempt.right if case.variant == variant]
-        attempt.is_being_matched = True
+        attempt.is_matching_weights = True
         is_cured = matcher.rematch(wrong, right)
-        attempt.is_being_matched = False
+        attempt.is_matching_weights = False
         if not is_cured:
             return
         attempt.record(cases)

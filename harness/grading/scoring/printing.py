@@ -45,7 +45,9 @@ def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> Faili
             name: name if name in networks else _literal(unpack(value))
             for name, value in constructor.items()
         }
-        building.append(f"layer = {called}({_argument_list(shown, key.rules.constructor)}).eval()")
+        building.append(
+            f"layer = {called}({_argument_list(shown, key.rules.constructor_parameters)}).eval()"
+        )
         called = "layer"
         if weights:
             state = {name: torch.tensor(values) for name, values in weights.items()}
@@ -56,7 +58,7 @@ def shown_input(key: Key, case: TaskCase, weights: Mapping[str, Array]) -> Faili
         if name not in networks:
             calling += _assignment(name, unpack(value))
     variables = {name: name for name in arguments}
-    calling.append(f"{called}({_argument_list(variables, key.rules.call)})")
+    calling.append(f"{called}({_argument_list(variables, key.rules.call_parameters)})")
 
     body = "\n".join([*building, *loading, *calling])
     code = "\n".join([*_imports(body), body])
@@ -153,7 +155,7 @@ def as_text(key: Key, case: TaskCase, answer: Answer) -> str:
     """A result with its keys and shapes, or the error."""
     if answer.error:
         return answer.error
-    if key.task.is_partition:
+    if key.task.returns_colouring:
         arguments = unpack_all(key.cases.arguments(case)).values()
         nodes = next(list(value) for value in arguments if isinstance(value, nx.Graph))
         if answer.shapes == [(len(nodes),)]:
@@ -172,7 +174,7 @@ def _colour_classes(nodes: Sequence[Any], colours: Array) -> list[list[Any]]:
     return list(classes.values())
 
 
-def form_of(answer: Answer) -> str:
+def structure_in_words(answer: Answer) -> str:
     """A result without its values, or the error."""
     if answer.error:
         return answer.error
@@ -196,7 +198,7 @@ def _shapes(shapes: Sequence[Shape]) -> str:
 
 def largest_difference(expected: Answer, actual: Answer) -> str:
     """For one array that is too long to compare by eye, where it is furthest off. Else ""."""
-    if not actual.has_form_of(expected) or len(expected.arrays) != 1:
+    if not actual.has_structure_of(expected) or len(expected.arrays) != 1:
         return ""
     wanted, got = expected.arrays[0].astype(float), actual.arrays[0].astype(float)
     if wanted.size <= _COMPARED_BY_EYE:

@@ -89,7 +89,7 @@ def relation(answers: Sequence[tuple[Answer, Answer]], shows_solution: bool = Fa
 
 
 def _is_one_array(answer: Answer) -> bool:
-    return answer.is_sound and len(answer.arrays) == 1 and answer.numbers.size > 0
+    return answer.is_finite_result and len(answer.arrays) == 1 and answer.numbers.size > 0
 
 
 def _array(answer: Answer) -> Array:

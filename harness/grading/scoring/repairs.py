@@ -16,7 +16,7 @@ from gnncheck.grading.key.outputs import closeness
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.editing import AnswersUnderEdits, EditInWords, EditsInOrder
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import telling_cases
+from gnncheck.grading.scoring.credit import without_extreme_features
 from gnncheck.sandbox.channel import message_text
 
 _EDITS_IN_A_REQUEST = 120
@@ -155,7 +155,7 @@ class _EditSearch:
 
 def _first_case(attempt: Attempt) -> TaskCase:
     """A wrong case that is quick, yet too large to be cured by chance."""
-    cases = telling_cases(attempt.wrong) or attempt.wrong
+    cases = without_extreme_features(attempt.wrong) or attempt.wrong
     # In the first variant, widths differ, so that its weights are the surest to be in place.
     first_variant = min(case.variant for case in cases)
     cases = [case for case in cases if case.variant == first_variant]

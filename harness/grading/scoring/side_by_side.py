@@ -8,7 +8,7 @@ from functools import cache
 
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.running.answers import Answer, agree, distance
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.models import judge_cases, same_layer
 from gnncheck.properties.engine.judge import JudgedFinding
@@ -32,8 +32,11 @@ class SideBySide:
     def usable_cases(self, mode: Mode) -> list[TaskCase]:
         """An ordinary case for each choice, if the solution runs in this mode and the work runs."""
         usable = []
-        for case in self.attempt.key.cases.each_choice:
-            if self.solution(case, mode).is_sound and not self.work(case, self._eval_mode).error:
+        for case in self.attempt.key.cases.probe_per_combination:
+            if (
+                self.solution(case, mode).is_finite_result
+                and not self.work(case, self._eval_mode).error
+            ):
                 usable.append(case)
         return usable
 
@@ -54,10 +57,12 @@ class SideBySide:
     def only_dropout_is_random(self, case: TaskCase) -> bool:
         """Whether both repeat themselves in training mode, once torch's dropout is switched off."""
         mode = Mode.TRAINING_WITHOUT_DROPOUT
-        return not (draws_differ(self.solution(case, mode)) or draws_differ(self.work(case, mode)))
+        return not (
+            shows_randomness(self.solution(case, mode)) or shows_randomness(self.work(case, mode))
+        )
 
 
-def draws_differ(two_draws: Answer) -> bool:
+def shows_randomness(two_draws: Answer) -> bool:
     """Whether the two draws in a training-mode answer differ, so that something is random."""
     if two_draws.error:
         return False

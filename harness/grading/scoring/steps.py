@@ -61,8 +61,8 @@ def solution_description(key: Key, case: TaskCase) -> Description:
     The key stores them, and so does a practice file, only if the teacher shows the equation.
     """
     if key.task.show_equation:
-        name = f"equation of case {key.cases.each_choice.index(case)}"
-        return Description.of(key.examined(name, case, _examination(key)))
+        name = f"equation of case {key.cases.probe_per_combination.index(case)}"
+        return Description.of(key.cached_examination(name, case, _examination(key)))
     return _hidden_description(key, case)
 
 

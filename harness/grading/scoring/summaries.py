@@ -13,8 +13,8 @@ from gnncheck.grading.key.outputs import in_words
 from gnncheck.grading.matching.matcher import Fit
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import Portion
-from gnncheck.grading.scoring.printing import form_of
+from gnncheck.grading.scoring.credit import OutputScore
+from gnncheck.grading.scoring.printing import structure_in_words
 from gnncheck.properties.laws.training import TRAINING
 
 _QUOTED_CHARACTERS = 400
@@ -27,7 +27,9 @@ def fails_everywhere(attempt: Attempt) -> str:
     return f"No marks: it fails on every case. One error: {errors_in(attempt)[0]}."
 
 
-def what_is_wrong(attempt: Attempt, portions: Sequence[Portion], broken_laws: Sequence[str]) -> str:
+def what_is_wrong(
+    attempt: Attempt, output_scores: Sequence[OutputScore], broken_laws: Sequence[str]
+) -> str:
     """A summary such as 'It gives wrong values on 3 of 40 cases: directed graphs.'"""
     wrong = attempt.wrong
     if not wrong:
@@ -48,7 +50,7 @@ def what_is_wrong(attempt: Attempt, portions: Sequence[Portion], broken_laws: Se
         what = "gives wrong values"
     sentences = [f"It {what} on {len(wrong)} of {len(attempt.answers)} cases{_where(attempt)}."]
     if len(attempt.key.outputs) > 1:
-        sentences += _outputs_in_words(portions)
+        sentences += _outputs_in_words(output_scores)
     if misshapen:
         case = misshapen[len(misshapen) // 2]
         sentences.append(
@@ -79,7 +81,7 @@ def errors_in(attempt: Attempt) -> list[str]:
 
 
 def other_form(expected: Answer, actual: Answer) -> str:
-    return f"it gives {form_of(actual)}, and should give {form_of(expected)}"
+    return f"it gives {structure_in_words(actual)}, and should give {structure_in_words(expected)}"
 
 
 def _with_other_form(attempt: Attempt) -> list[TaskCase]:
@@ -91,15 +93,15 @@ def _with_other_form(attempt: Attempt) -> list[TaskCase]:
     return [
         case
         for case in results
-        if form_of(answers[case]) != form_of(expected(case))
-        and not answers[case].has_form_of(expected(case))
+        if structure_in_words(answers[case]) != structure_in_words(expected(case))
+        and not answers[case].has_structure_of(expected(case))
     ]
 
 
-def _outputs_in_words(portions: Sequence[Portion]) -> list[str]:
+def _outputs_in_words(output_scores: Sequence[OutputScore]) -> list[str]:
     """A sentence for each output, unless all are wrong."""
-    wrong = {portion.output for portion in portions if portion.wrong}
-    names = dict.fromkeys(portion.output for portion in portions)
+    wrong = {output_score.output for output_score in output_scores if output_score.wrong}
+    names = dict.fromkeys(output_score.output for output_score in output_scores)
     if len(wrong) == len(names):
         return []
     return [f"Its {in_words(name)} is {'wrong' if name in wrong else 'right'}." for name in names]
@@ -109,7 +111,7 @@ def _where(attempt: Attempt) -> str:
     """The end of the sentence: the choices and groups whose cases are wrong."""
     if choices := _choices_to_blame(attempt):
         return f", all with {choices}"
-    teacher_wrote_cases = attempt.key.task.cases is not None
+    teacher_wrote_cases = attempt.key.task.has_written_cases
     if teacher_wrote_cases:
         return ""
     lost = dict.fromkeys(case.mark_group for case in attempt.wrong)
@@ -131,7 +133,7 @@ def _choices_to_blame(attempt: Attempt) -> str:
     if len(attempt.wrong) <= _MOST_CASES_BY_CHANCE:
         return ""
     choices = attempt.key.task.choices
-    of_each_case = [attempt.key.cases.choice_of(case) for case in attempt.wrong]
+    of_each_case = [attempt.key.cases.combination_of(case) for case in attempt.wrong]
     shared = [each for each in of_each_case[0] if all(each in other for other in of_each_case)]
     return " and ".join(
         f"{name}={choices[name][place]!r}" for name, place in shared if len(choices[name]) > 1

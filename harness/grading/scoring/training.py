@@ -7,12 +7,12 @@ solution's. Each returns the feedback on a fault, or None. Further dropout is no
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.running.output_dropout import drops_its_output
 from gnncheck.grading.running.sampling import dropout_sites
 from gnncheck.grading.scoring.distributions import distributions_differ
 from gnncheck.grading.scoring.dropouts import Dropouts
-from gnncheck.grading.scoring.side_by_side import SideBySide, draws_differ
+from gnncheck.grading.scoring.side_by_side import SideBySide, shows_randomness
 from gnncheck.properties.engine.findings import error_of
 from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
 from gnncheck.properties.laws.training import TRAINING
@@ -47,11 +47,11 @@ class TrainingCheck:
     def adds_dropout_on_output(self) -> bool:
         """Whether the work applies dropout after its last weight, and the solution does not."""
         for case in self._both.usable_cases(Mode.TRAINING):
-            is_random = draws_differ(self._both.work(case, Mode.TRAINING))
+            is_random = shows_randomness(self._both.work(case, Mode.TRAINING))
             if is_random and self._work.examine(case, drops_its_output).plain is True:
-                name = f"output dropout of case {self._key.cases.each_choice.index(case)}"
+                name = f"output dropout of case {self._key.cases.probe_per_combination.index(case)}"
                 # A practice file lacks this fact, and gives an error in place of False.
-                if self._key.examined(name, case, drops_its_output).plain is False:
+                if self._key.cached_examination(name, case, drops_its_output).plain is False:
                     return True
         return False
 
@@ -70,8 +70,8 @@ class TrainingCheck:
         if actual.error:
             return None  # The law does not blame the work for it, and nothing is left to compare.
 
-        solution_is_random = draws_differ(both.solution(case, Mode.TRAINING))
-        if solution_is_random and not draws_differ(actual):
+        solution_is_random = shows_randomness(both.solution(case, Mode.TRAINING))
+        if solution_is_random and not shows_randomness(actual):
             return "nothing is random in training mode, so the dropout is missing or never on"
         if both.are_close_in(Mode.TRAINING, case):
             return None
@@ -97,8 +97,8 @@ class TrainingCheck:
         if self._sampled_cases == _MAX_SAMPLED_CASES:
             return None
         self._sampled_cases += 1
-        wanted = self._both.solution(case, Mode.TRAINING_OFTEN)
-        if distributions_differ(wanted, self._both.work(case, Mode.TRAINING_OFTEN)):
+        wanted = self._both.solution(case, Mode.TRAINING_MANY_DRAWS)
+        if distributions_differ(wanted, self._both.work(case, Mode.TRAINING_MANY_DRAWS)):
             return "its dropout has another rate, scale or place than the task asks for"
         return None
 
@@ -112,5 +112,5 @@ class TrainingCheck:
 
 def solution_dropouts(key: Key, case: TaskCase) -> Answer:
     """The rate of each of the solution's dropouts, and what it is given."""
-    name = f"dropouts of case {key.cases.each_choice.index(case)}"
-    return key.examined(name, case, dropout_sites)
+    name = f"dropouts of case {key.cases.probe_per_combination.index(case)}"
+    return key.cached_examination(name, case, dropout_sites)

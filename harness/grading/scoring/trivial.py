@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.scoring.attempt import Attempt
-from gnncheck.grading.scoring.credit import Portion
+from gnncheck.grading.scoring.credit import OutputScore
 from gnncheck.grading.scoring.summaries import errors_in, fails_everywhere, other_form
 
 _CONSTANT = "No marks: it gives the same result whatever the input is."
@@ -21,7 +21,7 @@ _CONSTANT_BUT_FOR_SHAPE = (
 )
 
 
-def why_trivial(attempt: Attempt, portions: Sequence[Portion]) -> str | None:
+def why_trivial(attempt: Attempt, output_scores: Sequence[OutputScore]) -> str | None:
     """The summary for trivial work, or None for any other."""
     answers = list(attempt.answers.values())
     if not attempt.wrong:
@@ -31,10 +31,10 @@ def why_trivial(attempt: Attempt, portions: Sequence[Portion]) -> str | None:
 
     expected = [attempt.key.expected(case) for case in attempt.answers]
     solution_varies = len({answer.fingerprint for answer in expected}) > 1
-    if solution_varies and not attempt.varies:
+    if solution_varies and not attempt.gives_different_results:
         return _mostly_failing(attempt) or _CONSTANT
-    if attempt.key.cases.contrasts:
-        return _why_by_contrasts(attempt, portions)
+    if attempt.key.cases.pairs_differing_in_one_input:
+        return _why_by_contrasts(attempt, output_scores)
     # Answers whose shapes alone follow the input, such as zeros for each node, ignore it too.
     if attempt.key.task.random or not _varies_in_values(expected) or _varies_in_values(answers):
         return None
@@ -53,16 +53,16 @@ def _mostly_failing(attempt: Attempt) -> str | None:
     return f"No marks: it fails on {count} cases. One error: {errors[0]}."
 
 
-def _why_by_contrasts(attempt: Attempt, portions: Sequence[Portion]) -> str | None:
+def _why_by_contrasts(attempt: Attempt, output_scores: Sequence[OutputScore]) -> str | None:
     """The summary for work that the contrasts show to be trivial, or None.
 
     It is not trivial if, under some choice of arguments, it is usable and notices each input that
     matters.
     """
     changes: dict[TaskCase, list[TaskCase]] = defaultdict(list)  # One first case for each choice.
-    for case, changed in attempt.key.cases.contrasts:
+    for case, changed in attempt.key.cases.pairs_differing_in_one_input:
         changes[case].append(changed)
-    has_a_good_portion = any(portion.is_good for portion in portions)
+    has_a_good_portion = any(output_score.is_right_or_near_miss for output_score in output_scores)
 
     reasons = []
     for case, changed_cases in changes.items():

@@ -28,7 +28,7 @@ def other_weight_sizes(attempt: Attempt) -> str | None:
         return None
     key, work = attempt.key, attempt.work
     variant = attempt.fits.index(Fit.UNMATCHED)
-    shapes = work.callee.parameters(variant)
+    shapes = work.executor.parameters(variant)
     used = work.examine(key.cases.probes[variant], order_of_use).strings
     own = _sizes_of_matrices(shapes, used)
     solution_shapes = {name: weight.shape for name, weight in key.weights[variant].items()}

@@ -76,7 +76,7 @@ def counts_match_networkx(case: ClaimCase, trial: Trial) -> bool:
             break
     trial.show(Figure(case.graph), Figure(pattern, "induced pattern" if induced else "pattern"))
     # The example to show is a path of 3 nodes, the smallest pattern that has two orbits.
-    trial.prefer(pattern.num_nodes == 3 and ours.shape[1] > 1)
+    trial.prefer_as_example(pattern.num_nodes == 3 and ours.shape[1] > 1)
     if trial.explaining:
         orbits = [f"orbit {number}" for number in range(ours.shape[1])]
         trial.show(

@@ -43,7 +43,9 @@ def ordered(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(g.num_nodes == h.num_nodes)
     split = [not wl_test(g, h, test=test) for test in _TESTS]
     trial.note("Split by: {}.", dict(zip(_TESTS, split, strict=True)))
-    trial.prefer(any(split) and not all(split))  # The example to show is one where they disagree.
+    trial.prefer_as_example(
+        any(split) and not all(split)
+    )  # The example to show is one where they disagree.
     answers = [["splits" if splits else "ties"] for splits in split]
     trial.show(Table("from the weakest test to the strongest", answers, rows=_TESTS))
     return all(stronger for weaker, stronger in pairwise(split) if weaker)

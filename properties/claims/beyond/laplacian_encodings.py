@@ -136,8 +136,8 @@ def projectors_equivariant(case: ClaimCase, trial: Trial) -> bool:
     after = after[:, back][:, :, back]
 
     has_repeated_eigenvalue = len(before) - 1 < k
-    trial.prefer(has_repeated_eigenvalue)
-    trial.prefer(1 < k < n - 1)
+    trial.prefer_as_example(has_repeated_eigenvalue)
+    trial.prefer_as_example(1 < k < n - 1)
     show_renumbered(trial, case.graph, new_numbers)
     show_matrices(trial, {"VVᵀ": before[-1], "renumbered, with both axes put back": after[-1]})
     return trial.same(before, after)

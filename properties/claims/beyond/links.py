@@ -59,7 +59,7 @@ def node_embeddings_count_common_neighbours(case: ClaimCase, trial: Trial) -> bo
 def _counting_network(trial: Trial) -> MarkedLinkPredictor:
     """Layer 1 finds the nodes with two marked neighbours, and layer 2 adds them up at each end."""
     predictor = MarkedLinkPredictor(WIDTH, hidden_channels=1, num_layers=2, activation="relu")
-    network = trial.module(predictor, redraw=False)
+    network = trial.module(predictor, redraw_weights=False)
 
     # With ε = -1 a GIN layer ignores the node itself. These weights then just sum its neighbours.
     values = {"weight": 1, "bias": 0, "eps": -1}

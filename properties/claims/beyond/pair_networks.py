@@ -61,7 +61,7 @@ def basis_is_complete(case: ClaimCase, trial: Trial) -> bool:
 
     maps = images.view(n, n, _MAPS, n, n).unbind(2)  # 15 of [n, n, n, n]
     biases = at_zero[0, :_BIASES]  # [2, n, n]
-    trial.prefer(n == 4)  # The fewest nodes on which all the maps differ.
+    trial.prefer_as_example(n == 4)  # The fewest nodes on which all the maps differ.
     show_maps(trial, maps)
     return spans_invariant_tensors(trial, maps) and spans_invariant_tensors(trial, biases, "biases")
 

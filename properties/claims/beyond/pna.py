@@ -66,7 +66,7 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     theirs.pre_nns[0] = ours.message
     theirs.post_nns[0] = ours.update
     theirs.lin = nn.Identity()  # PyG ends in a third linear map, which ours lacks.
-    theirs = trial.module(theirs, redraw=False)
+    theirs = trial.module(theirs, redraw_weights=False)
     theirs.aggr_module.avg_deg_log.fill_(delta)
 
     x = trial.normal(case.graph.num_nodes, WIDTH)
@@ -102,7 +102,7 @@ def moments_identify_multiset(case: ClaimCase, trial: Trial) -> bool:
     """
     n = len(case.multisets[0])
     first_sums, second_sums = power_sums(case, trial, order=n)
-    trial.prefer(n > 2 and first_sums[:-1] == second_sums[:-1])
+    trial.prefer_as_example(n > 2 and first_sums[:-1] == second_sums[:-1])
     if first_sums == second_sums:
         return False
     from_sums = [_polynomial_with(first_sums), _polynomial_with(second_sums)]

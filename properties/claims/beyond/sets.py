@@ -36,7 +36,7 @@ def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
     units = trial.tensor(np.eye(n)).view(n * n, 1)
     batch = trial.index(np.arange(n).repeat(n))
     maps = layer(units, batch).view(n, n, num_maps).unbind(2)  # Each is [n, n].
-    trial.prefer(n == 4)
+    trial.prefer_as_example(n == 4)
     show_matrices(trial, {"one random map": maps[0], "another": maps[1]})
     return spans_invariant_tensors(trial, maps)
 

@@ -48,7 +48,7 @@ def _embeddings(trial: Trial, members: Sequence[Graph]) -> dict[str, Tensor]:
     codes = torch.nn.functional.one_hot(trial.index(colours)).double()
     hidden_channels, num_layers = 8, 3
     ppgn = PPGN(WIDTH, hidden_channels, num_layers, activation="sine", gain=2)
-    network = trial.module(ppgn, redraw=False)
+    network = trial.module(ppgn, redraw_weights=False)
     return {
         "wl": readout(codes, trial.index(batch_vector(members)), "sum"),
         "fwl2": outputs(trial, network, members),

@@ -59,7 +59,7 @@ def injective(case: ClaimCase, trial: Trial) -> bool:
     # In exact fractions.
     low_image = leaky_relu(low, slope)
     high_image = leaky_relu(high, slope)
-    trial.prefer(low < 0 < high and slope < 1)
+    trial.prefer_as_example(low < 0 < high and slope < 1)
     show_activation(trial, slope, low, high)
 
     # In floats, where rounding may send two close numbers to one.

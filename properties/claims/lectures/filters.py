@@ -65,7 +65,7 @@ def local(case: ClaimCase, trial: Trial) -> bool:
     taps = trial.choice([1, 2, 3])
     shift = trial.choice(SHIFTS)
     layer = trial.module(trial.component(GraphFilter)(WIDTH, OUT, taps, shift=shift))
-    trial.prefer(taps == 3)
+    trial.prefer_as_example(taps == 3)
     return sees_only(trial, layer, case.graph, hops=taps - 1, setting=f"K = {taps} taps")
 
 
@@ -105,7 +105,7 @@ def spectral_response(case: ClaimCase, trial: Trial) -> bool:
 
     x_hat = fourier_transform(basis, x)  # [n, in]
     y_hat = fourier_transform(basis, layer(x, edges))  # [n, out]
-    trial.prefer(shift == "laplacian" and bool((eigenvalues.diff() > 0.3).all()))
+    trial.prefer_as_example(shift == "laplacian" and bool((eigenvalues.diff() > 0.3).all()))
     show_response(trial, layer, case.graph, x, (eigenvalues, basis))
     return trial.same(y_hat, torch.einsum("ia,iab->ib", x_hat, response))
 

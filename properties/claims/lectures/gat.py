@@ -124,7 +124,7 @@ def attention_is_distribution(case: ClaimCase, trial: Trial) -> bool:
     # One case in three has large features, which overflow a softmax that does not subtract the max.
     scale = trial.choice([1, 1, 10_000])
     x *= scale
-    trial.prefer(scale == 1)
+    trial.prefer_as_example(scale == 1)
     graph, alpha = _attention(trial, _layer(trial), x, case.graph)
 
     sums = _as_matrices(trial, alpha, graph).sum(dim=2)  # [heads, n]

@@ -87,7 +87,7 @@ def _exact_rounds(
     Each MLP of that GIN sends distinct rows to distinct one-hots, so no weights keep more nodes
     apart. The result is ``history[layer][node]``.
     """
-    layer = trial.module(_layer(trial, nn.Identity(), eps, aggr=aggr), redraw=False)
+    layer = trial.module(_layer(trial, nn.Identity(), eps, aggr=aggr), redraw_weights=False)
     edges = trial.edges(graph)
     history = [partition(starting_colours(graph))]
     for _ in range(rounds):
@@ -171,7 +171,7 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
         return True
 
     nodes = network.embed_nodes(x, edges)
-    trial.prefer(depth == 2 and len(set(colours)) > 2)
+    trial.prefer_as_example(depth == 2 and len(set(colours)) > 2)
     show_at_nodes(trial, union, {f"GIN with L = {depth}": nodes})
     first_of_its_colour = trial.index([colours.index(colour) for colour in colours])
     return trial.same(nodes, nodes[first_of_its_colour])
@@ -199,7 +199,7 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
 
     trial.show(*row_of_rounds(union, by_refinement, "round", "refinement"))
     trial.show(*row_of_rounds(union, by_layers, "layer", "GIN"))
-    trial.prefer(len(by_layers) > 3)
+    trial.prefer_as_example(len(by_layers) > 3)
     return by_layers == by_refinement
 
 
@@ -214,7 +214,7 @@ def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
     """
     trial.assume(not wl_test(*case.graphs, rounds=3))
     gin = GIN(in_channels=1, hidden_channels=16, num_layers=3, layer=partial(_layer, trial))
-    network = trial.module(gin, redraw=False)
+    network = trial.module(gin, redraw_weights=False)
     union = Graph.join(case.graphs)
     x = trial.tensor(np.ones((union.num_nodes, 1)))
     batch = trial.index(batch_vector(case.graphs))
@@ -271,7 +271,7 @@ def _injective(case: ClaimCase, trial: Trial, eps: float) -> bool:
     union = Graph.join(case.graphs)
     before, after = _exact_rounds(trial, union, rounds=1, eps=eps)
     by_refinement = partition(signatures(union, before))
-    trial.prefer(len(set(before)) == 2)
+    trial.prefer_as_example(len(set(before)) == 2)
     show_layer(trial, union, before, eps)
     return after == by_refinement
 
@@ -280,7 +280,7 @@ def show_layer(trial: Trial, graph: Graph, colours: Sequence[int], eps: float) -
     """Each node's row after one layer on one-hot colours, before any MLP."""
     if not trial.explaining:
         return
-    layer = trial.module(_layer(trial, nn.Identity(), eps), redraw=False)
+    layer = trial.module(_layer(trial, nn.Identity(), eps), redraw_weights=False)
     rows = layer(_one_hot(trial, colours), trial.edges(graph)).tolist()
     values = [f"({', '.join(map(written, row))})" for row in rows]
     trial.show(
@@ -340,7 +340,7 @@ def sum_readout_injective(case: ClaimCase, trial: Trial) -> bool:
     trial.note("The readout gives {}.", sums)
 
     palette = range(codes.shape[1])
-    trial.prefer(len(palette) > 2)
+    trial.prefer_as_example(len(palette) > 2)
     histograms = [[counts[colour] for colour in palette] for counts in refinement.histograms()]
     if trial.explaining:
         for place, graph in enumerate(case.graphs):
@@ -365,8 +365,8 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
 
     # Both layers share it.
     mlp = nn.Sequential(nn.Linear(WIDTH, _HIDDEN), nn.Softsign(), nn.Linear(_HIDDEN, OUT))
-    theirs = trial.module(GINConv(mlp, eps, train_eps, aggr=aggr), redraw=False)
-    ours = trial.module(_layer(trial, mlp, eps, train_eps, aggr), redraw=False)
+    theirs = trial.module(GINConv(mlp, eps, train_eps, aggr=aggr), redraw_weights=False)
+    ours = trial.module(_layer(trial, mlp, eps, train_eps, aggr), redraw_weights=False)
 
     x = trial.normal(case.graph.num_nodes, WIDTH)
     edges = trial.edges(case.graph)

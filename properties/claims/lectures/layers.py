@@ -84,7 +84,7 @@ def sees_only(
     # The node to show reaches as many others as any that does not reach them all.
     shown = max(not_reaching_all, key=lambda node: within_reach[node].sum())
     one_hop_further = within_reach[shown] @ one_hop
-    trial.prefer((one_hop_further & beyond[shown]).any())
+    trial.prefer_as_example((one_hop_further & beyond[shown]).any())
 
     for node in not_reaching_all:
         changed = x.clone()

@@ -107,7 +107,7 @@ def encoded_sum_injective(case: ClaimCase, trial: Trial) -> bool:
     if _collide(case, trial, "sum", one_hot=True):
         return False
     first, second = case.multisets
-    trial.prefer(sum(first) == sum(second))
+    trial.prefer_as_example(sum(first) == sum(second))
     trial.note("The raw sums are {} and {}.", sum(first), sum(second))
     base = Fraction(max(len(first), len(second)) + 1)
     return sum(base**-item for item in first) != sum(base**-item for item in second)
@@ -126,7 +126,7 @@ def mean_sees_distribution(case: ClaimCase, trial: Trial) -> bool:
     """The mean of one-hot codes is each item's count over the size, which is its share."""
     first, second = case.multisets
     same_proportions = _proportions(first) == _proportions(second)
-    trial.prefer(same_proportions and len(set(first)) > 1)
+    trial.prefer_as_example(same_proportions and len(set(first)) > 1)
     return _collide(case, trial, "mean", one_hot=True) == same_proportions
 
 
@@ -139,5 +139,5 @@ def max_sees_support(case: ClaimCase, trial: Trial) -> bool:
     """The max of one-hot codes has a 1 for each item that occurs, however often."""
     first, second = case.multisets
     same_sets = set(first) == set(second)
-    trial.prefer(same_sets)
+    trial.prefer_as_example(same_sets)
     return _collide(case, trial, "max", one_hot=True) == same_sets

@@ -152,7 +152,7 @@ def dense_parameter_count(case: ClaimCase, trial: Trial) -> bool:
     """C has a d × d_L block for each node, so the model grows with the graph."""
     n, inputs, outputs = case.values["n"], case.values["d_L"], case.values["d"]
     count = count_parameters(DenseReadout(n, inputs, outputs))
-    trial.prefer(len({n, inputs, outputs}) == 3)
+    trial.prefer_as_example(len({n, inputs, outputs}) == 3)
     trial.show(Figure(Graph(n), f"n = {n}"))
     block_of_column = np.arange(n).repeat(inputs)
     stripes = np.tile(1 + 2 * (block_of_column % 2), (outputs, 1))  # [d, n * d_L]

@@ -84,7 +84,7 @@ def step_injective(case: ClaimCase, trial: Trial) -> bool:
     union = Graph.join(case.graphs)
     seen = signatures(union, starting_colours(union))
     new_colours = joined(color_refinement(*case.graphs, rounds=1).colours)
-    trial.prefer(len(set(seen)) < len(seen) and len(set(starting_colours(union))) > 1)
+    trial.prefer_as_example(len(set(seen)) < len(seen) and len(set(starting_colours(union))) > 1)
     show_signatures(trial, union, new_colours)
     return partition(new_colours) == partition(seen)
 
@@ -137,7 +137,7 @@ def stabilises(case: ClaimCase, trial: Trial) -> bool:
     show_refinement(trial, case.graphs)
     union = Graph.join(case.graphs)
     refinement = color_refinement(*case.graphs)
-    trial.prefer(refinement.rounds >= 3 and len(case.graphs) == 1)
+    trial.prefer_as_example(refinement.rounds >= 3 and len(case.graphs) == 1)
     if refinement.rounds > union.num_nodes:
         return False
 
@@ -306,7 +306,7 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     partitions are compared.
     """
     refinement = color_refinement(*case.graphs)
-    trial.prefer(refinement.rounds >= 3)
+    trial.prefer_as_example(refinement.rounds >= 3)
     union = Graph.join(case.graphs)
     edges = trial.edges(union)
 

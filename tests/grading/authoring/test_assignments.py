@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.jobs import verify
 from gnncheck.grading.key.loading import load_key
-from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.local_executor import LocalExecutor
 from gnncheck.grading.scoring.marking import decide
 from gnncheck.reference.errors import InputError
 
@@ -88,7 +88,9 @@ def test_several_heads_are_matched_to_pygs_layout(assignment):
     (task,) = assignment(f"[tasks.t]\nreference = 'GATLayer'\n{COMPONENTS['GATLayer']}").tasks
     key = load_key(replace(task, directed=True), 0)
     for loops in False, True:
-        layer = Host(lambda *sizes, loops=loops: GATConv(*sizes, add_self_loops=loops), "values")
+        layer = LocalExecutor(
+            lambda *sizes, loops=loops: GATConv(*sizes, add_self_loops=loops), "values"
+        )
         assert (decide(key, layer).mark.score == 10) != loops
 
 

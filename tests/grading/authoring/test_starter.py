@@ -9,7 +9,7 @@ import torch
 import gnncheck
 import term
 from coursework import RIGHT
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.authoring.handout import as_notebook_file, as_script, code_of, with_checks
 from gnncheck.grading.authoring.markers import without_answers
 from gnncheck.grading.jobs import starter

@@ -2,7 +2,7 @@ import pytest
 
 from coursework import RIGHT, notebook, script
 from downloads import write_folder, write_zip
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.intake import listing
 from gnncheck.grading.intake.discovery import find_submissions
 from gnncheck.reference.errors import InputError

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import term
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.intake.listing import ListedPath
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.class_page import class_page

@@ -2,7 +2,7 @@ from importlib import import_module
 
 import pytest
 
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.records.journal import Journal
 from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.sandbox.policy import Policy

@@ -4,7 +4,7 @@ import pytest
 
 import term
 from downloads import sent
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.records.gradebooks.reading import read_gradebook
 from gnncheck.grading.records.lateness import late_penalties
 from gnncheck.grading.records.overrides import read_overrides

@@ -8,7 +8,7 @@ import pytest
 import term
 from downloads import sent
 from gnncheck.grading import classroom
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.intake.listing import ListedPath
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records import formats

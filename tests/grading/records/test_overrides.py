@@ -4,7 +4,7 @@ import pytest
 
 import term
 from downloads import sent
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.intake.submissions import Submission
 from gnncheck.grading.records.marks import Mark, StudentMarks
 from gnncheck.grading.records.overrides import apply_overrides, read_overrides

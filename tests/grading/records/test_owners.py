@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pytest
 
 from downloads import write_zip
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.intake.discovery import find_submissions
 from gnncheck.grading.records.gradebooks.reading import read_gradebook
 from gnncheck.grading.records.marks import Mark, StudentMarks

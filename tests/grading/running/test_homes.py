@@ -33,7 +33,7 @@ def start():
         (scratch / "not ours").touch()
 
         def start(means="landlock", **limits):
-            policy = Policy(trust=True, means=(means,), scratch=scratch, **limits)
+            policy = Policy(trust=True, ways_to_hide_files=(means,), scratch=scratch, **limits)
             opened.append(Sandbox.forked(policy, View.without([])))
             if means not in opened[-1].protections()["means"]:
                 pytest.skip(f"this machine does not offer the means {means!r}")

@@ -14,9 +14,10 @@ import pytest
 
 import gnncheck.reference
 from coursework import script
-from gnncheck.grading.assignment import LECTURES, load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
+from gnncheck.grading.assignment.tasks import LECTURES
 from gnncheck.grading.jobs import mark_submission
-from gnncheck.grading.running.sandbox import Sandbox, clean_forker
+from gnncheck.grading.running.sandbox import Sandbox, get_or_start_forker
 from gnncheck.grading.running.versions import Wanted
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox import linux
@@ -95,7 +96,7 @@ def test_each_attempt_fails_under_isolation(world, means):
     view = View.without([world.folder])
     if means == "user":
         view = View((world.folder,), (), ())  # Gradescope's script closes gnncheck's folder.
-    with confined(Policy(trust=True, means=(means,)), view) as sandbox:
+    with confined(Policy(trust=True, ways_to_hide_files=(means,)), view) as sandbox:
         held = sandbox.protections()
         if means not in held["means"]:
             pytest.skip(f"this machine does not offer the means {means!r}")
@@ -117,7 +118,9 @@ def test_a_secret_among_the_libraries_is_closed_too(world, means, monkeypatch):
     """That is where an installed gnncheck is."""
     (world.folder / "link").symlink_to(world.folder / "solution")
     monkeypatch.setattr("gnncheck.sandbox.isolation.library_folders", lambda: (world.folder,))
-    with confined(Policy(secrets=(world.folder / "solution",), trust=True, means=(means,))) as box:
+    with confined(
+        Policy(secrets=(world.folder / "solution",), trust=True, ways_to_hide_files=(means,))
+    ) as box:
         if means not in box.protections()["means"]:
             pytest.skip(f"this machine does not offer the means {means!r}")
         for name, readable in ("other", True), ("solution", False), ("link", False):
@@ -131,7 +134,7 @@ def test_a_secret_among_closed_libraries_is_not_opened_to_nobody(world, monkeypa
     folders = (*library_folders(), libraries)
     monkeypatch.setattr("gnncheck.sandbox.isolation.library_folders", lambda: folders)
     view = View((libraries / "solution",), (), ())
-    with confined(Policy(trust=True, means=("user",)), view) as sandbox:
+    with confined(Policy(trust=True, ways_to_hide_files=("user",)), view) as sandbox:
         assert not sandbox.protections()["reading"]
 
 
@@ -140,14 +143,17 @@ def test_unprotected_files_need_trust(world, missing, monkeypatch):
     means = Policy.means if missing == "seccomp" else ()
     if missing == "seccomp":
         monkeypatch.setattr(linux, "seccomp", lambda **_: os.stat("/no libseccomp"))
-    with confined(Policy(means=means)) as sandbox, pytest.raises(InputError, match="--trust"):
+    with (
+        confined(Policy(ways_to_hide_files=means)) as sandbox,
+        pytest.raises(InputError, match="--trust"),
+    ):
         sandbox.protections()
     if missing == "seccomp":  # In a container of one student's, closed files are enough.
         with confined(Policy(secrets=(world.folder,), container=True)) as sandbox:
             held = sandbox.protections()
             assert (held["reading"], held["network"]) == (True, False)
             assert ask(sandbox, world.preamble + "def f(): return open(solution).fileno()").error
-    with confined(Policy(means=means, trust=True)) as sandbox:
+    with confined(Policy(ways_to_hide_files=means, trust=True)) as sandbox:
         assert not sandbox.protections()["reading"]
         assert ask(sandbox, "def f(): return 1").value == 1
 
@@ -173,10 +179,10 @@ def test_only_plain_data_is_believed(reply):
 def test_a_missing_extra_stops_the_run_and_costs_no_marks(monkeypatch):
     for name in "IPython", "IPython.core.inputtransformer2":
         monkeypatch.setitem(sys.modules, name, None)
-    clean_forker.cache_clear()  # One that was set aside earlier would still have IPython.
+    get_or_start_forker.cache_clear()  # One that was set aside earlier would still have IPython.
     with pytest.raises(InputError, match="`grading` extra"):
         mark_submission(load_assignment("lectures"), Policy(), "a", {"a.ipynb": ["!ls"]})
-    clean_forker.cache_clear()
+    get_or_start_forker.cache_clear()
 
 
 SPY = """

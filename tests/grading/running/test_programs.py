@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from gnncheck.grading.running.host import Host
+from gnncheck.grading.running.local_executor import LocalExecutor
 from gnncheck.grading.running.programs import Program
 from gnncheck.grading.running.versions import Wanted, files_to_search, versions_to_mark
 from gnncheck.properties.engine.seeding import seeded
@@ -71,14 +71,14 @@ for _ in range(3):
     losses.append(train())
 def f(verbose=False): return (model, losses) if verbose else (k, len(trained))
 """
-    for sparing, runs in (False, 4), (True, 0):
-        assert Program({"a.py": [code]}, tmp_path, sparing).define("a.py", "f")() == (1, runs)
+    for lazily, runs in (False, 4), (True, 0):
+        assert Program({"a.py": [code]}, tmp_path, lazily).define("a.py", "f")() == (1, runs)
 
 
 def test_floats_come_in_the_dtype_that_the_code_needs():
     x = torch.ones(2, dtype=torch.float64).numpy()
-    assert Host(lambda x: x @ torch.ones(2), "values").call(0, {"x": x}).value == 2
-    assert "size" in Host(lambda x: x + torch.ones(3), "values").call(0, {"x": x}).error
+    assert LocalExecutor(lambda x: x @ torch.ones(2), "values").call(0, {"x": x}).value == 2
+    assert "size" in LocalExecutor(lambda x: x + torch.ones(3), "values").call(0, {"x": x}).error
 
 
 FITS = "def f(x, adj): return 1"
@@ -107,7 +107,7 @@ def test_the_versions_that_fit_are_marked_in_order(files, file, expected, tmp_pa
     searched = files_to_search(program_of(files, tmp_path).files, file)
     results = []
     for version in versions_to_mark(searched, wanted):
-        needed = version.code.statements.up_to(version.last_line).take("f")
+        needed = version.code.statements.up_to(version.last_line).take_needed_by("f")
         variables = {}
         exec(compile(ast.Module(needed, []), "", "exec"), variables)
         results.append(variables["f"](0, 0))

@@ -7,7 +7,7 @@ import coursework
 import setting
 from coursework import MORE_LAYOUTS, READY_MADE, RIGHT, WRONG, cells, changed, notebook, script
 from gnncheck.generators.families import atlas
-from gnncheck.grading.assignment import load_assignment
+from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.key.loading import load_key
 from gnncheck.grading.running import shims
 from gnncheck.grading.scoring import explaining

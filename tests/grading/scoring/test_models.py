@@ -8,7 +8,7 @@ import pytest
 from gnncheck import Graph, Spec
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.running.answers import Answer
-from gnncheck.grading.running.callee import Mode
+from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.scoring.models import GraphModel, judge_cases, same_layer
 from gnncheck.properties.engine.model import Traits
 from gnncheck.properties.laws.purity import DETERMINISTIC, INPUTS_UNCHANGED, STATELESS
@@ -83,7 +83,7 @@ def test_an_error_on_a_large_graph_is_a_crash_unless_the_solution_has_one(soluti
         traits=Traits(probe=Graph(2)),
         layer=same_layer(lambda case, mode: Answer(error="IndexError")),
         template=CASES[0],
-        is_partition=False,
+        returns_colouring=False,
         solution=lambda case, mode: solutions,
     )
     assert model.crash_on(Graph(100)) == crash

@@ -2,7 +2,7 @@
 
 Only plain data goes in or out. ``unpack_all`` turns it into fresh tensors, graphs and modules to
 pass as arguments, and an ``Answer`` holds a call's result or its error. Each layer that is built
-is known by a number. The public methods are documented in :class:`Callee`.
+is known by a number. The public methods are documented in :class:`Executor`.
 """
 
 import inspect
@@ -28,7 +28,14 @@ from gnncheck.grading.running.arguments import (
     keywords_for,
     unpack_all,
 )
-from gnncheck.grading.running.callee import Callee, Examination, Mode, Question, Rules, Subject
+from gnncheck.grading.running.executor import (
+    CallRequest,
+    Examination,
+    Executor,
+    Mode,
+    Rules,
+    Subject,
+)
 from gnncheck.grading.running.libraries import LibraryWatcher
 from gnncheck.grading.running.plain import Unusable, to_plain
 from gnncheck.instruments.biases import biases
@@ -43,7 +50,7 @@ from gnncheck.torch_models.default_dtype import float64_in_the_process
 OTHER_ARGUMENTS = "It does not take the task's arguments. A teacher should look at it."
 #: How many calls in training mode show the distribution of a random result.
 _MANY_DRAWS = 256
-_HOST_NUMBERS = count()
+_EXECUTOR_NUMBERS = count()
 
 
 def describe_error(error: BaseException) -> str:
@@ -66,8 +73,8 @@ class _Layer:
     is_float64: bool | None = None
 
 
-class Host(Callee):
-    """A :class:`Callee` in this process.
+class LocalExecutor(Executor):
+    """An :class:`Executor` in this process.
 
     Args:
         compare: the task's `compare` setting, such as "values" or "partition".
@@ -85,7 +92,7 @@ class Host(Callee):
         self.definition = definition
         # A unique name for seeding. The definition's own name would not do, since the solution and
         # any earlier version of the student's code share it.
-        self._name = f"definition {next(_HOST_NUMBERS)}"
+        self._name = f"definition {next(_EXECUTOR_NUMBERS)}"
         self._compare = compare
         self._describe = describe
         self._doubts = [] if doubts is None else doubts
@@ -107,21 +114,21 @@ class Host(Callee):
         return list(dict.fromkeys(self._doubts))
 
     def build(
-        self, layer: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
+        self, layer_id: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
     ) -> None:
-        self._built_from[layer] = arguments, first_call
-        self.build_again(layer, new_layer=layer, perturbation_seed=0)
+        self._built_from[layer_id] = arguments, first_call
+        self.build_again(layer_id, new_id=layer_id, perturbation_seed=0)
 
-    def build_again(self, layer: int, new_layer: int, perturbation_seed: int) -> None:
-        arguments, first_call = self._built_from[layer]
+    def build_again(self, layer_id: int, new_id: int, perturbation_seed: int) -> None:
+        arguments, first_call = self._built_from[layer_id]
         # The seed makes it the same layer each time.
-        with seeded(layer, building=self._name):
+        with seeded(layer_id, building=self._name):
             instance, given_parameters = self._construct(arguments)
-            built = self._layers[new_layer] = _Layer(instance)
+            built = self._layers[new_id] = _Layer(instance)
             if not isinstance(instance, nn.Module):
                 return
             if any(map(nn.parameter.is_lazy, instance.parameters())):
-                self.call(new_layer, first_call)
+                self.call(new_id, first_call)
 
         for name, parameter in instance.named_parameters():
             if id(parameter) not in given_parameters and not nn.parameter.is_lazy(parameter):
@@ -134,7 +141,7 @@ class Host(Callee):
         """A layer in eval mode, and the ids of the parameters that it was given."""
         try:
             given = unpack_all(arguments)
-            instance = self.invoke(self.definition, given, self._rules.constructor)
+            instance = self.invoke(self.definition, given, self._rules.constructor_parameters)
             if isinstance(instance, nn.Module):
                 instance.eval()
         except BaseException as error:
@@ -151,20 +158,20 @@ class Host(Callee):
                     given_parameters.update(map(id, part.parameters()))
         return instance, given_parameters
 
-    def parameters(self, layer: int) -> dict[str, Shape]:
-        as_built = self._layers[layer].as_built
+    def parameters(self, layer_id: int) -> dict[str, Shape]:
+        as_built = self._layers[layer_id].as_built
         return {name: tuple(values.shape) for name, values in as_built.items()}
 
-    def assign(self, layer: int, values: Mapping[str, Array]) -> None:
-        built = self._layers[layer]
+    def assign(self, layer_id: int, values: Mapping[str, Array]) -> None:
+        built = self._layers[layer_id]
         for name, parameter in built.parameters.items():
             if name in values:
                 parameter.data.copy_(torch.tensor(values[name]))
             else:
                 parameter.data.copy_(built.as_built[name])
 
-    def call(self, layer: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
-        built = self._layers.get(layer) or _Layer(self.definition)  # A function is never built.
+    def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        built = self._layers.get(layer_id) or _Layer(self.definition)  # A function is never built.
         try:
             with torch.set_grad_enabled(self._uses_autograd):
                 if mode in (Mode.EVAL, Mode.EVAL_WITHOUT_DROPOUT):
@@ -178,13 +185,13 @@ class Host(Callee):
             # itself, as for forces, fails on that once, and gets autograd from then on.
             if _needs_autograd(error) and not self._uses_autograd:
                 self._uses_autograd = True
-                return self.call(layer, arguments, mode)
+                return self.call(layer_id, arguments, mode)
             return Answer(error=self._explain(error))
 
-    def examine(self, question: Question, examination: Examination) -> Answer:
-        built = self._layers.get(question.layer) or _Layer(self.definition)
-        invoke = partial(self.invoke, in_solution=self._rules.call)
-        subject = Subject(self, question, self.definition, built.instance, invoke)
+    def examine(self, request: CallRequest, examination: Examination) -> Answer:
+        built = self._layers.get(request.layer_id) or _Layer(self.definition)
+        invoke = partial(self.invoke, solution_parameters=self._rules.call_parameters)
+        subject = Subject(self, request, self.definition, built.instance, invoke)
         try:
             with torch.set_grad_enabled(self._uses_autograd):
                 return Answer.of(examination(subject))
@@ -193,32 +200,32 @@ class Host(Callee):
         except BaseException as error:
             return Answer(error=self._explain(error))
 
-    def run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
-        built = self._layers[question.layer]
+    def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+        built = self._layers[request.layer_id]
         if built.is_float64 is None:  # The first run tries float64, and falls back on float32.
             built.is_float64 = True
             built.instance.double()
-            answer = self._run(question, values, trial)
+            answer = self._run(request, values, trial)
             if not answer.error:
                 return answer
             # Its code may need float32, and may have kept a tensor from this call.
-            self.build_again(question.layer, new_layer=question.layer, perturbation_seed=0)
-            self._layers[question.layer].is_float64 = False
-        return self._run(question, values, trial)
+            self.build_again(request.layer_id, new_id=request.layer_id, perturbation_seed=0)
+            self._layers[request.layer_id].is_float64 = False
+        return self._run(request, values, trial)
 
-    def _run(self, question: Question, values: Mapping[str, Array], trial: int | None) -> Answer:
-        built = self._layers[question.layer]
-        given = unpack_all(question.arguments)
+    def _run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+        built = self._layers[request.layer_id]
+        given = unpack_all(request.arguments)
         try:
             with ExitStack() as stack:
                 stack.enter_context(torch.set_grad_enabled(self._uses_autograd))
                 if built.is_float64:
                     stack.enter_context(float64_in_the_process())
                     given = {name: differentiating.in_float64(given[name]) for name in given}
-                self.assign(question.layer, values)
-                if question.mode is Mode.EVAL_WITHOUT_DROPOUT:
+                self.assign(request.layer_id, values)
+                if request.mode is Mode.EVAL_WITHOUT_DROPOUT:
                     stack.enter_context(WithoutDropout())
-                call = partial(self.invoke, built.instance, given, self._rules.call)
+                call = partial(self.invoke, built.instance, given, self._rules.call_parameters)
                 weights = {name: built.parameters[name] for name in values}
                 return Answer.of(differentiating.outputs_and_gradient(call, weights, trial))
         except BaseException as error:
@@ -228,10 +235,10 @@ class Host(Callee):
         given = unpack_all(arguments)
         nodes = _nodes_of_first_graph(given)  # Before the call, which may change the graph.
         if mode is Mode.EVAL:
-            result = self.invoke(function, given, self._rules.call)
+            result = self.invoke(function, given, self._rules.call_parameters)
         else:
             with WithoutDropout():
-                result = self.invoke(function, given, self._rules.call)
+                result = self.invoke(function, given, self._rules.call_parameters)
 
         if self._compare == "partition":
             result = _colour_numbers(result, nodes)
@@ -242,19 +249,19 @@ class Host(Callee):
 
     def _measure(self, layer: _Layer, given: Mapping[str, Any], mode: Mode) -> Any:
         """What the call shows in one of the modes other than eval."""
-        call = partial(self.invoke, layer.instance, given, self._rules.call)
+        call = partial(self.invoke, layer.instance, given, self._rules.call_parameters)
         inputs = [tensor for _, tensor in tensors(list(given.values()), root="")]
         match mode:
-            case Mode.LIBRARIES:
+            case Mode.WATCH_LIBRARIES:
                 return self._libraries.watch(call)
-            case Mode.BIASES:
+            case Mode.LIST_BIASES:
                 return biases(call, layer.parameters, inputs)
             case Mode.TRANSFORMS_WEIGHTS:
                 return measurements.transforms_weights(call, layer.parameters)
             case Mode.TRAINING:
                 with measurements.in_training(layer.instance):
                     return measurements.draws(call, count=2)
-            case Mode.TRAINING_OFTEN:
+            case Mode.TRAINING_MANY_DRAWS:
                 with measurements.in_training(layer.instance):
                     return measurements.draws(call, count=_MANY_DRAWS)
             case Mode.TRAINING_WITHOUT_DROPOUT:
@@ -264,34 +271,40 @@ class Host(Callee):
                 with measurements.in_training(layer.instance), WithoutDropout():
                     return measurements.gradients(call, layer.instance, inputs)
 
-    def invoke(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+    def invoke(
+        self, function: Any, given: Mapping[str, Any], solution_parameters: Sequence[str]
+    ) -> Any:
         """Call a constructor, a layer or a function, whatever it names its parameters.
 
-        ``given`` has the arguments under the solution's names for them. ``in_solution`` names all
-        of the solution's parameters, also those that get no argument.
+        ``given`` has the arguments under the solution's names for them. ``solution_parameters``
+        names all of the solution's parameters, also those that get no argument.
 
         Code that works only in its own default dtype gets its floats in that dtype.
         """
         if self._needs_default_dtype:
-            return self._pass(function, in_default_dtype(given), in_solution)
+            return self._pass(function, in_default_dtype(given), solution_parameters)
         try:
-            return self._pass(function, given, in_solution)
+            return self._pass(function, given, solution_parameters)
         except RuntimeError:
             converted = in_default_dtype(given)
             if any(converted[name] is not given[name] for name in given):
                 with suppress(Exception):  # If that is no cure, the first error is the true one.
-                    result = self._pass(function, converted, in_solution)
+                    result = self._pass(function, converted, solution_parameters)
                     self._needs_default_dtype = True
                     return result
             raise
 
-    def _pass(self, function: Any, given: Mapping[str, Any], in_solution: Sequence[str]) -> Any:
+    def _pass(
+        self, function: Any, given: Mapping[str, Any], solution_parameters: Sequence[str]
+    ) -> Any:
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
         # The function is the definition or one of its layers, which all have the same signature.
         kind_of_call = (function is self.definition, *given)
         if kind_of_call not in self._keywords:
-            self._keywords[kind_of_call] = self._choose_keywords(function, list(given), in_solution)
+            self._keywords[kind_of_call] = self._choose_keywords(
+                function, list(given), solution_parameters
+            )
         keywords = self._keywords[kind_of_call]
 
         by_position = [value for name, value in given.items() if name not in keywords]
@@ -299,7 +312,7 @@ class Host(Callee):
         return function(*by_position, **by_keyword)
 
     def _choose_keywords(
-        self, function: Any, names: list[str], in_solution: Sequence[str]
+        self, function: Any, names: list[str], solution_parameters: Sequence[str]
     ) -> dict[str, str]:
         """The function's keyword for each of ``names`` that cannot be passed by position.
 
@@ -311,7 +324,7 @@ class Host(Callee):
             signature = inspect.signature(function)
         except (TypeError, ValueError):  # Compiled code need not have one.
             return {}
-        keywords = keywords_for(signature, names, in_solution)
+        keywords = keywords_for(signature, names, solution_parameters)
         by_position = [name for name in names if name not in keywords]
         try:
             signature.bind(*by_position, **dict.fromkeys(keywords.values()))
