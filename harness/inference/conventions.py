@@ -25,7 +25,7 @@ from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, shown_rows
 from gnncheck.inference import names
 from gnncheck.inference.example.fitting import TELLING_ROWS
-from gnncheck.inference.symmetry.search import keeps_values
+from gnncheck.inference.symmetry.same_outputs import keeps_values
 from gnncheck.inference.trials import Trials
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.graphs.graph import Array, Graph

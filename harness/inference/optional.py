@@ -15,7 +15,7 @@ from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.names import role_of
 from gnncheck.inference.outputs.learning import with_outputs
-from gnncheck.inference.symmetry.search import outputs_agree
+from gnncheck.inference.symmetry.same_outputs import outputs_agree
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Graph

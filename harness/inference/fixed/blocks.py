@@ -22,9 +22,10 @@ from gnncheck.inference.fixed.places import (
     places_of_graph,
     two_sides,
 )
-from gnncheck.inference.symmetry.calls import ExampleCall, Outputs
+from gnncheck.inference.symmetry.calls import ExampleCall
 from gnncheck.inference.symmetry.places import Arrays, Axis, Place
-from gnncheck.inference.symmetry.search import Symmetry, SymmetrySearch
+from gnncheck.inference.symmetry.same_outputs import Outputs
+from gnncheck.inference.symmetry.search import PlaceGroup, SymmetrySearch
 
 
 class Numbering(NamedTuple):
@@ -68,8 +69,8 @@ def _in_one_block(example: HeldExample, nodes: Nodes) -> Numbering:
     likely = likely_places(example, nodes, nodes.count)
     search = SymmetrySearch(example)
     # The graph must move, or else any one array. `telling` keeps those that affect the outputs.
-    required = search.telling(places_of_graph(example, nodes, likely), nodes.count)
-    required = required or search.telling(likely, nodes.count)[:1]
+    required = search.places_that_matter(places_of_graph(example, nodes, likely), nodes.count)
+    required = required or search.places_that_matter(likely, nodes.count)[:1]
     places, is_respected = _nearest(example, search, nodes.count, required, likely)
     return Numbering((Block(0, nodes.count, places),), is_respected)
 
@@ -139,14 +140,14 @@ def _nearest(
 
     If there are none, it gives the ``likely`` ones, and False.
     """
-    found = search.nearest(size, required, likely)
+    found = search.find_symmetry(size, required, likely)
     if found is None:
         return tuple(likely), False
     # The search drops what has little or no effect on the example. On another graph it may matter.
-    without_effect = set(likely) - set(search.telling(likely, size))
+    without_effect = set(likely) - set(search.places_that_matter(likely, size))
     weights = {place for place in likely if place.path in example.weights} - without_effect
     places = found.places
-    if search.respects(Symmetry(size, places | weights)):
+    if search.respects(PlaceGroup(size, places | weights)):
         places |= weights
     return tuple(sorted((places | without_effect) - {_OUTER}, key=repr)), True
 

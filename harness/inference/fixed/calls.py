@@ -1,6 +1,6 @@
 """Calls a model of one fixed graph with its nodes in another order, or with fewer edges.
 
-A *place* is what counts the nodes in one array: an ``Axis``, or the ``Values`` of an index. Arrays
+A *place* is what counts the nodes in one array: an ``Axis`` or ``IndexValues``. Arrays
 go by their paths, such as ``edge_index`` for an argument, or ``self.table`` if the model holds it.
 """
 
@@ -16,7 +16,7 @@ from gnncheck.generators.notation import settings_of
 from gnncheck.inference.example.sparse import stored_entries, with_entries
 from gnncheck.inference.fixed.holdings import HELD, forgetting, held_values, holding
 from gnncheck.inference.fixed.paths import arrays_in, with_arrays
-from gnncheck.inference.symmetry.places import Axis, Follower, Place, Values, renumbered
+from gnncheck.inference.symmetry.places import Axis, EntryRows, IndexValues, Place, renumbered
 
 
 class Block(NamedTuple):
@@ -130,7 +130,7 @@ class FixedGraph:
         """Lines of a script that build it."""
         settings = [f"    {field.name}={value!r}," for field, value in settings_of(self)]
         code = "\n".join([f"{variable} = FixedGraph(", *settings, ")"])
-        kinds = (FixedGraph, Block, Matrix, Axis, Values, Follower)
+        kinds = (FixedGraph, Block, Matrix, Axis, IndexValues, EntryRows)
         used = [kind for kind in kinds if f"{kind.__name__}(" in code]
         return [
             *(f"from {kind.__module__} import {kind.__name__}" for kind in used),

@@ -32,7 +32,7 @@ from gnncheck.inference.fixed.example import HeldExample
 from gnncheck.inference.fixed.nodes import is_dense_floats
 from gnncheck.inference.fixed.reading import FixedReading
 from gnncheck.inference.symmetry.places import Axis
-from gnncheck.inference.symmetry.search import outputs_agree
+from gnncheck.inference.symmetry.same_outputs import outputs_agree
 from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 from gnncheck.reference.graphs.libraries import to_array
 

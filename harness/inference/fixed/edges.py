@@ -78,10 +78,10 @@ def _moving_with(
     if candidates == along_list:
         return along_list
     search = SymmetrySearch(example)
-    found = search.nearest(num_edges, along_list, candidates)
+    found = search.find_symmetry(num_edges, along_list, candidates)
     if found is None:  # The model relies on the order of its edges, so the lengths must decide.
         return candidates
-    with_effect = search.telling(candidates, num_edges)
+    with_effect = search.places_that_matter(candidates, num_edges)
     return {axis for axis in candidates if axis in found.places or axis not in with_effect}
 
 

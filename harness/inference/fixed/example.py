@@ -17,8 +17,9 @@ from gnncheck.inference.fixed.calls import call_with, called_through
 from gnncheck.inference.fixed.holdings import HELD, held_values
 from gnncheck.inference.fixed.paths import arrays_in
 from gnncheck.inference.fixed.uses import Uses
-from gnncheck.inference.symmetry.calls import ExampleCall, Outputs, comparable
+from gnncheck.inference.symmetry.calls import ExampleCall
 from gnncheck.inference.symmetry.places import Arrays
+from gnncheck.inference.symmetry.same_outputs import Outputs, comparable
 from gnncheck.instruments.locations import enter
 from gnncheck.instruments.recorder import Recorder
 from gnncheck.properties.engine.clock import before_a_call

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gnncheck.inference.fixed.example import HeldExample
 from gnncheck.inference.fixed.holdings import HELD
-from gnncheck.inference.symmetry.places import Values, lines_of
+from gnncheck.inference.symmetry.places import IndexValues, index_slices
 
 #: A smaller square is more likely a cell or a rotation than a graph.
 FEWEST_NODES = 4
@@ -34,7 +34,7 @@ class Nodes:
     """
 
     sizes: tuple[int, ...]
-    ends: tuple[Values, ...] = ()
+    ends: tuple[IndexValues, ...] = ()
     copies: int = 1
     graph: Literal["stored", "learnt"] | None = "stored"
 
@@ -59,7 +59,7 @@ def is_sparse_matrix(array: Tensor) -> bool:
     return array.layout != torch.strided and array.dim() >= 2 and min(array.shape[-2:]) > 1
 
 
-def stacked_lines(lines: Iterable[Values], arrays: Mapping[str, Tensor]) -> Tensor:
+def stacked_lines(lines: Iterable[IndexValues], arrays: Mapping[str, Tensor]) -> Tensor:
     """``[lines, E]``: their values, one line above the other."""
     return torch.stack([line.of(arrays[line.path]) for line in lines])
 
@@ -76,10 +76,10 @@ def is_dense_graph(array: Tensor) -> bool:
     return has_gaps or bool((array >= 0).all()) or torch.allclose(array, array.mT, atol=1e-6)
 
 
-def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
+def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[IndexValues, ...]]:
     """Lists of pairs or triples that may be edges, each by its lines, the likeliest first."""
     indices = {path: array for path, array in arrays.items() if is_index(array)}
-    found = [tuple(lines_of(path, array)) for path, array in indices.items()]
+    found = [tuple(index_slices(path, array)) for path, array in indices.items()]
     found = [lines for lines in found if len(lines) > 1]
     # Two vectors among the arguments are more likely the pairs that the model is asked about.
     vectors = [path for path in indices if path.startswith(HELD) and indices[path].dim() == 1]
@@ -89,20 +89,20 @@ def edge_lists(arrays: Mapping[str, Tensor]) -> list[tuple[Values, ...]]:
             continue
         has_more_edges_than_nodes = len(sources) > sources.max() + 1
         if has_more_edges_than_nodes:
-            found.append((Values(first), Values(second)))
+            found.append((IndexValues(first), IndexValues(second)))
 
-    def names_nodes(lines: tuple[Values, ...]) -> bool:
+    def names_nodes(lines: tuple[IndexValues, ...]) -> bool:
         values = stacked_lines(lines, arrays)
         return bool(values.min() >= 0 and values.max() + 1 >= FEWEST_NODES)
 
-    def unlikeliness(lines: tuple[Values, ...]) -> tuple[bool, int]:
+    def unlikeliness(lines: tuple[IndexValues, ...]) -> tuple[bool, int]:
         num_edges = stacked_lines(lines, arrays).shape[1]
         return _may_be_categories(lines), -num_edges
 
     return sorted(filter(names_nodes, found), key=unlikeliness)
 
 
-def _may_be_categories(lines: tuple[Values, ...]) -> bool:
+def _may_be_categories(lines: tuple[IndexValues, ...]) -> bool:
     """Whether it is an argument of ``[E, 2]`` or ``[E, 3]``, which may hold types of bonds."""
     is_two_rows = len(lines) == 2 and lines[0].axis == 0
     return not is_two_rows and not lines[0].path.startswith(HELD)
@@ -202,7 +202,7 @@ def _table_lengths(example: HeldExample) -> set[int]:
     return {len(array) for array in example.held.values() if is_dense_floats(array)}
 
 
-def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> Nodes | None:
+def _as_copies(lines: tuple[IndexValues, ...], total: int, example: HeldExample) -> Nodes | None:
     """The nodes of one copy, if the edges are several copies of one graph, end to end.
 
     A batch of signals may come so.
@@ -223,7 +223,7 @@ def _as_copies(lines: tuple[Values, ...], total: int, example: HeldExample) -> N
     return None
 
 
-def _of_edge_list(lines: tuple[Values, ...], example: HeldExample) -> Nodes | None:
+def _of_edge_list(lines: tuple[IndexValues, ...], example: HeldExample) -> Nodes | None:
     """The nodes that these lines would be the edges of, or None if they seem to be no edges."""
     highest = stacked_lines(lines, example.arrays).amax(dim=1).tolist()  # Of each line.
     fewest_nodes = max(highest) + 1

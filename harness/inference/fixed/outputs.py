@@ -11,8 +11,7 @@ from gnncheck.generators.spec.layouts import Joined, Single
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.outputs.axes import field_with, flat_graph_field
-from gnncheck.inference.symmetry.calls import comparable
-from gnncheck.inference.symmetry.search import holds_same_values
+from gnncheck.inference.symmetry.same_outputs import comparable, holds_same_values
 from gnncheck.inference.trials import Probe
 from gnncheck.properties.engine.outputs import in_order_of
 from gnncheck.properties.engine.tolerance import ROUGHLY

@@ -1,6 +1,6 @@
 """Proposes which parts of a call's arrays count the nodes. The search for symmetries decides.
 
-A *place* is such a part: an ``Axis`` of an array, the ``Values`` of an index, or a ``Follower``,
+A *place* is such a part: an ``Axis`` of an array, the ``IndexValues``, or ``EntryRows``,
 whose rows go with a sparse matrix's entries. A *block* is a range of nodes that are renumbered only
 among themselves, such as a recommender's users.
 """
@@ -18,7 +18,7 @@ from gnncheck.inference.fixed.nodes import (
     shortest_above,
     stacked_lines,
 )
-from gnncheck.inference.symmetry.places import Axis, Place, Values, places_of_size
+from gnncheck.inference.symmetry.places import Axis, IndexValues, Place, places_of_size
 
 
 def likely_places(example: HeldExample, nodes: Nodes, size: int) -> list[Place]:
@@ -31,7 +31,7 @@ def places_of_all_blocks(example: HeldExample, nodes: Nodes, sizes: Sequence[int
     """The places that count all the nodes, and not from the start of one block."""
 
     def counts_from_one_block(place: Place) -> bool:
-        if not isinstance(place, Values):
+        if not isinstance(place, IndexValues):
             return False
         index = place.of(example.arrays[place.path])
         start_of_last_block = nodes.count - sizes[-1]
@@ -51,7 +51,7 @@ def places_of_block(
         has_two_sides = len(nodes.sizes) == 2
         if has_two_sides and place in nodes.ends:  # Sources are one side, and targets the other.
             return place == nodes.ends[number]
-        if isinstance(place, Values):
+        if isinstance(place, IndexValues):
             return size == shortest_above(_highest(example, place), sizes)
         owners = [block for block, (_, paths) in enumerate(tables) if place.path in paths]
         return number in owners or not owners
@@ -127,7 +127,7 @@ def _is_likely(example: HeldExample, nodes: Nodes, place: Place, sizes: Sequence
     An axis does, unless it is of a layer's weight. An index does if the call used it on an axis of
     such a size. One that was not seen in use does if it is an end of the edges.
     """
-    if not isinstance(place, Values):
+    if not isinstance(place, IndexValues):
         return place.path not in example.uses.layers
     picked = example.uses.picked.get(place.path)
     if not picked:
@@ -136,5 +136,5 @@ def _is_likely(example: HeldExample, nodes: Nodes, place: Place, sizes: Sequence
     return shortest_above(_highest(example, place), picked) in sizes
 
 
-def _highest(example: HeldExample, place: Values) -> int:
+def _highest(example: HeldExample, place: IndexValues) -> int:
     return int(place.of(example.arrays[place.path]).max())

@@ -100,4 +100,4 @@ def _reads_any(example: HeldExample, nodes: Nodes, paths: list[str]) -> bool:
     if nodes.graph is not None and untrained & example.uses.touched:
         return True
     search = SymmetrySearch(example)
-    return any(search.is_read(path) for path in paths)
+    return any(search.affects_outputs(path) for path in paths)

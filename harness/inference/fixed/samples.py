@@ -48,8 +48,8 @@ def has_samples(example: HeldExample, spec: Spec) -> bool:
     search = SymmetrySearch(example)
     has_nodes_second = first.axes == (1,)
     may_have_samples_second = not has_nodes_second and first.row_shape[1] > 1
-    if may_have_samples_second and search.keeps_apart(Axis(first.name, 1)):
-        return search.keeps_apart(Axis(first.name, 0))
+    if may_have_samples_second and search.rows_are_independent(Axis(first.name, 1)):
+        return search.rows_are_independent(Axis(first.name, 0))
     return True
 
 

@@ -46,7 +46,7 @@ class Uses:
         self._held, self._weights = set(held), set(weights)
         #: For each held array, wherever it met other data: its shape then, and what was left.
         self._results: dict[str, list[tuple[Shape, Shape]]] = defaultdict(list)
-        #: Values that a weight has scaled entry by entry, and that may be summed next.
+        #: IndexValues that a weight has scaled entry by entry, and that may be summed next.
         self._scaled: dict[Value, str] = {}
 
     def is_summed_over(self, path: str, size: int) -> bool:

@@ -17,7 +17,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.outputs.axes import learn_discrete_fields, several_rows_each
-from gnncheck.inference.symmetry.search import holds_same_values
+from gnncheck.inference.symmetry.same_outputs import holds_same_values
 from gnncheck.inference.trials import Probe, Trials
 from gnncheck.properties.engine.model import ModelError
 from gnncheck.properties.engine.outputs import Part, in_order_of

@@ -1,5 +1,6 @@
-"""Tests a reading on the user's own example, by the renumberings that the model respects.
+"""Tests a guess about an example's arrays by renumbering the supposed nodes and calling the model.
 
-A *place* is something in a call that a set of rows could number, and a *symmetry* is a group of
-places that can be renumbered together. Nothing here reads a name.
+A correct GNN gives the same outputs, reordered, when the rows of ``x`` and the node ids in
+``edge_index`` are renumbered together. So the renumberings that keep a model's outputs show where
+its nodes are. Start at ``places.py`` and ``search.py``. Nothing here reads an argument's name.
 """

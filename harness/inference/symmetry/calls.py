@@ -1,4 +1,4 @@
-"""The user's own call, to be repeated with some of its arrays changed."""
+"""The user's own example call, which can be repeated with some of its arrays changed."""
 
 from typing import Any
 
@@ -8,20 +8,18 @@ from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.leaves import Example, RunModel
 from gnncheck.inference.example.watching import own_copy
 from gnncheck.inference.symmetry.places import Arrays
-from gnncheck.reference.graphs.graph import Array
+from gnncheck.inference.symmetry.same_outputs import Outputs, comparable
 from gnncheck.torch_models.caller import as_arrays
-
-Outputs = dict[str, Array]
 
 
 class ExampleCall:
-    """One call of the model, as arrays by their paths.
+    """One call of the model, seen as a dict of arrays by their paths.
 
     Args:
         run: calls a new copy of the model on some arguments.
 
     Attributes:
-        arrays: those that can be changed, on the CPU.
+        arrays: the arguments that can be changed, as tensors on the CPU. Ragged lists are left out.
     """
 
     def __init__(self, example: Example, run: RunModel) -> None:
@@ -30,28 +28,23 @@ class ExampleCall:
         self.arrays = {path: array.detach().cpu() for path, array in given.items()}
 
     def outputs(self, changes: Arrays) -> Outputs | None:
-        """The floats that it returns, or its integers if it has no floats. None if it raises."""
+        """What the model returns with these arrays in place of the user's, or None if it raises.
+
+        Integer outputs are left out, unless the model returns no floats.
+        """
         try:
-            values = {leaf: _value_for(leaf, changes) for leaf in self._example.leaves}
+            values = {leaf: _value_to_pass(leaf, changes) for leaf in self._example.leaves}
             result = self._run(self._example.arguments(values))
             return comparable(as_arrays(dict(tensors(result, "output"))))
         except (Exception, SystemExit):
             return None
 
 
-def comparable(outputs: Outputs) -> Outputs:
-    """The outputs of floats, or all of them if there are none.
-
-    Integers beside floats are often numbers of rows, which renumbering changes.
-    """
-    floats = {path: values for path, values in outputs.items() if values.dtype.kind == "f"}
-    return floats or outputs
-
-
-def _value_for(leaf: Leaf, changes: Arrays) -> Any:
+def _value_to_pass(leaf: Leaf, changes: Arrays) -> Any:
+    """A copy of the leaf's value or of its replacement, with the user's own class and dtype."""
     if leaf.path not in changes:
         return own_copy(leaf.value)
     array = changes[leaf.path].detach().to(leaf.dtype).clone()
-    if leaf.form == "EdgeIndex":
+    if leaf.form == "EdgeIndex":  # This class of PyG's also stores the number of nodes.
         return type(leaf.value)(array, sparse_size=leaf.value.sparse_size())
     return as_array_of(leaf.form, array.requires_grad_(leaf.given.requires_grad))

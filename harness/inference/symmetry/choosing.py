@@ -1,10 +1,15 @@
-"""Chooses among the readings of an example. The rules propose, and the symmetries decide.
+"""Chooses among the readings of an example, by trying each on the model.
 
-A *reading* says what each array of the example holds. The model *respects* it if renumbering its
-nodes only reorders the outputs. A *doubt* on a reading makes any failure under it inconclusive.
+The ``Reader`` first proposes the likeliest reading, from the shapes and values of the arrays. The
+model *respects* a reading if renumbering that reading's nodes only reorders the outputs. If the
+model does not, either the reading is wrong or the model has a fault. A search by renumbering then
+looks for the nodes elsewhere, and may give a second reading.
 
-A ``Proposal`` is a reading with its spec. A ``Working`` is a spec under which the model ran, with
-its ``singles``: those calls, each on one graph.
+Where it stays open which is to blame, the reading gets a *doubt*: a sentence for the user, which
+turns any failure under that reading into "inconclusive".
+
+A ``Proposal`` is a reading with its spec. A ``Working`` is a spec under which the model ran,
+together with those calls, which are its ``singles`` since each is on a single graph.
 """
 
 from collections.abc import Callable
@@ -17,56 +22,52 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.example.reading import Proposal, Reader
 from gnncheck.inference.symmetry.calls import ExampleCall
-from gnncheck.inference.symmetry.other_readings import (
-    OtherNodes,
-    as_node_places,
-    describe,
-    nodes_that_interact,
-    other_nodes,
-)
-from gnncheck.inference.symmetry.search import SymmetrySearch, keeps_values
+from gnncheck.inference.symmetry.other_axes import nodes_in_place_of_samples
+from gnncheck.inference.symmetry.other_nodes import OtherNodes
+from gnncheck.inference.symmetry.other_readings import find_other_nodes
+from gnncheck.inference.symmetry.same_outputs import keeps_values
+from gnncheck.inference.symmetry.search import SymmetrySearch
 from gnncheck.inference.trials import Trials, Working, nodes_of_each_type
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError
 
+#: The doubt for a reading under which the model raises on graphs that it should take.
 _RAISES_ON_ORDINARY_INPUTS = (
     "The model raised on an ordinary input that was made up like your example, so the example "
     "may have a rule that was not read. Build the arguments with call=, or confirm the reading "
     "with spec=."
 )
-
-
-#: The probes are the draws 0 and 1 of their sizes.
-_UNTRIED_DRAW = 2
-#: Calls the model as a reading's spec says. Gives None if it raises.
+#: ``Trials.graph`` draws a different graph for each ``variant``. Earlier trials used 0 and 1.
+_UNTRIED_VARIANT = 2
+#: Calls the model on a few graphs, as a spec says. Gives None if the model raises.
 TryOut = Callable[[Spec], Working | None]
 
 
-class _Tried(NamedTuple):
-    """A reading, and how the model took it. ``working`` is None if it raised."""
+class _TriedReading(NamedTuple):
+    """A reading, and how the model behaved under it. ``working`` is None if the model raised."""
 
     proposal: Proposal
     working: Working | None
-    takes_other_sizes: bool = False
+    takes_other_sizes: bool = False  # The model ran on more than one number of nodes.
     is_respected: bool = False
 
 
 def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working | None:
-    """The reading whose renumberings the model respects, or else the likeliest that runs."""
+    """The reading that the model respects, or else the likeliest under which it runs, or None."""
     first = _tried(reader.likeliest(), try_out, trials)
     search = SymmetrySearch(ExampleCall(first.proposal.example, reader.run))
 
-    # A search by renumbering may find the nodes elsewhere.
-    other = _other_nodes(search, first, trials)
-    if other is not None:
+    # If the search finds the nodes elsewhere, read the example again with the nodes there.
+    other_nodes = _other_nodes(search, first, trials)
+    if other_nodes is not None:
         with suppress(InputError):  # The example may make no sense with the nodes there.
-            reading = reader.with_nodes_at(as_node_places(search, other.symmetries))
+            reading = reader.with_nodes_at(other_nodes.as_node_places(search))
             second = _tried(reading, try_out, trials)
-            if second.working is not None and _is_better(second, first, other):
-                return _doubted_if_it_raises(second.working, trials)
+            if second.working is not None and _is_better(second, first, other_nodes):
+                return _doubted_if_a_new_graph_raises(second.working, trials)
 
-    # If the likeliest runs at one size at most, a further reading that runs at several wins.
+    # If the first reading runs at one size at most, any fallback that runs at several sizes wins.
     working = first.working
     if not first.takes_other_sizes:
         for reading in reader.fallbacks(first.proposal.spec):
@@ -74,124 +75,126 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working |
             if fallback is not None and fallback.takes_other_sizes:
                 return fallback
             working = working or fallback
-
     if working is None:
         return None
-    return _with_any_doubt(working, other, trials, likeliest_is_respected=first.is_respected)
 
-
-def _with_any_doubt(
-    working: Working, other: OtherNodes | None, trials: Trials, *, likeliest_is_respected: bool
-) -> Working:
-    """The reading, with a doubt if the nodes may be elsewhere or ordinary inputs make it raise."""
-    if other is not None and not likeliest_is_respected:
-        return working.doubted(_may_be_numbered_so(other))
+    # What is left is the first reading, or a fallback if the first did not run at all. It gets a
+    # doubt if there is a sign of a misreading.
+    if other_nodes is not None and not first.is_respected:
+        return working.doubted(_nodes_may_be_elsewhere(other_nodes))
     if _ran_only_on_the_example(working, trials) or _needs_one_degree(working.spec, trials):
         return working.doubted(_RAISES_ON_ORDINARY_INPUTS)
-    # A model that respects no numbering at all may be faulty, which a doubt would hide.
-    if not likeliest_is_respected:
-        return working
-    return _doubted_if_it_raises(working, trials)
+    if first.is_respected:
+        return _doubted_if_a_new_graph_raises(working, trials)
+    # The model respects no renumbering at all. It likely has a fault, which a doubt would hide.
+    return working
 
 
-def _tried(proposal: Proposal, try_out: TryOut, trials: Trials) -> _Tried:
+def _tried(proposal: Proposal, try_out: TryOut, trials: Trials) -> _TriedReading:
     working = try_out(proposal.spec)
     if working is None:
-        return _Tried(proposal, None)
-    return _Tried(proposal, working, working.takes_other_sizes, _is_respected(working, trials))
+        return _TriedReading(proposal, None)
+    is_respected = _is_respected(working, trials)
+    return _TriedReading(proposal, working, working.takes_other_sizes, is_respected)
 
 
-def _other_nodes(search: SymmetrySearch, first: _Tried, trials: Trials) -> OtherNodes | None:
-    """Where else the nodes may be, or None.
+def _other_nodes(search: SymmetrySearch, first: _TriedReading, trials: Trials) -> OtherNodes | None:
+    """Where the nodes may be, if not where the first reading has them."""
+    # The search needs this to tell nodes from channels, which only a weight matrix treats unalike.
+    has_weight_matrix = any(weight.dim() > 1 for weight in trials.template.weights)
+    seems_right = first.takes_other_sizes and first.is_respected
+    if not seems_right:
+        return find_other_nodes(search, first.proposal, has_weight_matrix)
 
-    If the reading is respected and runs at several sizes, only one question is left: whether its
-    supposed nodes are independent samples, while the rows of another axis interact.
-    """
-    # Without a matrix of weights, even the channels can be renumbered, and could pass for nodes.
-    has_layers = any(weight.dim() > 1 for weight in trials.template.weights)
-    if not (first.takes_other_sizes and first.is_respected):
-        return other_nodes(search, first.proposal, has_layers)
-    if trials.options.get("training"):  # A batch norm then makes samples interact, as nodes do.
+    # Samples can be renumbered and vary in number too, so the supposed nodes may still be samples.
+    # The sign is that they do not interact. In training, a batch norm makes even samples interact.
+    if trials.options.get("training"):
         return None
-    return nodes_that_interact(search, first.proposal, has_layers)
+    return nodes_in_place_of_samples(search, first.proposal, has_weight_matrix)
 
 
-def _is_better(second: _Tried, first: _Tried, other: OtherNodes) -> bool:
-    """Whether the reading that the search found replaces the one that the rules proposed."""
+def _is_better(second: _TriedReading, first: _TriedReading, other_nodes: OtherNodes) -> bool:
+    """Whether the second reading, which was made from ``other_nodes``, replaces the first."""
     if not second.is_respected:
         return False
-    if second.takes_other_sizes and not first.takes_other_sizes:
-        return True
-    is_made_for_one_size = first.is_respected and not first.takes_other_sizes
-    if is_made_for_one_size:  # The second is then no better on either count.
-        return False
-    # Unless the search is clear, the first may as well be right, and the model faulty.
-    return other.is_clear and not _drops_an_array(first.proposal, second.proposal)
+    if not first.takes_other_sizes:
+        if second.takes_other_sizes:
+            return True
+        if first.is_respected:  # Both are respected and run at one size, so nothing is gained.
+            return False
+    # It may be that the first reading is right and the model has a fault. So ask for good evidence.
+    return other_nodes.is_convincing and not _makes_a_constant(first.proposal, second.proposal)
 
 
-def _doubted_if_it_raises(working: Working, trials: Trials) -> Working:
+def _makes_a_constant(before: Proposal, after: Proposal) -> bool:
+    """Whether ``after`` takes for a constant an array that ``before`` took for a field.
+
+    A faulty model that reads only the first row of that array would respect ``after`` too.
+    """
+    parts_after = after.example.parts_by_path()
+    for path, part in before.example.parts_by_path().items():
+        if isinstance(part, Field) and not isinstance(parts_after.get(path, part), Field):
+            return True
+    return False
+
+
+def _is_respected(working: Working, trials: Trials) -> bool:
+    """Whether renumbering a made-up graph, and one of the user's, keeps the outputs' values.
+
+    The values may come back in any order. Which rows they belong in is checked later, by the laws.
+    """
+    spec, singles = working
+    # The calls on made-up graphs come first, and the call on the user's own graph comes last.
+    made_up_and_own = [singles[0], singles[-1]] if len(singles) > 1 else singles
+    for probe in made_up_and_own:
+        renumbered_graph = spec.schema.repair(renumbered(probe.graphs[0]))
+        ran = trials.successes(spec, [[renumbered_graph]])
+        if not ran or not keeps_values(probe.arrays, ran[0].arrays):
+            return False
+    return True
+
+
+def _doubted_if_a_new_graph_raises(working: Working, trials: Trials) -> Working:
     """The reading, with a doubt if the model raises on an ordinary graph of the example's size.
 
-    An error on a corner, such as a lone node, is a fault. Here it may be a misreading.
+    An error on an unusual graph, as with an isolated node, is a fault. An error on an ordinary
+    graph more likely means that the example follows some rule that the reading missed.
     """
     spec = working.spec
     size = nodes_of_each_type(spec, spec.schema.samples[0])
     try:
-        trials.run(spec, [trials.graph(spec, size, variant=_UNTRIED_DRAW)])
-    except OutsideDomain:  # It is denser than the example, and such limits are judged later.
+        trials.run(spec, [trials.graph(spec, size, variant=_UNTRIED_VARIANT)])
+    except OutsideDomain:  # The graph is denser than the example. Such limits are judged later.
         return working
     except ModelError:
         return working.doubted(_RAISES_ON_ORDINARY_INPUTS)
     return working
 
 
-def _is_respected(working: Working, trials: Trials) -> bool:
-    """Whether renumbering a made-up graph, and one of the user's, keeps the outputs' values.
-
-    Which rows those values belong in is learnt later, and checked by the laws.
-    """
-    spec, singles = working
-    made_up_and_own = [singles[0], singles[-1]] if len(singles) > 1 else singles
-    for probe in made_up_and_own:
-        moved = trials.successes(spec, [[spec.schema.repair(renumbered(probe.graphs[0]))]])
-        if not moved or not keeps_values(probe.arrays, moved[0].arrays):
-            return False
-    return True
-
-
-def _drops_an_array(before: Proposal, after: Proposal) -> bool:
-    """Whether ``after`` takes for a constant an array that ``before`` took for a field.
-
-    A model that reads only the first row of an array would respect that reading too.
-    """
-    parts = after.example.parts_by_path()
-    return any(
-        isinstance(part, Field) and not isinstance(parts.get(path, part), Field)
-        for path, part in before.example.parts_by_path().items()
-    )
-
-
 def _ran_only_on_the_example(working: Working, trials: Trials) -> bool:
-    own = trials.samples(working.spec)
-    return all(probe.graphs[0] in own for probe in working.singles)
+    users_graphs = trials.samples(working.spec)
+    return all(probe.graphs[0] in users_graphs for probe in working.singles)
 
 
 def _needs_one_degree(spec: Spec, trials: Trials) -> bool:
-    """Whether all of the user's nodes have k neighbours, and it raises once one has fewer."""
+    """Whether all the user's nodes have k neighbours, and the model raises if one has fewer."""
     if not spec.has_free_edges or spec.node_types:
         return False
-    own = trials.samples(spec)
-    in_degrees = [np.bincount(graph.edge_index[1], minlength=graph.num_nodes) for graph in own]
+    users_graphs = trials.samples(spec)
+    in_degrees = [
+        np.bincount(each.edge_index[1], minlength=each.num_nodes) for each in users_graphs
+    ]
     degrees = np.unique(np.concatenate(in_degrees))
-    if len(degrees) != 1 or degrees[0] < 2:  # One fewer would leave a lone node, which is a corner.
+    # With k = 1, dropping an edge leaves a node with no neighbour, and to raise on that is a fault.
+    if len(degrees) != 1 or degrees[0] < 2:
         return False
-    thinner = spec.schema.repair(own[0].without_edges([0]))
-    return not trials.successes(spec, [[thinner]])
+    with_an_edge_fewer = spec.schema.repair(users_graphs[0].without_edges([0]))
+    return not trials.successes(spec, [[with_an_edge_fewer]])
 
 
-def _may_be_numbered_so(other: OtherNodes) -> str:
-    places = "; and ".join(map(describe, other.symmetries))
+def _nodes_may_be_elsewhere(other_nodes: OtherNodes) -> str:
     return (
-        f"The model does respect another renumbering, of {places}. If those are the nodes, say so "
-        "with inputs= or spec=. If the reading is right, pass it as spec=report.spec."
+        f"The model does respect another renumbering, of {other_nodes.describe()}. If those are "
+        "the nodes, say so with inputs= or spec=. If the reading is right, pass it as "
+        "spec=report.spec."
     )

@@ -1,4 +1,13 @@
-"""The places in a call that a set of rows could number, and how to renumber them."""
+"""Lists the places where a call's arrays may refer to the nodes, and renumbers those places.
+
+An array refers to the nodes in one of three ways, and each way is a class of *place*:
+
+- ``Axis``: an axis has a row for each node, as axis 0 of ``x`` of ``[N, F]`` does.
+- ``IndexValues``: an integer array holds node ids, as ``edge_index`` of ``[2, E]`` does.
+- ``EntryRows``: an array has a row for each stored entry of a sparse adjacency matrix.
+
+The same classes serve for any other set that can be renumbered, such as the edges.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,88 +23,100 @@ Arrays = Mapping[str, Tensor]
 
 @dataclass(frozen=True)
 class Axis:
-    """One axis of an array, dense or sparse. ``x`` of ``[N, F]`` has the nodes on axis 0."""
+    """One axis of a dense or sparse array."""
 
     path: str
     axis: int
 
 
 @dataclass(frozen=True)
-class Values:
-    """The values of an index, or only those in one ``line`` along an ``axis``.
+class IndexValues:
+    """The values of an integer array: all of them, or the slice at ``position`` along ``axis``.
 
-    The sources in an ``edge_index`` of ``[2, E]`` are line 0 along axis 0.
+    The sources in an ``edge_index`` of ``[2, E]`` are the slice at position 0 along axis 0.
     """
 
     path: str
     axis: int | None = None
-    line: int = 0
+    position: int = 0
 
     def of(self, index: Tensor) -> Tensor:
-        return index if self.axis is None else index.select(self.axis, self.line)
+        """These values as a view into ``index``, which is the array at ``path``."""
+        return index if self.axis is None else index.select(self.axis, self.position)
 
 
 @dataclass(frozen=True)
-class Follower:
+class EntryRows:
     """An array with a row for each stored entry of a sparse ``matrix``, as edge features have.
 
-    Renumbering the matrix sorts its entries anew, and these rows go with them.
+    Renumbering the matrix sorts its entries anew, and the rows must be reordered to match.
     """
 
     path: str
     matrix: str
 
 
-Place = Axis | Values | Follower
+Place = Axis | IndexValues | EntryRows
 
 
 def places_of_size(arrays: Arrays, size: int) -> Iterator[Place]:
-    """All that a set of so many rows could number."""
+    """Every place that could refer to a set of ``size`` members, going by shapes and values."""
     for path, array in arrays.items():
         axes = [axis for axis, length in enumerate(array.shape) if length == size]
-        yield from (Axis(path, axis) for axis in axes)
-        if array.layout == torch.strided:
-            yield from (place for place in lines_of(path, array) if _fits(place.of(array), size))
+        for axis in axes:
+            yield Axis(path, axis)
+        is_dense = array.layout == torch.strided
+        if is_dense:
+            for place in index_slices(path, array):
+                if _could_hold_ids(place.of(array), size):
+                    yield place
         elif axes:
-            yield from _followers(arrays, path)
+            yield from _arrays_with_a_row_for_each_entry(arrays, matrix=path)
 
 
-def lines_of(path: str, array: Tensor) -> list[Values]:
-    """The parts of an index that may each name rows of another set, as a triple's columns do."""
-    is_index = not (array.is_floating_point() or array.is_complex() or array.dtype == torch.bool)
-    if not is_index or array.numel() == 0:
+def index_slices(path: str, array: Tensor) -> list[IndexValues]:
+    """The slices of an integer array that may hold ids. Any other array has none.
+
+    A list of pairs or triples gives two or three slices, since each may refer to a different set,
+    as in (user, item) or (head, relation, tail). Any other integer array is a single slice.
+    """
+    is_integer = not (array.is_floating_point() or array.is_complex() or array.dtype == torch.bool)
+    if not is_integer or array.numel() == 0:
         return []
     if array.dim() == 2:
-        axis = 0 if array.shape[0] <= array.shape[1] else 1
-        is_pairs_or_triples = array.shape[axis] in (2, 3)
-        if is_pairs_or_triples:
-            return [Values(path, axis, line) for line in range(array.shape[axis])]
-    return [Values(path)]
+        short_axis = 0 if array.shape[0] <= array.shape[1] else 1
+        num_slices = array.shape[short_axis]
+        if num_slices in (2, 3):
+            return [IndexValues(path, short_axis, position) for position in range(num_slices)]
+    return [IndexValues(path)]
 
 
-def _fits(index: Tensor, size: int) -> bool:
-    """Whether its largest entry names one of so many rows. A negative entry stands for none."""
+def _could_hold_ids(index: Tensor, size: int) -> bool:
+    """Whether the largest entry is an id below ``size``. Negative entries are taken for padding."""
     return 0 <= int(index.max()) < size
 
 
-def _followers(arrays: Arrays, matrix: str) -> Iterator[Follower]:
-    count = len(stored_entries(arrays[matrix]).values)
+def _arrays_with_a_row_for_each_entry(arrays: Arrays, matrix: str) -> Iterator[EntryRows]:
+    num_entries = len(stored_entries(arrays[matrix]).values)
     for path, array in arrays.items():
-        if array.layout == torch.strided and array.shape[:1] == (count,):
-            yield Follower(path, matrix)
+        if array.layout == torch.strided and array.shape[:1] == (num_entries,):
+            yield EntryRows(path, matrix)
 
 
 def renumbered(arrays: Arrays, places: Collection[Place], order: Tensor) -> dict[str, Tensor]:
-    """The arrays that change when row ``i`` of a set becomes what was row ``order[i]``."""
+    """New arrays for these places, in which node ``i`` is what was node ``order[i]``."""
     changed = {place.path: arrays[place.path].clone() for place in places}
-    new_numbers = order.argsort()
-    for place in places:
-        if isinstance(place, Values):
-            index = place.of(changed[place.path])
-            names_a_row = (index >= 0) & (index < len(order))
-            index[names_a_row] = new_numbers[index[names_a_row].long()].to(index.dtype)
 
-    entry_orders = {}
+    # Ids are replaced by their new numbers. Values out of range are padding, and stay.
+    new_ids = order.argsort()
+    for place in places:
+        if isinstance(place, IndexValues):
+            index = place.of(changed[place.path])  # A view, so writing to it changes the array.
+            is_id = (index >= 0) & (index < len(order))
+            index[is_id] = new_ids[index[is_id].long()].to(index.dtype)
+
+    # Axes have their rows reordered.
+    entry_orders = {}  # For each sparse matrix, the old position of each of its entries.
     for path, array in changed.items():
         axes = [place.axis for place in places if isinstance(place, Axis) and place.path == path]
         if array.layout == torch.strided:
@@ -104,20 +125,23 @@ def renumbered(arrays: Arrays, places: Collection[Place], order: Tensor) -> dict
         else:
             changed[path], entry_orders[path] = _renumbered_matrix(array, axes, order)
 
+    # Rows that belong to a sparse matrix's entries go where those entries went.
     for place in places:
-        if isinstance(place, Follower) and place.matrix in entry_orders:
+        if isinstance(place, EntryRows) and place.matrix in entry_orders:
             changed[place.path] = changed[place.path][entry_orders[place.matrix]]
     return changed
 
 
 def _renumbered_matrix(matrix: Tensor, axes: list[int], order: Tensor) -> tuple[Tensor, Tensor]:
-    """The new matrix, and for each of its entries the place that it had in the old one."""
+    """The new sparse matrix, and for each of its entries the position that it had in the old."""
     index, values = stored_entries(matrix)  # [2, K] and [K, ...]
     index = index.clone()
+    num_sparse_axes = len(index)
     for axis in axes:
-        if axis < len(index):
+        if axis < num_sparse_axes:
             index[axis] = order.argsort()[index[axis]]
-        else:  # An axis of each entry's own features.
-            values = values.index_select(1 + axis - len(index), order)
-    old_places = stored_entries(with_entries(matrix, index, torch.arange(len(values)))).values
-    return with_entries(matrix, index, values), old_places
+        else:  # The axis is one of each entry's own features, which come after K in `values`.
+            values = values.index_select(1 + axis - num_sparse_axes, order)
+    # Building a matrix sorts its entries. Storing 0, 1, 2, ... in them shows where each one goes.
+    numbered = with_entries(matrix, index, torch.arange(len(values)))
+    return with_entries(matrix, index, values), stored_entries(numbered).values
