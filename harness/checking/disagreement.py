@@ -18,7 +18,7 @@ from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.inference.outputs.axes import learn_field
-from gnncheck.inference.trials import Probe
+from gnncheck.inference.trials import TrialCall
 from gnncheck.instruments.history import History, Step, StepKey
 from gnncheck.instruments.submodules import SubmoduleVisits
 from gnncheck.properties.engine.failure import Culprit
@@ -104,7 +104,7 @@ def _fields_of_steps(model: TorchModel) -> dict[StepKey, Field]:
         if is_integer or not always_runs:
             continue
         # Infer the step's field as if it were the model's only output, under an empty path.
-        probes = [Probe(graphs, {"": arrays[key]}) for graphs, arrays in probed]
+        probes = [TrialCall(graphs, {"": arrays[key]}) for graphs, arrays in probed]
         field = learn_field("", model.spec, probes, edges_moved)
         if field.rows not in (Level.BATCH, Level.UNKNOWN):
             fields[key] = field

@@ -11,7 +11,7 @@ from gnncheck.inference.conventions import (
 )
 from gnncheck.inference.editing import with_positions
 from gnncheck.inference.geometry.inputs import with_geometry
-from gnncheck.inference.trials import SIZES, Probe, Trials, Working
+from gnncheck.inference.trials import SIZES, TrialCall, Trials, WorkingSpec
 from gnncheck.options import Options
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 
@@ -35,7 +35,7 @@ class Attempts:
         self.failures: list[tuple[Spec, Exception]] = []
         self.latest = Spec(inputs={})
 
-    def first_working(self, specs: Iterable[Spec]) -> Working | None:
+    def first_working(self, specs: Iterable[Spec]) -> WorkingSpec | None:
         """The first spec under which the model runs, with its calls. None if there is none."""
         for spec in islice(specs, _MOST_SPECS):
             self.latest = self.trials.in_domain(spec)
@@ -45,7 +45,7 @@ class Attempts:
                 self.failures.append((self.latest, error))
         return None
 
-    def _run(self, spec: Spec) -> Working:
+    def _run(self, spec: Spec) -> WorkingSpec:
         """Call the model, add what that shows to the spec, and then call it at other sizes."""
         first = self._first_call(spec)
         if positions := self._declared.get("positions"):
@@ -63,9 +63,9 @@ class Attempts:
             spec = with_edge_convention(self.trials, spec)
             spec = with_node_convention(self.trials, spec)
             spec = with_mask_conventions(self.trials, spec)
-        return Working(spec, self.trials.singles(spec, first))
+        return WorkingSpec(spec, self.trials.single_graph_calls(spec, first))
 
-    def _first_call(self, spec: Spec) -> Probe:
+    def _first_call(self, spec: Spec) -> TrialCall:
         """A call on the user's first graph, or else on one that is made up."""
         own = self.trials.samples(spec)
         graph = own[0] if own else self.trials.graph(spec, SIZES[0])

@@ -24,7 +24,7 @@ from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, shown_rows
 from gnncheck.inference import names
-from gnncheck.inference.example.fitting import TELLING_ROWS
+from gnncheck.inference.example.fitting import FEWEST_ROWS_TO_SHOW_ORDER
 from gnncheck.inference.symmetry.same_outputs import keeps_values
 from gnncheck.inference.trials import Trials
 from gnncheck.properties.laws.symmetry import renumbered
@@ -40,7 +40,9 @@ def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
     It is the first order in ``EDGE_ORDERS`` within which no further order of the rows matters.
     """
     has_unordered_edge_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
-    order_may_be_chance = sum(graph.num_edges for graph in spec.examples) < TELLING_ROWS
+    order_may_be_chance = (
+        sum(graph.num_edges for graph in spec.examples) < FEWEST_ROWS_TO_SHOW_ORDER
+    )
     if not has_unordered_edge_list or order_may_be_chance:
         return spec
     for name, order in EDGE_ORDERS.items():
@@ -144,7 +146,7 @@ def _breaks_if_full_of(trials: Trials, spec: Spec, field: Field, value: int) -> 
     """Whether the model is sound on an ordinary graph, until ``value`` fills this field's array."""
 
     def is_sound_on(graph: Graph) -> bool:
-        probes = trials.successes(spec, [[graph]])
+        probes = trials.successful_calls(spec, [[graph]])
         return bool(probes) and all(np.isfinite(each).all() for each in probes[0].arrays.values())
 
     graph, feature = trials.graph(spec, _SIZES[0]), _feature_of(spec, field)
@@ -157,7 +159,7 @@ def _are_sorted_categories(columns: Sequence[Array]) -> bool:
     if not all(each.dtype.kind == "i" and (np.diff(each) >= 0).all() for each in columns):
         return False
     in_runs = [each for each in columns if 1 < len(np.unique(each)) < len(each)]
-    return sum(map(len, in_runs)) >= TELLING_ROWS
+    return sum(map(len, in_runs)) >= FEWEST_ROWS_TO_SHOW_ORDER
 
 
 def _relies_on_order(trials: Trials, spec: Spec) -> bool:
@@ -179,5 +181,5 @@ def _needs_no_more(trials: Trials, spec: Spec, order: EdgeOrder, size: int) -> b
 
 
 def _give_same_values(trials: Trials, spec: Spec, graph: Graph, other: Graph) -> bool:
-    probes = trials.successes(spec, [[graph], [other]])
+    probes = trials.successful_calls(spec, [[graph], [other]])
     return len(probes) == 2 and keeps_values(probes[0].arrays, probes[1].arrays)

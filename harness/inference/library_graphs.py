@@ -63,12 +63,12 @@ def _declaration(role: str, leaf: Leaf, is_ambiguous: bool) -> str | Field | Non
     if role in _COUNTED:
         dtype = name_of_dtype(leaf.dtype)
         return Field("graph", Size(_COUNTED[role]), dtype=dtype, array=leaf.form)
-    if role == "num_nodes" and leaf.key is not None:
-        return Field("batch", Count("node", leaf.key), array=leaf.form)
+    if role == "num_nodes" and leaf.dict_key is not None:
+        return Field("batch", Count("node", leaf.dict_key), array=leaf.form)
     if names.role_of(leaf.name) in _NARROWER.get(role, ()):
         return None
     # One of several named arrays of integers may point at nodes, which is left for inference.
-    may_point = role in ("node", "edge") and leaf.is_index and isinstance(leaf.key, str)
+    may_point = role in ("node", "edge") and leaf.holds_integers and isinstance(leaf.dict_key, str)
     return None if may_point and not is_ambiguous else role
 
 

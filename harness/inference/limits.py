@@ -12,7 +12,7 @@ import numpy as np
 
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.spec import Spec
-from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
+from gnncheck.inference.trials import SIZES, TrialCall, Trials, cyclically_renumbered
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.properties.engine.tolerance import ROUGHLY
@@ -25,7 +25,9 @@ from gnncheck.torch_models.unserved import graph_backends
 _FEWEST_ORDINARY_NODES = 3
 
 
-def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
+def within_limits(
+    trials: Trials, spec: Spec, singles: list[TrialCall]
+) -> tuple[Spec, list[TrialCall]]:
     """The spec with the limits that trial calls show, and those calls that are within them.
 
     ``singles`` are calls that ran, on one graph each.
@@ -35,11 +37,13 @@ def within_limits(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spe
     if _has_rows_for_one_size(trials, spec, singles):
         n = spec.examples[0].num_nodes
         spec = _of_one_size(spec, n)
-        return spec, [probe for probe in trials.singles(spec) if probe.graphs[0].num_nodes == n]
+        return spec, [
+            probe for probe in trials.single_graph_calls(spec) if probe.graphs[0].num_nodes == n
+        ]
     return _with_needed_neighbours(trials, _with_size_limits(trials, spec, singles)), singles
 
 
-def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Spec:
+def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> Spec:
     """The spec with an extent, if the model has a table that ends, such as a degree embedding."""
     caller, probes = trials.caller(spec), [probe.graphs for probe in singles]
 
@@ -47,7 +51,7 @@ def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Sp
         return spec.schema.make_input(graph, np.random.default_rng(0))
 
     def raises_on_star(degree: int) -> bool:
-        return not trials.successes(spec, [[made(star(degree + 1))]])
+        return not trials.successful_calls(spec, [[made(star(degree + 1))]])
 
     # It takes probes of two sizes to tell a table, whose length is fixed, from a graph's array.
     sizes = [graphs[0].num_nodes for graphs in probes]
@@ -58,7 +62,7 @@ def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Sp
     if not passes_a_table_end(made(star(too_high + 1)), caller, trials.template.copy, probes):
         return spec
     # A path of as many nodes as that star shows whether the table is by degree or by node.
-    takes_so_many_nodes = trials.successes(spec, [[made(path(too_high + 1))]])
+    takes_so_many_nodes = trials.successful_calls(spec, [[made(path(too_high + 1))]])
     extent = Domain(max_degree=too_high - 1) if takes_so_many_nodes else Domain(max_nodes=too_high)
     return trials.in_domain(replace(spec, extent=extent))
 
@@ -67,7 +71,7 @@ def _of_one_size(spec: Spec, size: int) -> Spec:
     return replace(spec, domain=replace(spec.domain, min_nodes=size, max_nodes=size))
 
 
-def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> Spec:
+def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> Spec:
     """Narrow the spec to the one size that ran, or to the fewest nodes that the model takes.
 
     ``spec.extent`` is the range of sizes in the user's examples, outside which raising is no fault.
@@ -80,7 +84,7 @@ def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> S
     # A model that takes each node's k nearest, for one, refuses the smallest graphs.
     smallest_example = min(graph.num_nodes for graph in spec.schema.samples)
     for size in range(_FEWEST_ORDINARY_NODES, smallest_example + 1):
-        if trials.successes(spec, [[trials.graph(spec, size)]]):
+        if trials.successful_calls(spec, [[trials.graph(spec, size)]]):
             is_new_limit = size > max(_FEWEST_ORDINARY_NODES, spec.extent.min_nodes)
             if is_new_limit:
                 return replace(spec, extent=replace(spec.extent, min_nodes=size))
@@ -88,7 +92,7 @@ def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> S
     return spec
 
 
-def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> bool:
+def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> bool:
     """Whether an output has a row for each of the example's nodes, whatever graph is given.
 
     JAX drops and clamps indices where torch raises, so a fixed ``num_segments`` always runs. Such
@@ -105,7 +109,7 @@ def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[Probe])
     if not fixed or n == 1:
         return False
     graph = trials.graph(spec, n)
-    probes = trials.successes(spec, [[graph], [rolled(spec, graph)]])
+    probes = trials.successful_calls(spec, [[graph], [cyclically_renumbered(spec, graph)]])
     if len(probes) != 2:
         return False
     before, after = probes

@@ -30,7 +30,7 @@ from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import with_outputs
 from gnncheck.inference.proposing import working_spec
 from gnncheck.inference.symmetry.samples import with_samples
-from gnncheck.inference.trials import Probe, Trials, Working
+from gnncheck.inference.trials import TrialCall, Trials, WorkingSpec
 from gnncheck.inference.unfinished import reporting_bugs, unvaried_arrays
 from gnncheck.options import Options
 from gnncheck.properties.engine.devices import CPU, quietly, resolve_device, silenced
@@ -123,10 +123,10 @@ class _Binder:
         attempts = Attempts(trials, self.options)
         with reporting_bugs(lambda: attempts.latest.inputs):
             if self.is_compared:
-                found: FixedSpec | Working = working_spec(attempts, self.name, like=self.like)
+                found: FixedSpec | WorkingSpec = working_spec(attempts, self.name, like=self.like)
             else:
                 found = _fixed_or_working(attempts, self.name)
-            if isinstance(found, Working):
+            if isinstance(found, WorkingSpec):
                 return self._for_any_graph(trials, *_completed(trials, found))
             return self._for_one_graph(trials, found)
 
@@ -136,7 +136,7 @@ class _Binder:
         watch_for_gaps(binding)
         return binding
 
-    def _for_any_graph(self, trials: Trials, spec: Spec, probes: Sequence[Probe]) -> Binding:
+    def _for_any_graph(self, trials: Trials, spec: Spec, probes: Sequence[TrialCall]) -> Binding:
         binding = self._measured(trials, spec, probes)
         binding.not_tried += unread_graphs(self.options.get("data"), len(spec.examples))
         binding.not_tried += untried_repeats(spec) + untried_conventions(spec)
@@ -151,7 +151,7 @@ class _Binder:
         watch_for_gaps(binding)
         return binding
 
-    def _measured(self, trials: Trials, spec: Spec, probes: Sequence[Probe]) -> Binding:
+    def _measured(self, trials: Trials, spec: Spec, probes: Sequence[TrialCall]) -> Binding:
         """A binding for a spec that ran, with what the model shows of itself on its device."""
         options = self.options
         training, hops = bool(options.get("training")), options.get("hops")
@@ -182,7 +182,7 @@ class _Binder:
         return binding
 
 
-def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | Working:
+def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | WorkingSpec:
     """The spec of a model of one fixed graph, or else an ordinary spec under which it runs.
 
     A model made for one fixed graph shows that in its example, or else in its probes.
@@ -200,11 +200,11 @@ def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | Working:
         if (fixed := fixed_by_probe(trials, likeliest, singles=[])) is None:
             raise
         return fixed
-    fixed = fixed_by_probe(trials, working.spec, working.singles)
+    fixed = fixed_by_probe(trials, working.spec, working.calls)
     return fixed or doubted_if_it_has_tables(trials, working)
 
 
-def _completed(trials: Trials, working: Working) -> tuple[Spec, list[Probe]]:
+def _completed(trials: Trials, working: WorkingSpec) -> tuple[Spec, list[TrialCall]]:
     """The spec with its limits and its outputs, and all the calls that ran under it."""
     options = trials.options
     is_by_name = not options.keys() & _SHOW_A_CALL

@@ -16,7 +16,7 @@ from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.names import role_of
 from gnncheck.inference.outputs.learning import with_outputs
 from gnncheck.inference.symmetry.same_outputs import outputs_agree
-from gnncheck.inference.trials import Probe, Trials
+from gnncheck.inference.trials import TrialCall, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.signature import parameters
@@ -32,7 +32,7 @@ class Form(NamedTuple):
     argument: str
     is_passed: bool
     spec: Spec
-    probes: Sequence[Probe]
+    probes: Sequence[TrialCall]
 
     @property
     def name(self) -> str:
@@ -50,7 +50,7 @@ def is_passed(spec: Spec, argument: str) -> bool:
 
 
 def other_forms(
-    trials: Trials, spec: Spec, probe: Probe, keep_ignored: bool, not_tried: list[str]
+    trials: Trials, spec: Spec, probe: TrialCall, keep_ignored: bool, not_tried: list[str]
 ) -> Iterator[Form]:
     """The forms that run and change an output, or with ``keep_ignored`` all that run.
 
@@ -73,11 +73,11 @@ def other_forms(
         # One graph cannot show whether a batch vector is heeded, and leaves `batching` advice.
         decides_batching = role == "batch" and spec.is_of_one_unbatched_graph
         if keep_ignored or decides_batching or _changes_outputs(role, probe, ran):
-            learnt, probes = with_outputs(trials, toggled, trials.singles(toggled, ran))
+            learnt, probes = with_outputs(trials, toggled, trials.single_graph_calls(toggled, ran))
             yield Form(argument, is_added, learnt, probes)
 
 
-def _first_that_runs(trials: Trials, specs: Sequence[Spec], graph: Graph) -> tuple[Spec, Probe]:
+def _first_that_runs(trials: Trials, specs: Sequence[Spec], graph: Graph) -> tuple[Spec, TrialCall]:
     """The first spec that runs on the graph, and its call. Else it raises the first error."""
     errors = []
     for spec in specs:
@@ -114,7 +114,7 @@ def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Sp
     ]
 
 
-def _changes_outputs(role: str, first: Probe, second: Probe) -> bool:
+def _changes_outputs(role: str, first: TrialCall, second: TrialCall) -> bool:
     if role == "batch":  # Without it, the same formula often takes another path, and so rounds.
         return not outputs_agree(dict(first.arrays), dict(second.arrays))
     if first.arrays.keys() != second.arrays.keys():

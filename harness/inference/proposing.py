@@ -25,7 +25,7 @@ from gnncheck.inference.example.leaves import as_arguments, further_calls
 from gnncheck.inference.example.reading import Reader, with_example
 from gnncheck.inference.library_graphs import with_known_roles, with_spares_marked
 from gnncheck.inference.symmetry.choosing import chosen_reading
-from gnncheck.inference.trials import SIZES, Trials, Working
+from gnncheck.inference.trials import SIZES, Trials, WorkingSpec
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.errors import InputError
 from gnncheck.torch_models.flat_calls import Held
@@ -35,7 +35,7 @@ from gnncheck.torch_models.signature import parameters
 _SPECS_RETRIED, _SIZES_RETRIED = 6, range(2, 33)
 
 
-def working_spec(attempts: Attempts, name: str, like: Spec | None = None) -> Working:
+def working_spec(attempts: Attempts, name: str, like: Spec | None = None) -> WorkingSpec:
     """A spec under which the model runs, at several sizes if any does. Else an InputError.
 
     ``like`` is another model's spec, and is tried first.
@@ -54,7 +54,7 @@ def working_spec(attempts: Attempts, name: str, like: Spec | None = None) -> Wor
     return working
 
 
-def _own_spec(attempts: Attempts) -> Working | None:
+def _own_spec(attempts: Attempts) -> WorkingSpec | None:
     trials, options = attempts.trials, attempts.trials.options
     if given := options.get("spec"):
         return attempts.first_working([_users_spec(given, trials)])
@@ -92,7 +92,7 @@ def _users_spec(given: Spec, trials: Trials) -> Spec:
     return spec
 
 
-def _from_example(attempts: Attempts) -> Working | None:
+def _from_example(attempts: Attempts) -> WorkingSpec | None:
     trials, options = attempts.trials, attempts.trials.options
     accepted = parameters(trials.template.model)
     arguments, positional = as_arguments(options["example"], accepted)
@@ -103,7 +103,7 @@ def _from_example(attempts: Attempts) -> Working | None:
         further=further_calls(options["example"], accepted),
     )
 
-    def try_out(spec: Spec) -> Working | None:
+    def try_out(spec: Spec) -> WorkingSpec | None:
         has_data = any(isinstance(part, PygData) for _, part in spec.walk())
         if "transform" in options and not has_data:
             raise InputError("transform= works on Data objects: give data= in place of the example")
@@ -112,17 +112,17 @@ def _from_example(attempts: Attempts) -> Working | None:
     return chosen_reading(reader, try_out, trials)
 
 
-def _from_data(attempts: Attempts, by_name: ByName) -> Working | None:
+def _from_data(attempts: Attempts, by_name: ByName) -> WorkingSpec | None:
     """The data is read as an example, and its attributes are then matched to the arguments."""
     trials = attempts.trials
 
-    def try_out(spec_of_data: Spec) -> Working | None:
+    def try_out(spec_of_data: Spec) -> WorkingSpec | None:
         return attempts.first_working(specs_for(spec_of_data, trials, by_name))
 
     return chosen_reading(reader_of_data(trials), try_out, trials)
 
 
-def _at_another_size(attempts: Attempts) -> Working | None:
+def _at_another_size(attempts: Attempts) -> WorkingSpec | None:
     """One of the first failed specs, if it runs at some other size.
 
     Some models run on few sizes, and the law `any_graph` then tells of the rest.
@@ -134,11 +134,11 @@ def _at_another_size(attempts: Attempts) -> Working | None:
         made_up = (trials.graph(spec, size) for size in _SIZES_RETRIED)
         for graph in chain(trials.samples(spec)[1:], made_up):
             with suppress(ModelError, OutsideDomain):
-                return Working(spec, trials.singles(spec, trials.run(spec, [graph])))
+                return WorkingSpec(spec, trials.single_graph_calls(spec, trials.run(spec, [graph])))
     return None
 
 
-def _on_batches_alone(attempts: Attempts) -> Working | None:
+def _on_batches_alone(attempts: Attempts) -> WorkingSpec | None:
     """One of the first failed specs, if it runs on batches of two graphs.
 
     A bare ``squeeze()`` breaks a batch of one graph, which is a fault for `any_graph` to show.
@@ -147,8 +147,8 @@ def _on_batches_alone(attempts: Attempts) -> Working | None:
     for spec, _ in attempts.failures[:_SPECS_RETRIED]:
         if spec.batching is Batching.ANY_SIZES:
             pairs = [[trials.graph(spec, size)] * 2 for size in SIZES]
-            if probes := trials.successes(spec, pairs):
-                return Working(spec, probes)
+            if probes := trials.successful_calls(spec, pairs):
+                return WorkingSpec(spec, probes)
     return None
 
 

@@ -38,7 +38,7 @@ _LINK_CHANCE = 0.2
 _FURTHER_OWN_GRAPHS = 3
 
 
-class Probe(NamedTuple):
+class TrialCall(NamedTuple):
     """One call that ran, the arrays that it returned, and the paths of all that it returned."""
 
     graphs: Sequence[Graph]
@@ -46,21 +46,21 @@ class Probe(NamedTuple):
     paths: Sequence[str] = ()
 
 
-class Working(NamedTuple):
+class WorkingSpec(NamedTuple):
     """A spec under which the model ran, and those calls, each on a single graph."""
 
     spec: Spec
-    singles: list[Probe]
+    calls: list[TrialCall]
 
     @property
     def takes_other_sizes(self) -> bool:
-        return len({probe.graphs[0].num_nodes for probe in self.singles}) > 1
+        return len({probe.graphs[0].num_nodes for probe in self.calls}) > 1
 
-    def doubted(self, doubt: str) -> "Working":
+    def doubted(self, doubt: str) -> "WorkingSpec":
         return self._replace(spec=self.spec.doubted(doubt))
 
 
-def rolled(spec: Spec, graph: Graph) -> Graph:
+def cyclically_renumbered(spec: Spec, graph: Graph) -> Graph:
     """The graph with each node's number one higher."""
     return spec.schema.repair(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
 
@@ -84,7 +84,7 @@ def _connected_graph(n: int, rng: np.random.Generator) -> Graph:
     return Graph.from_adjacency((linked | linked.T) & ~np.eye(n, dtype=bool))
 
 
-def _has_a_set_of_one_size(spec: Spec, probes: Sequence[Probe]) -> bool:
+def _has_a_set_of_one_size(spec: Spec, probes: Sequence[TrialCall]) -> bool:
     """Whether some set of rows has the same size in every probe.
 
     Pieces of an example may all keep its hyperedges, whose number then passes for a width.
@@ -130,7 +130,7 @@ class Trials:
         caller = Caller(spec, self._device, self.floats, call, self.transform, dropout=dropout)
         return replace(caller, kept_on_cpu=self._kept_on_cpu, fixed_graph=self.fixed_graph)
 
-    def run(self, spec: Spec, graphs: Sequence[Graph]) -> Probe:
+    def run(self, spec: Spec, graphs: Sequence[Graph]) -> TrialCall:
         """Call a copy of the model on these graphs. Raises ModelError or OutsideDomain."""
         # A call that worked may have filled a cache, and any call may size a lazy layer.
         copy = self.template.copy() if self._scratch is None or self._lazy else self._scratch
@@ -149,7 +149,7 @@ class Trials:
             self.template, self._lazy = self.template.copy(), False
         # Only arrays are kept: a tensor would keep the copy's weights alive through autograd.
         paths = [path for path, value in leaves(returned.value, "output") if value is not None]
-        return Probe(graphs, returned.arrays(), paths)
+        return TrialCall(graphs, returned.arrays(), paths)
 
     def run_raw(self, arguments: Mapping[str, Any], positional: int) -> Any:
         """Call a new copy on arguments that did not come from a spec."""
@@ -183,7 +183,7 @@ class Trials:
         rng = np.random.default_rng(0)
         return [with_choices(graph, rng) for graph in spec.schema.samples]
 
-    def singles(self, spec: Spec, first: Probe | None = None) -> list[Probe]:
+    def single_graph_calls(self, spec: Spec, first: TrialCall | None = None) -> list[TrialCall]:
         """Calls on one graph each, of several sizes if the model allows that.
 
         ``first`` is such a call that has already run. It is among the result.
@@ -191,7 +191,7 @@ class Trials:
         graphs = [self.graph(spec, size) for size in SIZES]
         if first is not None and first.graphs[0] == graphs[0]:
             del graphs[0]
-        found = self.successes(spec, [[graph] for graph in graphs])
+        found = self.successful_calls(spec, [[graph] for graph in graphs])
         if first is None:
             return found
         if len(found) < 2:  # Most sizes failed, so try others, and the user's own graphs.
@@ -200,13 +200,13 @@ class Trials:
             sizes = (n, max(n - 1, 1), n + 1, far_larger)
             made_up = [self.graph(spec, size, variant=1) for size in sizes]
             own = self.samples(spec)[1 : 1 + _FURTHER_OWN_GRAPHS]
-            found += self.successes(spec, [[graph] for graph in made_up + own])
+            found += self.successful_calls(spec, [[graph] for graph in made_up + own])
         if _has_a_set_of_one_size(spec, [*found, first]):
             doubled = spec.schema.repair(Graph.join([first.graphs[0]] * 2))
-            found += self.successes(spec, [[doubled]])
+            found += self.successful_calls(spec, [[doubled]])
         return [*found, first] if spec.examples else [first, *found]
 
-    def successes(self, spec: Spec, calls: Sequence[Sequence[Graph]]) -> list[Probe]:
+    def successful_calls(self, spec: Spec, calls: Sequence[Sequence[Graph]]) -> list[TrialCall]:
         """Run each call, and keep those that the model did not fail or refuse."""
         probes = []
         for graphs in calls:

@@ -109,7 +109,7 @@ def _on_danger_in_check(job: ScriptJob, danger: Danger) -> None:
 
 def _report(job: ScriptJob, stop: Stop, recorder: CallRecorder) -> Report:
     """Take the best candidate and check it. Raises ``InputError`` if none can be checked."""
-    from gnncheck.inference.example.leaves import WAY_OUT
+    from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 
     ranked, seen = recorder.ranked(), list(recorder.seen)
     if not ranked:
@@ -125,7 +125,7 @@ def _report(job: ScriptJob, stop: Stop, recorder: CallRecorder) -> Report:
         report = _check(job, taken)
     except InputError as error:
         # WAY_OUT is the sentence with which inference advises the options data= and call=.
-        advises_python_options = WAY_OUT in str(error)
+        advises_python_options = ADVICE_TO_USE_CALL in str(error)
         if advises_python_options:
             notes.append("watch has no such options: give them to gnncheck.check in the script")
         raise InputError("\n".join([str(error), *notes])) from error

@@ -167,7 +167,7 @@ def test_samples_are_told_from_steps_in_time(model, status):
 
 
 def test_a_bug_in_reading_says_what_was_read_and_how_to_go_on(monkeypatch):
-    monkeypatch.setattr(rules, "read_values", lambda leaf, frame: 1 / 0)
+    monkeypatch.setattr(rules, "read_values", lambda leaf, structure: 1 / 0)
     with pytest.raises(gnncheck.InputError) as raised:
         gnncheck.check(neighbour_sum, example=(torch.randn(7, 4), ring()))
     assert "ZeroDivisionError" in str(raised.value)

@@ -10,16 +10,18 @@ from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.value_kinds import Category, Scalar
 from gnncheck.inference.by_name.proposals import might_be_stacked, stacked
+from gnncheck.inference.example.index_targets import is_used_as_category
 from gnncheck.inference.example.leaves import Example
-from gnncheck.inference.example.pointers import is_category
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.inference.names import role_of
 from gnncheck.inference.outputs.learning import with_outputs
-from gnncheck.inference.trials import SIZES, Probe, Trials, rolled
+from gnncheck.inference.trials import SIZES, TrialCall, Trials, cyclically_renumbered
 from gnncheck.reference.graphs.graph import Graph
 
 
-def reconsidered(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
+def reconsidered(
+    trials: Trials, spec: Spec, singles: list[TrialCall]
+) -> tuple[Spec, list[TrialCall]]:
     """The spec with its guesses for unknown names corrected or doubted, and calls under it.
 
     An array that the model only indexes runs with any number of rows, and with any numbers.
@@ -35,7 +37,7 @@ def reconsidered(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
             revised = _with_doubted_categories(trials, revised, name)
     if revised is spec:
         return spec, singles
-    return revised, trials.singles(revised) or singles
+    return revised, trials.single_graph_calls(revised) or singles
 
 
 def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
@@ -50,7 +52,9 @@ def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
 
     def runs_on_one_node(spec: Spec) -> bool:
         """And gives outputs with as many axes as on a larger graph."""
-        probes = trials.successes(spec, [[trials.graph(spec, size)] for size in (1, SIZES[0])])
+        probes = trials.successful_calls(
+            spec, [[trials.graph(spec, size)] for size in (1, SIZES[0])]
+        )
         ranks = [[array.ndim for array in probe.arrays.values()] for probe in probes]
         return len(ranks) == 2 and ranks[0] == ranks[1]
 
@@ -68,7 +72,7 @@ def _with_graph_features(trials: Trials, spec: Spec, name: str) -> Spec:
         return spec
     per_graph = _with(spec, name, replace(part, rows=Level.GRAPH))
     batch = [trials.graph(per_graph, size) for size in SIZES]
-    return per_graph if trials.successes(per_graph, [batch]) else spec
+    return per_graph if trials.successful_calls(per_graph, [batch]) else spec
 
 
 def _with_doubted_categories(trials: Trials, spec: Spec, name: str) -> Spec:
@@ -98,12 +102,12 @@ def _is_looked_up_or_unused(spec: Spec, name: str, trials: Trials) -> bool:
     uses = watch().uses
     [leaf] = [leaf for leaf in example.leaves if leaf.path == name]
     leaf.uses = uses[leaf]
-    return is_category(leaf) or not leaf.uses
+    return is_used_as_category(leaf) or not leaf.uses
 
 
 def stacked_if_likelier(
-    trials: Trials, spec: Spec, probes: list[Probe]
-) -> tuple[Spec, list[Probe]]:
+    trials: Trials, spec: Spec, probes: list[TrialCall]
+) -> tuple[Spec, list[TrialCall]]:
     """The spec for ``[B, N, F]`` and its calls, if that is meant and not ``[N, F]``. Else these.
 
     Dense code often runs with or without a batch axis, and means only one of the two.
@@ -111,7 +115,7 @@ def stacked_if_likelier(
     if not might_be_stacked(spec):
         return spec, probes
     stack = stacked(replace(spec, outputs={}, batches=None))
-    singles = trials.singles(stack)
+    singles = trials.single_graph_calls(stack)
     if not singles:
         return spec, probes
     stack, stack_probes = with_outputs(trials, stack, singles)
@@ -124,7 +128,7 @@ def _is_stack_meant(trials: Trials, flat: Spec, stack: Spec, graph: Graph) -> bo
     """Whether ``[B, N, F]`` is the likelier input, for a model that also runs on ``[N, F]``."""
 
     def is_equivariant(spec: Spec) -> bool:
-        return trials.agree(spec, [graph], [rolled(spec, graph)])
+        return trials.agree(spec, [graph], [cyclically_renumbered(spec, graph)])
 
     def mixes_graphs(spec: Spec) -> bool:
         first, mate = (trials.graph(spec, SIZES[0], variant) for variant in (0, 1))

@@ -35,11 +35,11 @@ def read_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watc
     the seed nodes. The first block is read as the graph, and later ones as derived from it.
     """
     blocks = [block for each in lists if (block := _block_of(each, leaves))]
-    form_a_chain = all(a.targets.value == b.sources.value for a, b in pairwise(blocks))
+    form_a_chain = all(a.targets.original == b.sources.original for a, b in pairwise(blocks))
     if len(blocks) < 2 or not form_a_chain:
         return
     first, last = blocks[0], blocks[-1]
-    if (last.sources.value, last.targets.value) not in watched.prefixes:
+    if (last.sources.original, last.targets.original) not in watched.prefixes:
         return
     first.edges.read_as("edge")
     for block in blocks:
@@ -56,10 +56,10 @@ def _block_of(edges: PairList, leaves: Sequence[Leaf]) -> _Block | None:
     # The parts of one item of a list, such as adjs[1][0] or adjs[1].edge_index, start alike.
     item = edges.leaves[0].path.removesuffix("[0]").removesuffix(f".{edges.leaves[0].name}")
     parts = [leaf for leaf in leaves if leaf.path.startswith(item)]
-    sizes = [leaf for leaf in parts if leaf.is_number]
+    sizes = [leaf for leaf in parts if leaf.is_python_int]
     ids = [leaf for leaf in parts if leaf not in sizes and leaf not in edges.leaves]
     is_edge_index = len(edges.leaves) == 1 and not edges.transposed  # One array of [2, E].
-    are_unused_ids = all(leaf.is_index and not leaf.uses for leaf in ids)
+    are_unused_ids = all(leaf.holds_integers and not leaf.uses for leaf in ids)
     if is_edge_index and len(sizes) == 2 and are_unused_ids:
         return _Block(edges, ids, *sizes)
     return None

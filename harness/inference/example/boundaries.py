@@ -17,10 +17,10 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Listed, Padded
 from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame, group_of_each
-from gnncheck.inference.example.leaf import Leaf, is_member_lists, unread
+from gnncheck.inference.example.index_targets import could_not_be_watched, is_used_as_category
+from gnncheck.inference.example.leaf import Leaf, lists_nodes_by_graph, unread
 from gnncheck.inference.example.node_axes import StackShape, is_padding_last
-from gnncheck.inference.example.pointers import is_category, was_not_followed
+from gnncheck.inference.example.structure import LARGEST_BY_CHANCE, Structure, group_of_each
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
 
@@ -35,7 +35,7 @@ def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
     """
     owner = None
     candidates = list(filter(_may_mark_off_graphs, unread(leaves)))
-    for leaf in sorted(candidates, key=lambda leaf: leaf.hint != "batch"):
+    for leaf in sorted(candidates, key=lambda leaf: leaf.suggested_role != "batch"):
         if (found := _as_boundaries(leaf, n, is_first=owner is None)) is None:
             continue
         field, counts = found
@@ -50,20 +50,20 @@ def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
 
 
 def _may_mark_off_graphs(leaf: Leaf) -> bool:
-    is_index_vector = leaf.is_index and len(leaf.shape) == 1 and leaf.shape[0] > 0
+    is_index_vector = leaf.holds_integers and len(leaf.shape) == 1 and leaf.shape[0] > 0
     # A PyG Batch marks off its graphs itself, so its other attributes hold something else.
-    is_collated_value = leaf.in_data and leaf.name not in ("batch", "ptr")
-    is_something_else = leaf.role not in ("", "batch") or leaf.names_nodes
+    is_collated_value = leaf.in_pyg_data and leaf.name not in ("batch", "ptr")
+    is_something_else = leaf.declared_role not in ("", "batch") or leaf.known_to_index_nodes
     return is_index_vector and not is_collated_value and not is_something_else
 
 
 def _may_hold_clusters(leaf: Leaf) -> bool:
     """Whether a supposed batch vector may be sorted cluster numbers, which look just like one."""
-    if leaf.hint == "batch" or names.says(leaf.name, names.BATCH_WORDS):
+    if leaf.suggested_role == "batch" or names.says(leaf.name, names.BATCH_WORDS):
         return False
-    is_batch_vector = leaf.counts_up and not is_member_lists(leaf.value)
+    is_batch_vector = leaf.is_like_batch_vector and not lists_nodes_by_graph(leaf.original)
     spreads_back = leaf.was_used(How.GATHERS)  # As in pooled[cluster].
-    return is_batch_vector and (spreads_back or was_not_followed(leaf))
+    return is_batch_vector and (spreads_back or could_not_be_watched(leaf))
 
 
 def _doubt_about_clusters(leaf: Leaf) -> str:
@@ -79,21 +79,21 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
     ``n`` counts all the nodes. ``is_first`` says that no other leaf has marked off the graphs yet.
     """
     values, steps = leaf.array, np.diff(leaf.array)
-    is_named = leaf.hint == "batch"
+    is_named = leaf.suggested_role == "batch"
     neighbours_differ = steps.all()
-    if is_category(leaf) and not is_named:
+    if is_used_as_category(leaf) and not is_named:
         return None
-    picks_weights = leaf.was_used(How.LOOKS_UP) and not leaf.declared
+    picks_weights = leaf.was_used(How.LOOKS_UP) and not leaf.declaration
     if picks_weights and neighbours_differ:  # Ids: [0, 1, 2].
         return None
-    if len(values) == n and is_member_lists(leaf.value):
-        return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.value)))
-    indexes_nodes = any(use.size == n for use in leaf.uses)  # As in x[roots].
+    if len(values) == n and lists_nodes_by_graph(leaf.original):
+        return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.original)))
+    indexes_nodes = any(use.axis_length == n for use in leaf.uses)  # As in x[roots].
     may_end_at_the_last_node = values.max() >= n - 1  # Boundaries do, as in x[ptr[1:] - 1].
     if indexes_nodes and not may_end_at_the_last_node and not is_named:
         return None
-    if len(values) == n and leaf.counts_up:  # [0, 0, 0, 1, 1]
-        is_plausible = is_first and not neighbours_differ and not leaf.hints_at_categories
+    if len(values) == n and leaf.is_like_batch_vector:  # [0, 0, 0, 1, 1]
+        is_plausible = is_first and not neighbours_differ and not leaf.suggests_categories
         return (Field("node", Owner()), np.bincount(values)) if is_named or is_plausible else None
     if values[0] == 0 and values[-1] == n and (steps > 0).all():  # [0, 3, 5]
         return Field("batch", Starts()), steps
@@ -102,24 +102,26 @@ def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | 
     return None
 
 
-def read_counts(leaf: Leaf, frame: Frame) -> None:
+def read_counts(leaf: Leaf, structure: Structure) -> None:
     """Read a leaf that counts each graph's edges or other rows, or says where they start."""
-    has_joined_graphs = frame.marked and frame.mask is None and not frame.node_types
-    is_index_vector = leaf.is_index and len(leaf.shape) == 1
+    has_joined_graphs = (
+        structure.has_graph_boundaries and not structure.is_padded and not structure.node_types
+    )
+    is_index_vector = leaf.holds_integers and len(leaf.shape) == 1
     if not (has_joined_graphs and is_index_vector):
         return
-    if leaf.declared or is_category(leaf) or names.is_label(leaf.name):
+    if leaf.declaration or is_used_as_category(leaf) or names.is_label(leaf.name):
         return
-    if leaf.shape[0] == frame.num_graphs:  # [3, 2]
+    if leaf.shape[0] == structure.num_graphs:  # [3, 2]
         rows, counts = "graph", leaf.array
-    elif leaf.shape[0] == frame.num_graphs + 1 and leaf.array[0] == 0:  # [0, 3, 5]
+    elif leaf.shape[0] == structure.num_graphs + 1 and leaf.array[0] == 0:  # [0, 3, 5]
         rows, counts = "batch", np.diff(leaf.array)
     else:
         return
-    if frame.num_graphs == 1 and counts[0] <= LARGEST_BY_CHANCE:
+    if structure.num_graphs == 1 and counts[0] <= LARGEST_BY_CHANCE:
         return
-    edge_counts = np.bincount(frame.graphs_of_rows()[EDGES], minlength=frame.num_graphs)
-    for counted in frame.sets_of_size(int(counts.sum()), prefers_edges=True):
+    edge_counts = np.bincount(structure.graphs_of_rows()[EDGES], minlength=structure.num_graphs)
+    for counted in structure.sets_of_size(int(counts.sum()), prefers_edges=True):
         # The rows of a further set, such as faces, have no graphs yet to hold the counts against.
         is_further_set = counted.name not in set(Level)
         if is_further_set or (counted == EDGES and np.array_equal(counts, edge_counts)):
@@ -140,7 +142,7 @@ def read_key_masks(leaves: Sequence[Leaf]) -> StackShape | None:
     stacks = {shape[:2] for shape in stacked_shapes}
     with_features = {shape[:2] for shape in stacked_shapes if shape[1] != shape[-1]}
     for leaf in dense:
-        if leaf.role not in ("", "mask") or len(leaf.shape) < 2:
+        if leaf.declared_role not in ("", "mask") or len(leaf.shape) < 2:
             continue
         count, *between, width = leaf.shape
         is_square = between[-1:] == [width]
@@ -173,12 +175,12 @@ def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
     """For padded graphs, read any mask of nodes or of pairs, and any list of sizes."""
     real = np.ones(stack, dtype=bool)  # [graphs, side]
     for leaf in unread(leaves):
-        if leaf.role not in ("", "mask") or not leaf.is_dense:
+        if leaf.declared_role not in ("", "mask") or not leaf.is_dense:
             continue
         if (flags := _read_node_mask(leaf, stack)) is not None:
             real = flags
         elif _holds_sizes(leaf, stack):
-            real = np.arange(stack.side) < leaf.array[:, None]
+            real = np.arange(stack.max_nodes) < leaf.array[:, None]
             leaf.read_as("graph", Size(), _BY_VALUES)
     if real.all():
         return
@@ -202,11 +204,11 @@ def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
     inverted = not flags[:, 0].any()
     real: Array = flags ^ inverted
     is_padded_at_the_end = real[:, 0].all() and is_padding_last(real)
-    is_named = leaf.hint == "mask" or names.says(leaf.name, names.MASK_WORDS)
-    may_be_features = real.all() and not is_named and leaf.given.dtype != torch.bool
+    is_named = leaf.suggested_role == "mask" or names.says(leaf.name, names.MASK_WORDS)
+    may_be_features = real.all() and not is_named and leaf.original_tensor.dtype != torch.bool
     if not is_padded_at_the_end or may_be_features:
         return None
-    axis = 1 + leaf.given.shape[1:].index(side)
+    axis = 1 + leaf.original_tensor.shape[1:].index(side)
     leaf.read_as(
         "node",
         Mask(inverted),
@@ -223,7 +225,7 @@ def _holds_sizes(leaf: Leaf, stack: StackShape) -> bool:
 
     The largest graph must fill the stack, unless the leaf is named as sizes.
     """
-    if leaf.shape != (stack.graphs,) or not leaf.is_index or is_category(leaf):
+    if leaf.shape != (stack.num_graphs,) or not leaf.holds_integers or is_used_as_category(leaf):
         return False
-    is_likely = names.says(leaf.name, names.SIZE_WORDS) or leaf.array.max() == stack.side
-    return bool(is_likely and np.isin(leaf.array, range(1, stack.side + 1)).all())
+    is_likely = names.says(leaf.name, names.SIZE_WORDS) or leaf.array.max() == stack.max_nodes
+    return bool(is_likely and np.isin(leaf.array, range(1, stack.max_nodes + 1)).all())

@@ -17,13 +17,13 @@ def read_cells(leaves: Sequence[Leaf]) -> None:
     """
     if not _describe_a_crystal(leaves):
         return
-    batch_vectors = [leaf for leaf in leaves if leaf.hint == "batch"]
-    is_batched = bool(batch_vectors) or any(leaf.in_data for leaf in leaves)
-    has_several_graphs = any(leaf.is_index and leaf.array.any() for leaf in batch_vectors)
+    batch_vectors = [leaf for leaf in leaves if leaf.suggested_role == "batch"]
+    is_batched = bool(batch_vectors) or any(leaf.in_pyg_data for leaf in leaves)
+    has_several_graphs = any(leaf.holds_integers and leaf.array.any() for leaf in batch_vectors)
     for leaf in unread(leaves):
-        if leaf.hint not in _ROW_SHAPES or not leaf.shape:
+        if leaf.suggested_role not in _ROW_SHAPES or not leaf.shape:
             continue
-        row = _ROW_SHAPES[leaf.hint]
+        row = _ROW_SHAPES[leaf.suggested_role]
         is_bare = leaf.shape == row  # [3, 3]
         if is_bare and has_several_graphs:  # One for all the graphs is a constant.
             continue
@@ -41,6 +41,6 @@ def read_cells(leaves: Sequence[Leaf]) -> None:
 
 def _describe_a_crystal(leaves: Sequence[Leaf]) -> bool:
     """Whether their names suggest a cell, and positions or fractions of that cell."""
-    roles = {leaf.hint for leaf in leaves}
+    roles = {leaf.suggested_role for leaf in leaves}
     has_fractions = any(names.says(leaf.name, names.FRACTIONAL_WORDS) for leaf in leaves)
     return "cell" in roles and ("positions" in roles or has_fractions)

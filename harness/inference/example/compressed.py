@@ -8,10 +8,10 @@ import numpy as np
 from gnncheck.generators.spec.layouts import ByTarget
 from gnncheck.generators.spec.structure_kinds import EdgeOffsets, Ends
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import listed_edges
+from gnncheck.inference.example.index_targets import is_used_as_category
 from gnncheck.inference.example.leaf import Leaf, is_ragged, unread
-from gnncheck.inference.example.leaves import WAY_OUT
-from gnncheck.inference.example.pointers import is_category
+from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
+from gnncheck.inference.example.structure import listed_edges
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import is_symmetric
@@ -23,14 +23,14 @@ _SOURCE, _TARGET = 0, 1
 def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
     """``[[1, 2], [0], [0]]``: lists of unequal lengths are each node's neighbours, or refused."""
     for leaf in unread(leaves):
-        if not is_ragged(leaf.value):
+        if not is_ragged(leaf.original):
             continue
         if not _may_list_neighbours(leaf, leaves):
             problem = "lists of unequal lengths must be the graph's only lists of neighbours"
-            raise InputError(f"cannot understand {leaf.path}: {problem}. {WAY_OUT}")
+            raise InputError(f"cannot understand {leaf.path}: {problem}. {ADVICE_TO_USE_CALL}")
         doubt = ""
         is_named = names.says(leaf.name, names.NEIGHBOUR_WORDS)
-        if not is_named and not is_symmetric(listed_edges(leaf), len(leaf.value)):
+        if not is_named and not is_symmetric(listed_edges(leaf), len(leaf.original)):
             doubt = (
                 f"{leaf.path} was read as each node's neighbours, but may hold categories or a "
                 f"tree. If any graph will do, say inputs={{{leaf.path!r}: 'edge_index'}}."
@@ -40,11 +40,13 @@ def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
 
 def _may_list_neighbours(ragged: Leaf, leaves: Sequence[Leaf]) -> bool:
     """Whether it has a list of valid nodes for each node, and no other leaf may hold edges."""
-    n = len(ragged.value)
+    n = len(ragged.original)
     others = [each for each in leaves if each is not ragged and each.shape]
     has_a_list_per_node = not others or any(n in each.shape for each in others)
     has_other_edges = any(
-        each.hint == "edge_index" or each.is_square(rank=2) or is_ragged(each.value)
+        each.suggested_role == "edge_index"
+        or each.is_like_adjacency(rank=2)
+        or is_ragged(each.original)
         for each in others
     )
     if has_other_edges or not has_a_list_per_node:
@@ -61,7 +63,7 @@ def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
     vectors = [
         leaf
         for leaf in unread(leaves)
-        if leaf.is_index and len(leaf.shape) == 1 and leaf.shape[0] and not leaf.declared
+        if leaf.holds_integers and len(leaf.shape) == 1 and leaf.shape[0] and not leaf.declaration
     ]
     for offsets, neighbours in permutations(vectors, 2):
         n = offsets.shape[0] - 1
@@ -85,4 +87,4 @@ def _names_nodes(leaf: Leaf, n: int) -> bool:
     They must be unsorted, or a batch vector beside PyG's ``ptr`` would pass.
     """
     in_range = leaf.array.min() >= 0 and leaf.array.max() < n
-    return bool(in_range and not is_category(leaf) and (np.diff(leaf.array) < 0).any())
+    return bool(in_range and not is_used_as_category(leaf) and (np.diff(leaf.array) < 0).any())

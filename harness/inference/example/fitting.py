@@ -30,7 +30,7 @@ from gnncheck.reference.graphs.graph import Array, Graph
 #: With this many graphs, a corner that none of them has is taken to be outside the domain.
 _TELLING_GRAPHS = 20
 #: So many rows in order are no chance.
-TELLING_ROWS = 6
+FEWEST_ROWS_TO_SHOW_ORDER = 6
 #: Whole numbers with gaps between them are listed one by one, up to this many.
 _MOST_OPTIONS = 24
 #: Up to this many columns of categories may each have a count of their own.
@@ -190,7 +190,9 @@ def _sorted_tables(spec: Spec) -> dict[str, str]:
         if field.kind.into != field.rows:  # type: ignore[attr-defined]
             arrays = [graph.arrays(field.rows)[field.name] for graph in spec.examples]
             is_sorted = all((np.diff(values) >= 0).all() for values in arrays)
-            if is_sorted and any(len(a) >= TELLING_ROWS and a[0] != a[-1] for a in arrays):
+            if is_sorted and any(
+                len(a) >= FEWEST_ROWS_TO_SHOW_ORDER and a[0] != a[-1] for a in arrays
+            ):
                 order.setdefault(field.rows, field.name)
     return order
 

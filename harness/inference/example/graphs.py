@@ -18,16 +18,16 @@ from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges, SparseEdge
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
-from gnncheck.inference.example.frame import (
-    Frame,
+from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.structure import (
+    Structure,
     entries_of,
-    frame_of,
     group_of_each,
     owner_of_rows,
     places_among,
     rows_of,
+    structure_of,
 )
-from gnncheck.inference.example.leaf import Leaf
 from gnncheck.reference.graphs.graph import NO_ROW, Array, Graph, is_symmetric
 from gnncheck.reference.graphs.libraries import to_array
 
@@ -37,9 +37,9 @@ _MAX_GRAPHS_A_CALL = 32
 def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
     """The graphs of one call. Raises ValueError or LookupError if a leaf misfits its field."""
     read = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
-    frame = frame_of(read, spec.node_types, spec.relations)
+    structure = structure_of(read, spec.node_types, spec.relations)
     matrices = [
-        (leaf.part, _entries(leaf, frame))
+        (leaf.part, _entries(leaf, structure))
         for leaf in read
         if leaf.part.rows == Level.PAIR
         and (leaf.part.kind.shows_edges or isinstance(leaf.part.kind, Incidence))
@@ -47,38 +47,38 @@ def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
     has_edge_list = spec.fields_of(Ends, Level.EDGE) or spec.fields_of(SparseEdges)
     if not has_edge_list:  # The edges are then the matrices' entries off the diagonal.
         shown = [entries.index for field, entries in matrices if field.kind.shows_edges]
-        pairs = np.unique(np.hstack([frame.edges, *shown]), axis=1)
-        frame.edges = pairs[:, pairs[0] != pairs[1]]
-    union = _with_rows(_structure(frame), frame, read)
+        pairs = np.unique(np.hstack([structure.edges, *shown]), axis=1)
+        structure.edges = pairs[:, pairs[0] != pairs[1]]
+    union = _with_rows(_structure(structure), structure, read)
     for field, entries in matrices:
         union = _with_matrix(union, field, entries)
-    chosen = range(min(frame.num_graphs, _MAX_GRAPHS_A_CALL))
-    graphs = [_one_graph(union, frame, read, place) for place in chosen]
+    chosen = range(min(structure.num_graphs, _MAX_GRAPHS_A_CALL))
+    graphs = [_one_graph(union, structure, read, place) for place in chosen]
     return [graph for graph in graphs if graph.num_nodes]
 
 
-def _entries(leaf: Leaf, frame: Frame) -> Entries:
-    matrix, axes = leaf.given, leaf.part.axes
+def _entries(leaf: Leaf, structure: Structure) -> Entries:
+    matrix, axes = leaf.original_tensor, leaf.part.axes
     if axes is not None:
         matrix = matrix.movedim(axes, tuple(range(len(axes)))) if leaf.is_dense else matrix.t()
-    return entries_of(matrix, frame.mask, getattr(leaf.part.kind, "absent", 0.0))
+    return entries_of(matrix, structure.real_nodes, getattr(leaf.part.kind, "absent", 0.0))
 
 
-def _structure(frame: Frame) -> Graph:
+def _structure(structure: Structure) -> Graph:
     """The union's nodes and edges with their types, and its further sets, without features."""
-    directed = bool(frame.node_types) or not is_symmetric(frame.edges, frame.num_nodes)
-    graph = Graph(frame.num_nodes, frame.edges, directed=directed)
-    for rows, types in (("node", frame.node_types), ("edge", frame.relations)):
+    directed = bool(structure.node_types) or not is_symmetric(structure.edges, structure.num_nodes)
+    graph = Graph(structure.num_nodes, structure.edges, directed=directed)
+    for rows, types in (("node", structure.node_types), ("edge", structure.relations)):
         if types:
-            counts = [frame.sizes[Rows(rows, each)] for each in types]
+            counts = [structure.sizes[Rows(rows, each)] for each in types]
             graph = graph.with_arrays(rows, {TYPE: group_of_each(counts)})
-    for (name, _), size in frame.sizes.items():
+    for (name, _), size in structure.sizes.items():
         if name not in references.OWN_SETS:
             graph = graph.with_set(name, size)
     return graph
 
 
-def _with_rows(graph: Graph, frame: Frame, read: Sequence[Leaf]) -> Graph:
+def _with_rows(graph: Graph, structure: Structure, read: Sequence[Leaf]) -> Graph:
     """The union with the arrays that have a row for each node, edge or row of a further set."""
     for leaf in read:
         field = leaf.part
@@ -86,9 +86,9 @@ def _with_rows(graph: Graph, frame: Frame, read: Sequence[Leaf]) -> Graph:
         has_plain_rows = field.rows not in (Level.PAIR, Level.GRAPH, Level.QUERY)
         if not has_plain_rows or not isinstance(kind, Drawn | Ref):
             continue
-        values = rows_of(leaf, frame.mask)
+        values = rows_of(leaf, structure.real_nodes)
         if isinstance(field.kind, Ref):
-            values = _in_union(values, field, field.kind, frame)
+            values = _in_union(values, field, field.kind, structure)
             into = field.kind.into
             if into not in references.OWN_SETS and into not in graph.sets:
                 graph = graph.with_set(into, int(values.max(initial=-1)) + 1)
@@ -96,7 +96,9 @@ def _with_rows(graph: Graph, frame: Frame, read: Sequence[Leaf]) -> Graph:
                 raise ValueError(f"{leaf.path} names a {into} that is not there")
             graph = graph.with_refs({field.name: into})
         elif field.type is not None:
-            values = _for_all_types(values, graph.size(field.rows), frame.start_of(field.sides[0]))
+            values = _for_all_types(
+                values, graph.size(field.rows), structure.start_of(field.sides[0])
+            )
         graph = graph.with_arrays(field.rows, {field.name: values})
     return graph
 
@@ -109,11 +111,15 @@ def _for_all_types(values: Array, num_rows: int, start: int) -> Array:
     return (values if len(values) else spare).take(places, axis=0, mode="clip")
 
 
-def _in_union(values: Array, field: Field, kind: Ref, frame: Frame) -> Array:
+def _in_union(values: Array, field: Field, kind: Ref, structure: Structure) -> Array:
     """An index renumbered to count through the whole union, with ``NO_ROW`` for none."""
-    size = frame.side if kind.into == Level.NODE else frame.sizes.get(Rows(kind.into))
+    size = (
+        structure.node_axis_length
+        if kind.into == Level.NODE
+        else structure.sizes.get(Rows(kind.into))
+    )
     absent = (values < 0) | ((values == size) & (kind.missing == "size"))
-    graph_of = frame.graphs_of_rows()
+    graph_of = structure.graphs_of_rows()
     if kind.local and Rows(kind.into) in graph_of and field.sides[0] in graph_of:
         # A local index counts from the first row of its own graph.
         starts = np.searchsorted(graph_of[Rows(kind.into)], graph_of[field.sides[0]])
@@ -145,10 +151,10 @@ def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
     return graph.with_node(**{field.name: at(nodes, nodes)})
 
 
-def _one_graph(union: Graph, frame: Frame, read: Sequence[Leaf], place: int) -> Graph:
+def _one_graph(union: Graph, structure: Structure, read: Sequence[Leaf], place: int) -> Graph:
     """Graph number ``place`` of the union, with its graph, pair and query arrays added."""
-    graph, nodes = union, np.flatnonzero(frame.owner == place)
-    if frame.num_graphs > 1:
+    graph, nodes = union, np.flatnonzero(structure.graph_of_node == place)
+    if structure.num_graphs > 1:
         for rows in union.sets:
             owner = owner_of_rows(read, Rows(rows))
             if owner is not None and len(owner) == graph.size(rows):
@@ -161,7 +167,7 @@ def _one_graph(union: Graph, frame: Frame, read: Sequence[Leaf], place: int) -> 
         if field.rows == Level.GRAPH:
             graph = graph.with_whole(**{field.name: rows_of(leaf)[place]})
         elif field.rows == Level.PAIR:
-            matrix: Any = field.rows_first(to_array(leaf.given.to_dense()))
+            matrix: Any = field.rows_first(to_array(leaf.original_tensor.to_dense()))
             if isinstance(field.layout, Padded):
                 block = matrix[place, : len(nodes), : len(nodes)]
             else:

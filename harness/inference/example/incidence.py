@@ -14,9 +14,9 @@ from gnncheck.generators.spec.layouts import Joined
 from gnncheck.generators.spec.matrix_kinds import Incidence
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.sparse import sparse_layout
+from gnncheck.inference.example.structure import Structure
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.torch_models.caller import as_arrays
@@ -27,33 +27,33 @@ _MOST_ENTRIES = 10**7
 _MOST_FILLED = 0.8
 
 
-def read_incidences(leaves: Sequence[Leaf], frame: Frame, watch: Watcher) -> None:
+def read_incidences(leaves: Sequence[Leaf], structure: Structure, watch: Watcher) -> None:
     """Read each unread leaf that is an incidence matrix, adding any new set to ``frame``.
 
     A new set may explain a further matrix, as with ``[N, edges]`` and then ``[edges, faces]``, so
     this repeats until no more are found.
     """
-    if frame.node_types or frame.mask is not None:
+    if structure.node_types or structure.is_padded:
         return
-    known = {frame.num_nodes: NODES}
+    known = {structure.num_nodes: NODES}
     while True:
         matrices = [leaf for leaf in unread(leaves) if _may_be_incidence(leaf)]
-        if any(_read_incidence(leaf, known, leaves, frame, watch) for leaf in matrices):
+        if any(_read_incidence(leaf, known, leaves, structure, watch) for leaf in matrices):
             continue
-        size = _size_of_an_unlinked_set(matrices, leaves, frame, watch)
+        size = _size_of_an_unlinked_set(matrices, leaves, structure, watch)
         if size is None:
             return
-        known[size] = frame.new_set("hyperedge", size)
+        known[size] = structure.new_set("hyperedge", size)
 
 
 def _size_of_an_unlinked_set(
-    matrices: Sequence[Leaf], leaves: Sequence[Leaf], frame: Frame, watch: Watcher
+    matrices: Sequence[Leaf], leaves: Sequence[Leaf], structure: Structure, watch: Watcher
 ) -> int | None:
     """The size of a further set that no matrix links to the nodes, or None if none is seen.
 
     ``[faces, edges]`` beside ``[edges, F]`` shows such a set.
     """
-    known_sizes = {frame.num_nodes, frame.num_graphs, *frame.sizes.values()}
+    known_sizes = {structure.num_nodes, structure.num_graphs, *structure.sizes.values()}
     for leaf in matrices:
         if not known_sizes.isdisjoint(leaf.shape):
             continue
@@ -68,18 +68,18 @@ def _size_of_an_unlinked_set(
 
 
 def _is_named(leaf: Leaf) -> bool:
-    return bool(leaf.role) or names.says(leaf.name, names.INCIDENCE_WORDS)
+    return bool(leaf.declared_role) or names.says(leaf.name, names.INCIDENCE_WORDS)
 
 
 def _may_be_incidence(leaf: Leaf) -> bool:
-    if leaf.role not in ("", "incidence"):
+    if leaf.declared_role not in ("", "incidence"):
         return False
-    was_cut_or_transposed = bool(leaf.lines) or leaf.moved is not None  # By an earlier rule.
-    return not was_cut_or_transposed and len(leaf.shape) == 2 and not leaf.is_index
+    was_cut_or_transposed = bool(leaf.slices) or leaf.moved_axis is not None  # By an earlier rule.
+    return not was_cut_or_transposed and len(leaf.shape) == 2 and not leaf.holds_integers
 
 
 def _read_incidence(
-    leaf: Leaf, known: dict[int, Rows], leaves: Sequence[Leaf], frame: Frame, watch: Watcher
+    leaf: Leaf, known: dict[int, Rows], leaves: Sequence[Leaf], structure: Structure, watch: Watcher
 ) -> bool:
     """Whether it was read. ``known`` has the sets by their sizes, and gets any new one."""
     row_axis = next((axis for axis in (0, 1) if leaf.shape[axis] in known), None)
@@ -102,7 +102,7 @@ def _read_incidence(
                 f"inputs={{{leaf.path!r}: 'incidence'}} if so, and 'node' if it holds features."
             )
 
-    columns = _set_of_the_columns(size, rows, known, frame)
+    columns = _set_of_the_columns(size, rows, known, structure)
     leaf.read_as(
         rows="pair",
         kind=Incidence(columns.name, entries=Scalar(), rows=rows.name),
@@ -114,13 +114,15 @@ def _read_incidence(
     return True
 
 
-def _set_of_the_columns(size: int, rows: Rows, known: dict[int, Rows], frame: Frame) -> Rows:
+def _set_of_the_columns(
+    size: int, rows: Rows, known: dict[int, Rows], structure: Structure
+) -> Rows:
     """The known set of that size, or else the edges, or else a new set."""
     # Nodes by nodes would be an adjacency, so here there are as many hyperedges as nodes.
     is_square_by_chance = rows == NODES and known.get(size) == NODES
     if size in known and not is_square_by_chance:
         return known[size]
-    columns = EDGES if frame.sizes.get(EDGES) == size else frame.new_set("hyperedge", size)
+    columns = EDGES if structure.sizes.get(EDGES) == size else structure.new_set("hyperedge", size)
     if not is_square_by_chance:  # In later matrices, that size still means the nodes.
         known[size] = columns
     return columns
@@ -144,14 +146,14 @@ def _is_linking(leaf: Leaf, axis: int, leaves: Sequence[Leaf]) -> bool:
 
 def _could_link(leaf: Leaf, axis: int) -> bool:
     """Whether it is mostly zero, and not named as node features."""
-    if leaf.hint == "node":
+    if leaf.suggested_role == "node":
         return False
     return not leaf.is_dense or _is_a_pattern(leaf, axis)
 
 
 def _is_a_pattern(leaf: Leaf, axis: int) -> bool:
     """Whether it has many zeros, and something in each column."""
-    if leaf.form != "torch" or leaf.shape[axis] < 2 or leaf.given.numel() > _MOST_ENTRIES:
+    if leaf.form != "torch" or leaf.shape[axis] < 2 or leaf.original_tensor.numel() > _MOST_ENTRIES:
         return False
     present = leaf.array != 0
     return bool(present.mean() < _MOST_FILLED and present.any(axis=1 - axis).all())
@@ -162,9 +164,11 @@ def _takes_a_column_more(leaf: Leaf, axis: int, watch: Watcher) -> bool:
 
     Features would fail this, since a model has a weight or an output for each of their columns.
     """
-    matrix = leaf.given.detach().to_dense()
+    matrix = leaf.original_tensor.detach().to_dense()
     wider = torch.cat([matrix, matrix.narrow(axis, 0, 1)], axis)
-    after = watch({leaf: wider if leaf.is_dense else wider.to_sparse(layout=leaf.given.layout)})
+    after = watch(
+        {leaf: wider if leaf.is_dense else wider.to_sparse(layout=leaf.original_tensor.layout)}
+    )
     if after.result is None or (before := watch()).result is None:
         return False
     old, new = (as_arrays(dict(tensors(each.result, ""))) for each in (before, after))

@@ -50,29 +50,33 @@ class Leaf:
 
     path: str
     name: str
-    value: Any
-    given: torch.Tensor
+    original: Any
+    original_tensor: torch.Tensor
     form: str
     dtype: torch.dtype
-    key: Any = None
-    in_data: bool = False
-    in_list: bool = False
-    has_peers: bool = False
-    declared: str = ""
-    doubt: str = ""
-    varies: Collection[int] = ()
-    moved: tuple[int, int] | None = None
-    node_axes: tuple[int, ...] | None = None
-    names_nodes: bool | None = None
+    dict_key: Any = None
+    in_pyg_data: bool = False
+    in_graph_list: bool = False
+    is_one_of_several: bool = False
+    declaration: str = ""
+    pending_doubt: str = ""
+    varying_axes: Collection[int] = ()
+    moved_axis: tuple[int, int] | None = None
+    known_node_axes: tuple[int, ...] | None = None
+    known_to_index_nodes: bool | None = None
     uses: list[Any] = field(default_factory=list)
-    lines: list["Leaf"] = field(default_factory=list)
-    line_axis: int = -1
+    slices: list["Leaf"] = field(default_factory=list)
+    slice_axis: int = -1
     part: Any = None
 
     @property
     def tensor(self) -> torch.Tensor:
         """``given``, with any moved axis where it is read."""
-        return self.given if self.moved is None else self.given.movedim(*self.moved)
+        return (
+            self.original_tensor
+            if self.moved_axis is None
+            else self.original_tensor.movedim(*self.moved_axis)
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,58 +84,62 @@ class Leaf:
 
     @property
     def is_dense(self) -> bool:
-        return self.given.layout == torch.strided
+        return self.original_tensor.layout == torch.strided
 
     @property
     def is_sparse_matrix(self) -> bool:
         """``[N, M]``, or ``[N, M, F]`` with features in each entry."""
-        return not self.is_dense and self.given.dim() - self.given.dense_dim() == 2
+        return (
+            not self.is_dense and self.original_tensor.dim() - self.original_tensor.dense_dim() == 2
+        )
 
     @property
     def is_one_array(self) -> bool:
         """False for ragged lists of each node's neighbours, and lists of each graph's nodes."""
-        return not is_ragged(self.value) and not is_member_lists(self.value)
+        return not is_ragged(self.original) and not lists_nodes_by_graph(self.original)
 
     @property
-    def is_index(self) -> bool:
+    def holds_integers(self) -> bool:
         """Whether it holds integers, of any width. Bytes that are all 0 or 1 are a mask."""
-        dtype = self.given.dtype
+        dtype = self.original_tensor.dtype
         if not self.is_dense or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
             return False
-        return dtype != torch.uint8 or bool((self.given > 1).any())
+        return dtype != torch.uint8 or bool((self.original_tensor > 1).any())
 
     @property
-    def is_number(self) -> bool:
+    def is_python_int(self) -> bool:
         """Whether it is a plain Python integer."""
-        return isinstance(self.value, int)
+        return isinstance(self.original, int)
 
     @property
-    def counts_up(self) -> bool:
+    def is_like_batch_vector(self) -> bool:
         """Whether it starts at 0 and rises by at most 1, as a batch vector does."""
         if len(self.shape) != 1 or not self.shape[0]:
             return False
         return bool(self.array[0] == 0 and np.isin(np.diff(self.array), (0, 1)).all())
 
     @property
-    def hints_at_categories(self) -> bool:
+    def suggests_categories(self) -> bool:
         """Whether its hint is a category. A name of one letter counts only with a declared role."""
-        return (self.hint or "").endswith("category") and bool(self.role or len(self.name) > 1)
+        return (self.suggested_role or "").endswith("category") and bool(
+            self.declared_role or len(self.name) > 1
+        )
 
     @property
-    def role(self) -> str:
+    def declared_role(self) -> str:
         """The role that the user declared, without any detail after a colon. Empty if none."""
-        return self.declared.partition(":")[0]
+        return self.declaration.partition(":")[0]
 
     @property
-    def hint(self) -> str | None:
+    def suggested_role(self) -> str | None:
         """The declared role, or else the one that its name suggests."""
-        return self.role or names.role_of(self.name)
+        return self.declared_role or names.role_of(self.name)
 
     @property
-    def hints_at_edges(self) -> bool:
-        if self.hint is None:
+    def suggests_edge_rows(self) -> bool:
+        if self.suggested_role is None:
             return names.says(self.name, names.EDGE_WORDS)
-        return self.hint.startswith("edge") or self.hint == "queries"
+        return self.suggested_role.startswith("edge") or self.suggested_role == "queries"
 
     @cached_property
     def array(self) -> Array:
@@ -144,53 +152,64 @@ class Leaf:
     def was_only_used(self, way: Enum) -> bool:
         return {use.how for use in self.uses} == {way}
 
-    def is_square(self, rank: int) -> bool:
+    def is_like_adjacency(self, rank: int) -> bool:
         """Whether it is one matrix, or a stack, that more likely holds edges than features."""
         if len(self.shape) != rank or self.shape[-1] != self.shape[-2]:
             return False
-        if self.node_axes is not None:
-            return len(self.node_axes) == 2
-        if self.hint == "adjacency" or not self.is_dense:
+        if self.known_node_axes is not None:
+            return len(self.known_node_axes) == 2
+        if self.suggested_role == "adjacency" or not self.is_dense:
             return True
-        return self.hint is None and bool((self.given == 0).any())
+        return self.suggested_role is None and bool((self.original_tensor == 0).any())
 
     def move_axis(self, source: int, destination: int) -> None:
         """Read it with an axis moved. The model still gets it as it was."""
-        self.moved = source, destination
+        self.moved_axis = source, destination
         vars(self).pop("array", None)  # It was cached with the old order of axes.
 
     def cut(self, axis: int, widths: Sequence[int] | None = None) -> list["Leaf"]:
         """Read each of its lines along an axis as a leaf of its own, or runs of these widths."""
-        self.line_axis, self.lines = axis, []
-        for place, run in enumerate(self.given.split(list(widths) if widths else 1, axis)):
+        self.slice_axis, self.slices = axis, []
+        for place, run in enumerate(
+            self.original_tensor.split(list(widths) if widths else 1, axis)
+        ):
             path, values = f"{self.path}<{place}>", run.squeeze(axis)
-            line = replace(self, path=path, value=values, given=values, lines=[], node_axes=None)
-            line.varies = [0] if self.varies else []  # A line's first axis is the table's rows.
-            self.lines.append(line)
-        return self.lines
+            line = replace(
+                self,
+                path=path,
+                original=values,
+                original_tensor=values,
+                slices=[],
+                known_node_axes=None,
+            )
+            line.varying_axes = (
+                [0] if self.varying_axes else []
+            )  # A line's first axis is the table's rows.
+            self.slices.append(line)
+        return self.slices
 
-    def batch_vector(self) -> Field | None:
+    def field_of_pyg_batch(self) -> Field | None:
         """The field for each node's graph, if it is the ``batch`` of a PyG ``Batch``.
 
         A spec leaves that out, since collating makes it. Reading the example's graphs needs it.
         """
-        if self.in_data and self.name == "batch":
-            return Field("node", Owner(), type=self.key)
+        if self.in_pyg_data and self.name == "batch":
+            return Field("node", Owner(), type=self.dict_key)
         return None
 
-    def comes_with(self, second: "Leaf") -> bool:
+    def forms_a_pair_with(self, second: "Leaf") -> bool:
         """Whether the two are the first and second items of one list."""
         return self.path.endswith("[0]") and second.path == self.path.removesuffix("[0]") + "[1]"
 
     def guess(self, reason: str, doubt: str = "") -> Guess | None:
         """The record of why it was read so, or None if the user declared its role."""
-        return None if self.declared else Guess(reason, doubt)
+        return None if self.declaration else Guess(reason, doubt)
 
     def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
         """Set ``part`` to a field. What is plain to see, such as its dtype, is filled in."""
-        if self.moved is not None:
+        if self.moved_axis is not None:
             # `axes` says where the graphs and rows are. For [B, F, N], moved (2, 1), it is (0, 2).
-            source, destination = self.moved
+            source, destination = self.moved_axis
             settings.setdefault("axes", (*range(destination), source))
         if settings.get("shape") == kind.shape:
             del settings["shape"]
@@ -199,7 +218,7 @@ class Leaf:
             kind,
             dtype=name_of_dtype(self.dtype),
             array=self.form,
-            requires_grad=self.given.requires_grad,
+            requires_grad=self.original_tensor.requires_grad,
             label=names.is_label(self.name),
             guess=self.guess(reason, doubt),
             **settings,
@@ -207,13 +226,13 @@ class Leaf:
 
     def read_as_constant(self, doubt: str = "") -> None:
         guess = self.guess("It matches no count of rows", doubt)
-        is_small = self.is_dense and 0 < self.given.numel() <= _MAX_WRITTEN_NUMBERS
-        if self.form == "python" and isinstance(self.value, int | list):
-            self.part = Constant(self.value, guess=guess)
+        is_small = self.is_dense and 0 < self.original_tensor.numel() <= _MAX_WRITTEN_NUMBERS
+        if self.form == "python" and isinstance(self.original, int | list):
+            self.part = Constant(self.original, guess=guess)
         elif self.form == "torch" and is_small:
-            self.part = Constant(self.given.tolist(), name_of_dtype(self.dtype), guess)
+            self.part = Constant(self.original_tensor.tolist(), name_of_dtype(self.dtype), guess)
         else:
-            self.part = Given(self.value, guess)
+            self.part = Given(self.original, guess)
 
 
 def unread(leaves: Sequence[Leaf]) -> list[Leaf]:
@@ -230,17 +249,17 @@ def are_integer_lists(value: Any) -> bool:
     Two lists stay two leaves, since they may be the sources and the targets of edges.
     """
     is_long = isinstance(value, list | tuple) and len(value) > 2
-    return (is_long and all(map(_holds_integers, value))) or is_member_lists(value)
+    return (is_long and all(map(_holds_integers, value))) or lists_nodes_by_graph(value)
 
 
 def is_ragged(value: Any) -> bool:
     """Whether it holds sets of integers, or lists of them that are too unequal for a table."""
-    if not are_integer_lists(value) or is_member_lists(value):
+    if not are_integer_lists(value) or lists_nodes_by_graph(value):
         return False
     return len(set(map(len, value))) > 1 or any(isinstance(item, set) for item in value)
 
 
-def is_member_lists(value: Any) -> bool:
+def lists_nodes_by_graph(value: Any) -> bool:
     """Whether it lists the nodes 0, 1, 2, ... of one graph after another."""
     if type(value) is not list or not value or not all(map(_is_run, value)):
         return False

@@ -23,7 +23,7 @@ from gnncheck.generators.spec.nesting import (
     require_shallow,
 )
 from gnncheck.inference import names
-from gnncheck.inference.example.leaf import Leaf, are_integer_lists, is_member_lists, is_ragged
+from gnncheck.inference.example.leaf import Leaf, are_integer_lists, is_ragged, lists_nodes_by_graph
 from gnncheck.options import RealCalls
 from gnncheck.reference.errors import InputError
 from gnncheck.unimported import BaseData, Batch
@@ -32,7 +32,7 @@ _MAX_LEAVES = 2000
 #: The dtypes that torch can store, but barely compute in.
 _STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64)
 #: Ends a message about an example that cannot be understood.
-WAY_OUT = "Give data= (PyG Data objects) and call= to build the arguments yourself."
+ADVICE_TO_USE_CALL = "Give data= (PyG Data objects) and call= to build the arguments yourself."
 #: Calls a new copy of the model on arguments by name.
 RunModel = Callable[[Mapping[str, Any]], Any]
 
@@ -75,7 +75,7 @@ class Example:
     ) -> None:
         self.leaves: list[Leaf] = []
         self._declared, self._lists, self._pick = declared, graph_lists, pick
-        self._in_list = False
+        self._in_graph_list = False
         self.inputs = {name: self._part(value, name, name) for name, value in arguments.items()}
 
     def arguments(self, values: Mapping[Leaf, Any]) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class Example:
 
     def parts_by_path(self) -> dict[str, Any]:
         """What each leaf is read as so far, or None."""
-        return {each.path: each.part for leaf in self.leaves for each in leaf.lines or [leaf]}
+        return {each.path: each.part for leaf in self.leaves for each in leaf.slices or [leaf]}
 
     def _part(self, value: Any, path: str, name: str, key: Any = None, depth: int = 0) -> Any:
         """The value with a ``Leaf`` for each array or integer in it. These are added to ``leaves``.
@@ -108,9 +108,9 @@ class Example:
         if value is None or isinstance(value, str | bool | float):
             return Constant(value)
         if any(value is each for each in self._lists):
-            self._in_list = True
+            self._in_graph_list = True
             item = self._part(value[self._pick], f"{path}[*]", name, key, depth + 1)
-            self._in_list = False
+            self._in_graph_list = False
             return PerGraph(item)
         if isinstance(value, int) or is_array(value) or are_integer_lists(value):
             return self._leaf(value, path, name, key)
@@ -148,19 +148,22 @@ class Example:
         if callable(value):
             return Given(value)
         raise InputError(
-            f"cannot understand {path} in the example, a {type(value).__name__}. {WAY_OUT}"
+            f"cannot understand {path} in the example, a {type(value).__name__}. "
+            f"{ADVICE_TO_USE_CALL}"
         )
 
-    def _leaf(self, value: Any, path: str, name: str, key: Any, in_data: bool = False) -> Leaf:
+    def _leaf(self, value: Any, path: str, name: str, key: Any, in_pyg_data: bool = False) -> Leaf:
         """A new leaf, which is added to ``leaves``."""
         if len(self.leaves) == _MAX_LEAVES:
-            raise InputError(f"the example has over {_MAX_LEAVES} parts, at {path}. {WAY_OUT}")
-        is_outside = self._lists and not self._in_list
+            raise InputError(
+                f"the example has over {_MAX_LEAVES} parts, at {path}. {ADVICE_TO_USE_CALL}"
+            )
+        is_outside = self._lists and not self._in_graph_list
         if is_outside and getattr(value, "shape", ())[:1] == (len(self._lists[0]),):
             # Beside the lists of graphs, it has a row for each graph. Only the picked one is read.
             value = value[self._pick : self._pick + 1]
         try:
-            if is_member_lists(value):
+            if lists_nodes_by_graph(value):
                 tensor, form = torch.arange(sum(map(len, value))), as_tensor(value[0])[1]
             elif is_ragged(value):
                 tensor = torch.tensor([each for item in value for each in item], dtype=torch.int64)
@@ -168,7 +171,9 @@ class Example:
             else:
                 tensor, form = as_tensor(value)
         except TypeError as error:
-            raise InputError(f"{path} in the example does not hold numbers. {WAY_OUT}") from error
+            raise InputError(
+                f"{path} in the example does not hold numbers. {ADVICE_TO_USE_CALL}"
+            ) from error
         given = tensor.long() if tensor.dtype in _STORAGE_ONLY else tensor
         leaf = Leaf(
             path,
@@ -178,14 +183,14 @@ class Example:
             form,
             tensor.dtype,
             key,
-            in_data=in_data,
-            in_list=self._in_list,
+            in_pyg_data=in_pyg_data,
+            in_graph_list=self._in_graph_list,
         )
         declared = self._declared.get(path) or self._declared.get(name) or ""
         if isinstance(declared, Field):
             leaf.part = declared
         else:
-            leaf.declared = declared
+            leaf.declaration = declared
         if declared == "constant":
             leaf.read_as_constant()
         self.leaves.append(leaf)
@@ -199,7 +204,9 @@ class Example:
             for name, value in store.items():
                 key = name if filed is None else (filed, name)
                 if isinstance(value, torch.Tensor) or type(value) is int:
-                    items[key] = self._leaf(value, path + data_step(key), name, filed, in_data=True)
+                    items[key] = self._leaf(
+                        value, path + data_step(key), name, filed, in_pyg_data=True
+                    )
                 elif not isinstance(data, Batch):
                     items[key] = Constant(value) if isinstance(value, str | float) else Given(value)
                 elif isinstance(value, list) and len(value) == data.num_graphs:

@@ -1,8 +1,6 @@
 """Reads the tensors of an example that have two node axes.
 
-A leaf is one tensor of the example, and the frame is the structure found so far. ``frame.side`` is
-the length of a node axis, and ``frame.mask`` is None unless the graphs are padded and stacked. A
-channel is one ``[N, N]`` slice of a tensor such as ``[N, N, C]``.
+A channel is one ``[N, N]`` slice of a tensor such as ``[N, N, C]``.
 """
 
 from collections.abc import Sequence
@@ -20,10 +18,10 @@ from gnncheck.generators.spec.matrix_kinds import SCALINGS, Adjacency, OnEdges
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.fitting import is_one_hot
-from gnncheck.inference.example.frame import Frame, entries_of, places_among
 from gnncheck.inference.example.leaf import Leaf, unread
-from gnncheck.inference.example.leaves import WAY_OUT
+from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 from gnncheck.inference.example.sparse import sparse_layout
+from gnncheck.inference.example.structure import Structure, entries_of, places_among
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
 
@@ -65,24 +63,26 @@ class _Channel(NamedTuple):
         return np.where(places >= 0, np.append(self.values, 0)[places], 0.0)
 
 
-def read_matrices(leaves: Sequence[Leaf], frame: Frame, has_edge_list: bool) -> None:
+def read_matrices(leaves: Sequence[Leaf], structure: Structure, has_edge_list: bool) -> None:
     """Read each unread leaf that is a matrix. With no edge list, also set ``frame.edges``."""
     has_other_inputs = len(unread(leaves)) > 1 or has_edge_list
-    matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, frame, has_other_inputs)]
-    channels = {leaf: _channels(leaf, frame) for leaf in matrices}
+    matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, structure, has_other_inputs)]
+    channels = {leaf: _channels(leaf, structure) for leaf in matrices}
     if matrices and not has_edge_list:
         every_channel = [channel for each in channels.values() for channel in each]
-        frame.edges = _edges_shown_by(every_channel, frame)
+        structure.edges = _edges_shown_by(every_channel, structure)
     for leaf in unread(leaves):
-        if _has_a_table_for_each_pair(leaf, frame):
+        if _has_a_table_for_each_pair(leaf, structure):
             leaf.read_as("pair", Scalar(), _TWO_NODE_AXES, shape=leaf.shape[3:], layout=Padded())
     for leaf in matrices:
-        _read_matrix(leaf, [_kind_of(channel, frame.edges) for channel in channels[leaf]], frame)
+        _read_matrix(
+            leaf, [_kind_of(channel, structure.edges) for channel in channels[leaf]], structure
+        )
 
 
-def _edges_shown_by(channels: Sequence[_Channel], frame: Frame) -> Array:
+def _edges_shown_by(channels: Sequence[_Channel], structure: Structure) -> Array:
     """``[2, E]``: the pairs in the channels that leave some out, or else in those of 0 and 1."""
-    graph_sizes, n = np.bincount(frame.owner), frame.num_nodes
+    graph_sizes, n = np.bincount(structure.graph_of_node), structure.num_nodes
     num_pairs = (graph_sizes * (graph_sizes - 1)).sum()
     sparse = [channel for channel in channels if len(channel.off_diagonal) < num_pairs]
     binary = [channel for channel in channels if np.isin(channel.values, (0, 1)).all()]
@@ -91,18 +91,22 @@ def _edges_shown_by(channels: Sequence[_Channel], frame: Frame) -> Array:
     return np.stack([keys // n, keys % n])
 
 
-def _has_a_table_for_each_pair(leaf: Leaf, frame: Frame) -> bool:
+def _has_a_table_for_each_pair(leaf: Leaf, structure: Structure) -> bool:
     """Whether it is ``[B, N, N, steps, F]``, as the features along each shortest path are."""
-    if frame.mask is None or leaf.declared:
+    if not structure.is_padded or leaf.declaration:
         return False
-    is_stack_of_pairs = leaf.shape[:3] == (frame.num_graphs, frame.side, frame.side)
+    is_stack_of_pairs = leaf.shape[:3] == (
+        structure.num_graphs,
+        structure.node_axis_length,
+        structure.node_axis_length,
+    )
     return is_stack_of_pairs and len(leaf.shape[3:]) > 1
 
 
-def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:
+def _channel_axis(shape: Sequence[int], structure: Structure) -> int | None:
     """The axis of ``C`` in ``[N, N, C]`` or ``[C, N, N]``, which may be stacked. Else None."""
-    graph_axes = 0 if frame.mask is None else 1
-    square = (frame.side, frame.side)
+    graph_axes = 0 if not structure.is_padded else 1
+    square = (structure.node_axis_length, structure.node_axis_length)
     one_graph = tuple(shape[graph_axes:])
     if one_graph[:-1] == square:
         return len(shape) - 1
@@ -111,59 +115,65 @@ def _channel_axis(shape: Sequence[int], frame: Frame) -> int | None:
     return None
 
 
-def _is_matrix(leaf: Leaf, frame: Frame, has_other_inputs: bool) -> bool:
+def _is_matrix(leaf: Leaf, structure: Structure, has_other_inputs: bool) -> bool:
     """Whether it has two axes for nodes, and is not features that happen to be ``N`` wide."""
-    one_graph = leaf.shape if frame.mask is None else leaf.shape[1:]
-    has_channels = _channel_axis(leaf.shape, frame) is not None
-    if one_graph != (frame.side, frame.side) and not has_channels:
+    one_graph = leaf.shape if not structure.is_padded else leaf.shape[1:]
+    has_channels = _channel_axis(leaf.shape, structure) is not None
+    if one_graph != (structure.node_axis_length, structure.node_axis_length) and not has_channels:
         return False
-    if leaf.declared:
-        return leaf.role.endswith("adjacency")
-    if leaf.node_axes is not None:
-        return len(leaf.node_axes) == 2
-    if not leaf.is_dense or leaf.hint == "adjacency" or has_channels:
+    if leaf.declaration:
+        return leaf.declared_role.endswith("adjacency")
+    if leaf.known_node_axes is not None:
+        return len(leaf.known_node_axes) == 2
+    if not leaf.is_dense or leaf.suggested_role == "adjacency" or has_channels:
         return True
-    if leaf.hint in ("node", "positions") and has_other_inputs:  # Features as wide as the graph.
+    if (
+        leaf.suggested_role in ("node", "positions") and has_other_inputs
+    ):  # Features as wide as the graph.
         return False
     has_gaps = bool((leaf.array == 0).any())
     return has_gaps or np.allclose(leaf.array, leaf.array.swapaxes(-1, -2))
 
 
-def _channels(leaf: Leaf, frame: Frame) -> list[_Channel]:
+def _channels(leaf: Leaf, structure: Structure) -> list[_Channel]:
     """One for each channel, or one for all if they are the classes of a pair."""
-    axis, n = _channel_axis(leaf.shape, frame), frame.num_nodes
+    axis, n = _channel_axis(leaf.shape, structure), structure.num_nodes
     tensor = leaf.tensor.transpose(-1, -2) if names.is_transposed(leaf.name) else leaf.tensor
     if axis is not None:
         if leaf.shape[axis] > _MAX_CHANNELS:
-            raise InputError(f"{leaf.path} has over {_MAX_CHANNELS} channels. {WAY_OUT}")
+            raise InputError(f"{leaf.path} has over {_MAX_CHANNELS} channels. {ADVICE_TO_USE_CALL}")
         channels_last = tensor.movedim(axis, -1)
-        entries = _all_entries(channels_last, frame)
+        entries = _all_entries(channels_last, structure)
         pairs = entries.values[entries.index[0] != entries.index[1]]  # [pairs, C]
         if is_one_hot(pairs):
             no_edge = tuple(np.eye(pairs.shape[1])[0].tolist())  # The first class.
-            return [_Channel.of(entries_of(channels_last, frame.mask, no_edge), n)]
+            return [_Channel.of(entries_of(channels_last, structure.real_nodes, no_edge), n)]
     return [
-        _Channel.of(entries_of(matrix, frame.mask, _blocked_value(matrix, leaf, frame)), n)
+        _Channel.of(
+            entries_of(matrix, structure.real_nodes, _blocked_value(matrix, leaf, structure)), n
+        )
         for matrix in ([tensor] if axis is None else tensor.unbind(axis))
     ]
 
 
-def _all_entries(matrix: torch.Tensor, frame: Frame) -> Entries:
+def _all_entries(matrix: torch.Tensor, structure: Structure) -> Entries:
     """A dense matrix's entries for all pairs of real nodes, since no value equals NaN."""
-    return entries_of(matrix, frame.mask, absent=np.nan)
+    return entries_of(matrix, structure.real_nodes, absent=np.nan)
 
 
-def _blocked_value(matrix: torch.Tensor, leaf: Leaf, frame: Frame) -> float:
+def _blocked_value(matrix: torch.Tensor, leaf: Leaf, structure: Structure) -> float:
     """What an attention mask holds where there is no edge, or 0 for any other matrix."""
     if not leaf.is_dense:
         return 0.0
-    values = _all_entries(matrix, frame).values
+    values = _all_entries(matrix, structure).values
     nonzero = values[values != 0]
     has_zero_and_one_other = 0 < len(nonzero) < len(values) and (nonzero == nonzero[0]).all()
     if not has_zero_and_one_other:
         return 0.0
     other = float(nonzero[0])
-    is_boolean_mask = leaf.given.dtype == torch.bool and names.says(leaf.name, names.MASK_WORDS)
+    is_boolean_mask = leaf.original_tensor.dtype == torch.bool and names.says(
+        leaf.name, names.MASK_WORDS
+    )
     # True means "blocked" if the first node's pair with itself is False, and most pairs are True.
     true_blocks = is_boolean_mask and not values[0] and 2 * len(nonzero) > len(values)
     return other if true_blocks or other <= _BLOCKING_BIAS else 0.0
@@ -194,20 +204,20 @@ def _is_close(expected: Array, found: Array) -> bool:
     return bool(np.allclose(expected, found, rtol=_RELATIVE_GAP, atol=_ABSOLUTE_GAP))
 
 
-def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
+def _read_matrix(leaf: Leaf, kinds: list[Kind], structure: Structure) -> None:
     """Give the leaf its field, from the kind of each channel. Unlike channels are cut apart."""
-    axis = _channel_axis(leaf.shape, frame)
+    axis = _channel_axis(leaf.shape, structure)
     if axis is None:
         axes = None
         if names.is_transposed(leaf.name):
-            axes = (1, 0) if frame.mask is None else (0, 2, 1)
-        layout = _layout(leaf, leaf.tensor, kinds[0], frame)
+            axes = (1, 0) if not structure.is_padded else (0, 2, 1)
+        layout = _layout(leaf, leaf.tensor, kinds[0], structure)
         leaf.read_as("pair", kinds[0], _TWO_NODE_AXES, layout=layout, axes=axes)
         return
     runs = _runs_of_channels(kinds)
     if len(runs) > 1:
         for piece, run in zip(leaf.cut(axis, [len(run) for run in runs]), runs, strict=True):
-            _read_matrix(piece, run, frame)
+            _read_matrix(piece, run, structure)
         return
     kind = replace(kinds[0], diagonal=Scalar()) if isinstance(kinds[0], OnEdges) else kinds[0]
     node_axes = tuple(each for each in range(len(leaf.shape)) if each != axis)
@@ -216,7 +226,7 @@ def _read_matrix(leaf: Leaf, kinds: list[Kind], frame: Frame) -> None:
         kind,
         _TWO_NODE_AXES,
         shape=(leaf.shape[axis],),
-        layout=_layout(leaf, leaf.tensor.movedim(axis, -1), kind, frame),
+        layout=_layout(leaf, leaf.tensor.movedim(axis, -1), kind, structure),
         axes=None if axis == len(node_axes) else node_axes,
     )
 
@@ -235,19 +245,19 @@ def _runs_of_channels(kinds: list[Kind]) -> list[list[Kind]]:
     return runs
 
 
-def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, frame: Frame) -> Layout:
+def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, structure: Structure) -> Layout:
     """How the graphs share the matrix, and what any padding holds."""
     if not leaf.is_dense:
         return sparse_layout(leaf)
-    if frame.mask is None:
+    if structure.real_nodes is None:
         return Joined()
-    if frame.mask.all():
+    if structure.real_nodes.all():
         # With no padding to go by, assume loops: an empty row would break a softmax.
         if isinstance(kind, Adjacency):
             return Padded(kind.absent, kind.present if kind.loops else None)
         return Padded()
     # In the first graph that has padding, the last row is taken to be padding.
-    padded_graph = int((~frame.mask).any(axis=1).argmax())
+    padded_graph = int((~structure.real_nodes).any(axis=1).argmax())
     fill = matrix[padded_graph, -1, 0].float().tolist()
     diagonal = matrix[padded_graph, -1, -1].float().tolist()
     if isinstance(fill, list):

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from gnncheck.inference.example.index_targets import is_used_as_category
 from gnncheck.inference.example.leaf import Leaf, unread
-from gnncheck.inference.example.leaves import WAY_OUT
+from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 from gnncheck.inference.example.pair_lists import PairList
-from gnncheck.inference.example.pointers import is_category
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
@@ -24,53 +24,53 @@ from gnncheck.reference.graphs.graph import Array
 class StackShape(NamedTuple):
     """Arrays of ``[graphs, side, ...]``, where ``side`` is the size of the largest graph."""
 
-    graphs: int
-    side: int
+    num_graphs: int
+    max_nodes: int
 
 
 def count_nodes(leaves: Sequence[Leaf], least: int, num_edges: int | None = None) -> int:
     """The length of the likeliest array with a row for each node, which is at least ``least``."""
     for leaf in filter(_states_node_count, leaves):
-        if leaf.value < least:
-            problem = f"{leaf.path} is {leaf.value}, but the edges name node {least - 1}"
-            raise InputError(f"{problem}. {WAY_OUT}")
-        return int(leaf.value)
+        if leaf.original < least:
+            problem = f"{leaf.path} is {leaf.original}, but the edges name node {least - 1}"
+            raise InputError(f"{problem}. {ADVICE_TO_USE_CALL}")
+        return int(leaf.original)
 
     def signs_against(leaf: Leaf) -> tuple[bool, ...]:
         """A sort key: the reasons to doubt that its rows are nodes, the weightiest first."""
-        is_unnamed = leaf.hint not in ("node", "batch", "positions")
+        is_unnamed = leaf.suggested_role not in ("node", "batch", "positions")
         has_edge_rows = leaf.shape[0] == num_edges
-        is_used_as_index = leaf.is_index and bool(leaf.uses)
+        is_used_as_index = leaf.holds_integers and bool(leaf.uses)
         return is_unnamed, has_edge_rows, is_used_as_index
 
     long_enough = [leaf for leaf in leaves if leaf.shape and leaf.shape[0] >= least]
-    fitting = [leaf for leaf in long_enough if not leaf.hints_at_edges]
+    fitting = [leaf for leaf in long_enough if not leaf.suggests_edge_rows]
     return min(fitting, key=signs_against).shape[0] if fitting else least
 
 
 def _states_node_count(leaf: Leaf) -> bool:
     """Whether it is a number such as ``num_nodes=7``. One letter, as in ``n``, says too little."""
-    return leaf.hint == "num_nodes" and not leaf.shape and len(leaf.name) > 1
+    return leaf.suggested_role == "num_nodes" and not leaf.shape and len(leaf.name) > 1
 
 
 def joined_size(leaves: Sequence[Leaf], edges: PairList | None) -> int:
     """The number of nodes, if the arrays have no axis for graphs."""
     for leaf in leaves:
-        is_sparse_square = not leaf.is_dense and leaf.is_square(rank=2)
-        if (is_sparse_square and edges is None) or leaf.role == "incidence":
+        is_sparse_square = not leaf.is_dense and leaf.is_like_adjacency(rank=2)
+        if (is_sparse_square and edges is None) or leaf.declared_role == "incidence":
             return leaf.shape[0]
     with_rows = [leaf for leaf in leaves if not _is_stack_of_squares(leaf)]
     if edges is None:
         return count_nodes(with_rows or leaves, least=1)
     if any(map(_states_node_count, leaves)):
-        return count_nodes(leaves, edges.least_nodes)
-    if edges.nodes_seen is not None:
-        return edges.nodes_seen
+        return count_nodes(leaves, edges.fewest_nodes)
+    if edges.num_nodes_seen is not None:
+        return edges.num_nodes_seen
 
-    n = count_nodes(with_rows, edges.least_nodes, edges.length)
-    shapes = [leaf.shape for leaf in leaves if leaf.shape and not leaf.is_index]
+    n = count_nodes(with_rows, edges.fewest_nodes, edges.length)
+    shapes = [leaf.shape for leaf in leaves if leaf.shape and not leaf.holds_integers]
     if shapes and not any(n in shape or edges.length in shape for shape in shapes):
-        path, last = edges.leaves[0].path, edges.least_nodes - 1
+        path, last = edges.leaves[0].path, edges.fewest_nodes - 1
         raise InputError(f"{path} names node {last}, but no other argument has so many rows")
     return n
 
@@ -87,10 +87,10 @@ def proposed_stack(leaves: Sequence[Leaf]) -> StackShape | None:
     deep = [leaf.shape for leaf in leaves if len(leaf.shape) > 2]
     masks = [StackShape(*leaf.shape) for leaf in leaves if _is_padding_mask(leaf)]
     for mask in masks:
-        if mask.graphs != mask.side and any(shape[:2] == mask for shape in deep):
+        if mask.num_graphs != mask.max_nodes and any(shape[:2] == mask for shape in deep):
             return mask
     if not deep:  # With a mask, [graphs, side] may hold one category for each node.
-        is_padded = bool(masks) and masks[0].side not in (1, masks[0].graphs)
+        is_padded = bool(masks) and masks[0].max_nodes not in (1, masks[0].num_graphs)
         return masks[0] if is_padded else None
 
     stack = StackShape(deep[0][0], _side(deep))
@@ -103,14 +103,14 @@ def proposed_stack(leaves: Sequence[Leaf]) -> StackShape | None:
 
 def _belongs_to_joined_graphs(leaf: Leaf) -> bool:
     """A batch vector, ``[N]``, or a sparse matrix."""
-    return (leaf.hint == "batch" and len(leaf.shape) == 1) or not leaf.is_dense
+    return (leaf.suggested_role == "batch" and len(leaf.shape) == 1) or not leaf.is_dense
 
 
 def _is_padding_mask(leaf: Leaf) -> bool:
     """``[[True, True, True], [True, True, False]]``."""
     if len(leaf.shape) != 2 or not leaf.is_dense:
         return False
-    if leaf.hint == "mask":
+    if leaf.suggested_role == "mask":
         return True
     flags = leaf.array
     return flags.dtype == bool and bool(flags[:, 0].all()) and is_padding_last(flags)
@@ -138,22 +138,29 @@ def _side(deep: Sequence[tuple[int, ...]]) -> int:
 def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: StackShape) -> bool:
     """``[B, N, N]`` beside ``[B, N, F]``, and every other array starts with ``B`` too."""
     shapes = [leaf.shape for leaf in leaves if leaf.shape]
-    has_matrices = any(shape[:3] == (*stack, stack.side) for shape in shapes)
+    has_matrices = any(shape[:3] == (*stack, stack.max_nodes) for shape in shapes)
     has_features = sum(len(shape) > 2 for shape in shapes) > 1
-    are_all_stacked = all(shape[0] == stack.graphs for shape in shapes)
-    return has_matrices and has_features and are_all_stacked and stack.graphs != stack.side
+    are_all_stacked = all(shape[0] == stack.num_graphs for shape in shapes)
+    return has_matrices and has_features and are_all_stacked and stack.num_graphs != stack.max_nodes
 
 
 def _shows_one_graph(leaf: Leaf, stack: StackShape, deep: tuple[int, ...]) -> bool:
     """Whether an array of two axes shows that the first axis of ``deep`` counts no graphs."""
-    if leaf.is_square(rank=2) and leaf.hint == "adjacency":  # [N, N] beside [N, steps, F]
+    if (
+        leaf.is_like_adjacency(rank=2) and leaf.suggested_role == "adjacency"
+    ):  # [N, N] beside [N, steps, F]
         return True
-    if len(leaf.shape) != 2 or not leaf.given.is_floating_point():
+    if len(leaf.shape) != 2 or not leaf.original_tensor.is_floating_point():
         return False
     rows = leaf.shape[0]
-    is_beside_channels_first = rows == stack.side and rows != stack.graphs  # [N, F], [C, N, N]
+    is_beside_channels_first = (
+        rows == stack.max_nodes and rows != stack.num_graphs
+    )  # [N, F], [C, N, N]
     is_beside_channels_last = deep[:2] == (rows, rows)  # [N, F], [N, N, C]
-    is_matrix_of_first_axis = leaf.shape == (stack.graphs, stack.graphs)  # [N, N], [N, steps, F]
+    is_matrix_of_first_axis = leaf.shape == (
+        stack.num_graphs,
+        stack.num_graphs,
+    )  # [N, N], [N, steps, F]
     return is_beside_channels_first or is_beside_channels_last or is_matrix_of_first_axis
 
 
@@ -162,9 +169,9 @@ def _indexes_the_first_axis(leaves: Sequence[Leaf], stack: StackShape) -> bool:
 
     A table of neighbours, ``[N, k]``, does that to ``[N, k, F]``.
     """
-    indexed = {use.size for leaf in leaves if len(leaf.shape) < 3 for use in leaf.uses}
-    picks_only_first_axis = stack.graphs in indexed and stack.side not in indexed
-    return picks_only_first_axis and stack.graphs > 2  # An axis of 2 is too common to tell.
+    indexed = {use.axis_length for leaf in leaves if len(leaf.shape) < 3 for use in leaf.uses}
+    picks_only_first_axis = stack.num_graphs in indexed and stack.max_nodes not in indexed
+    return picks_only_first_axis and stack.num_graphs > 2  # An axis of 2 is too common to tell.
 
 
 def bring_nodes_forward(leaves: Sequence[Leaf], *, one_graph: bool) -> int | None:
@@ -177,7 +184,7 @@ def bring_nodes_forward(leaves: Sequence[Leaf], *, one_graph: bool) -> int | Non
     if (n := _count_of_one_graph(leaves, one_graph)) is not None:
         _move_axes_of_size(leaves, n, to_axis=0)
         return n
-    stacks = [leaf for leaf in leaves if leaf.is_square(rank=3)]
+    stacks = [leaf for leaf in leaves if leaf.is_like_adjacency(rank=3)]
     stacks += filter(_is_stack_of_tables, leaves)
     if stacks:
         _move_axes_of_size(leaves, stacks[0].shape[1], to_axis=1)
@@ -208,9 +215,9 @@ def _move_axes_of_size(
 
 def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
     """The number of nodes, though no array may have them first."""
-    if edges.nodes_seen is not None:
-        return edges.nodes_seen
-    least = edges.least_nodes
+    if edges.num_nodes_seen is not None:
+        return edges.num_nodes_seen
+    least = edges.fewest_nodes
     is_on_a_middle_axis = any(least in leaf.shape[1:-1] for leaf in leaves)
     is_on_a_first_axis = any(leaf.shape[:1] == (least,) for leaf in leaves)
     if is_on_a_middle_axis and not is_on_a_first_axis:
@@ -225,28 +232,28 @@ def _count_of_one_graph(leaves: Sequence[Leaf], one_graph: bool) -> int | None:
     for leaf in filter(_is_structure, arrays):
         first, n = leaf.shape[0], leaf.shape[-1]
         is_beside_samples = any(shape[0] != first and n in shape[1:] for shape in deep)  # [B, N, F]
-        if is_beside_samples or (one_graph and leaf.is_square(rank=3)):
+        if is_beside_samples or (one_graph and leaf.is_like_adjacency(rank=3)):
             return n
         is_beside_features = not deep and sum(n in each.shape for each in arrays) > 1  # [N, F]
-        if leaf.is_square(rank=2) and is_beside_features:
-            may_be_a_stack = n <= 1 or leaf.hint == "mask"  # Of as many graphs as nodes.
+        if leaf.is_like_adjacency(rank=2) and is_beside_features:
+            may_be_a_stack = n <= 1 or leaf.suggested_role == "mask"  # Of as many graphs as nodes.
             return None if may_be_a_stack else n
     return None
 
 
 def _is_structure(leaf: Leaf) -> bool:
     """A matrix, ``[N, N]`` or ``[K, N, N]``, or a batch vector, ``[N]``."""
-    groups_rows = leaf.hint == "batch" or leaf.was_used(How.SCATTERS)
-    is_batch_vector = leaf.is_index and len(leaf.shape) == 1 and groups_rows
-    return is_batch_vector or leaf.is_square(rank=2) or leaf.is_square(rank=3)
+    groups_rows = leaf.suggested_role == "batch" or leaf.was_used(How.SCATTERS)
+    is_batch_vector = leaf.holds_integers and len(leaf.shape) == 1 and groups_rows
+    return is_batch_vector or leaf.is_like_adjacency(rank=2) or leaf.is_like_adjacency(rank=3)
 
 
 def _is_stack_of_tables(leaf: Leaf) -> bool:
     """``[B, N, k]``, seen to pick among ``N`` or ``B * N`` rows."""
-    if len(leaf.shape) != 3 or is_category(leaf):
+    if len(leaf.shape) != 3 or is_used_as_category(leaf):
         return False
     graphs, nodes, _ = leaf.shape
-    return any(use.size in (nodes, graphs * nodes) for use in leaf.uses)
+    return any(use.axis_length in (nodes, graphs * nodes) for use in leaf.uses)
 
 
 def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
@@ -255,12 +262,12 @@ def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
     A table of neighbours may already be ``[B, N, k]``, and then stays so.
     """
     movable = [leaf for leaf in _movable(unread(leaves)) if len(leaf.shape) > 1]
-    widths = {leaf.shape[-1] for leaf in movable if not leaf.is_index}
-    indexed = {use.size for leaf in movable for use in leaf.uses}
+    widths = {leaf.shape[-1] for leaf in movable if not leaf.holds_integers}
+    indexed = {use.axis_length for leaf in movable for use in leaf.uses}
     for leaf in movable:
         axis = 1 if len(leaf.shape) > 2 else 0
         # The features' last axes count the nodes, and so do the axes that an index picks along.
-        node_counts = widths if leaf.is_index else indexed
+        node_counts = widths if leaf.holds_integers else indexed
         has_nodes_in_place = leaf.shape[axis] in node_counts and leaf.shape[-1] not in node_counts
         if not has_nodes_in_place:
             leaf.move_axis(len(leaf.shape) - 1, axis)
@@ -273,15 +280,15 @@ def bring_known_axes_forward(
 
     Gives the shape of the stack, if there is one.
     """
-    with_nodes = [leaf for leaf in unread(leaves) if leaf.node_axes]
+    with_nodes = [leaf for leaf in unread(leaves) if leaf.known_node_axes]
     first_axes = {leaf.shape[0] for leaf in with_nodes}
-    has_nodes_first = any(0 in (leaf.node_axes or ()) for leaf in with_nodes)
+    has_nodes_first = any(0 in (leaf.known_node_axes or ()) for leaf in with_nodes)
     has_deep_array = any(len(leaf.shape) > 2 for leaf in with_nodes)
     may_start_with_graphs = len(first_axes) == 1 and not has_nodes_first
     is_stacked = may_start_with_graphs and has_deep_array and not has_edge_list
     wanted_axis = 1 if is_stacked else 0
     for leaf in _movable(with_nodes):
-        node_axis, *further_node_axes = leaf.node_axes or ()
+        node_axis, *further_node_axes = leaf.known_node_axes or ()
         if not further_node_axes and node_axis != wanted_axis:
             leaf.move_axis(node_axis, wanted_axis)
     return StackShape(first_axes.pop(), n) if is_stacked else None
@@ -289,4 +296,4 @@ def bring_known_axes_forward(
 
 def _movable(leaves: Sequence[Leaf]) -> list[Leaf]:
     """The dense leaves outside any ``Data``, whose attributes PyG collates along the first axis."""
-    return [leaf for leaf in leaves if leaf.is_dense and not leaf.in_data]
+    return [leaf for leaf in leaves if leaf.is_dense and not leaf.in_pyg_data]

@@ -5,37 +5,39 @@ from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.structure_kinds import Count, Seeds
 from gnncheck.generators.spec.value_kinds import Ref
 from gnncheck.inference import names
-from gnncheck.inference.example.frame import LARGEST_BY_CHANCE, Frame
 from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.structure import LARGEST_BY_CHANCE, Structure
 from gnncheck.inference.example.watching import Watched, Watcher
 
 
-def read_number(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> None:
+def read_number(leaf: Leaf, structure: Structure, watch: Watcher, watched: Watched) -> None:
     """Set ``leaf.part``: to a choice of nodes, or else a count of rows, or else a constant.
 
     ``watched`` is what the example's own call was seen to do. ``watch`` runs that call again, with
     other values for some leaves.
     """
-    if _read_as_pick(leaf, frame, watch, watched):
+    if _read_as_pick(leaf, structure, watch, watched):
         return
-    if count := _count(leaf, frame, watch):
+    if count := _count(leaf, structure, watch):
         leaf.read_as("batch", count, f"It equals the number of {count.of}s")
     else:
-        leaf.read_as_constant(leaf.doubt)
+        leaf.read_as_constant(leaf.pending_doubt)
 
 
-def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) -> bool:
+def _read_as_pick(leaf: Leaf, structure: Structure, watch: Watcher, watched: Watched) -> bool:
     """Read it as the ``i`` of ``x[i]`` or ``x[:i]`` on the nodes, if it is. True if it was read.
 
     The user may have declared that as its ``role``. With typed nodes it stays unread, and is given
     a ``doubt``.
     """
-    is_seeds, is_node = leaf.role == "seeds", leaf.role == "ref"
-    is_padded = frame.mask is not None
-    if not leaf.role and not is_padded:
-        is_seeds, is_node = _slices_or_picks_nodes(leaf, frame, watch, watched)
-    if (is_seeds or is_node) and frame.node_types:
-        leaf.doubt = f"{leaf.path} picks nodes of one type by number, which cannot be renumbered."
+    is_seeds, is_node = leaf.declared_role == "seeds", leaf.declared_role == "ref"
+    is_padded = structure.is_padded
+    if not leaf.declared_role and not is_padded:
+        is_seeds, is_node = _slices_or_picks_nodes(leaf, structure, watch, watched)
+    if (is_seeds or is_node) and structure.node_types:
+        leaf.pending_doubt = (
+            f"{leaf.path} picks nodes of one type by number, which cannot be renumbered."
+        )
     elif is_seeds:
         leaf.read_as("graph", Seeds(), "It takes the first nodes", layout=Single())
     elif is_node:
@@ -44,14 +46,16 @@ def _read_as_pick(leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched) ->
 
 
 def _slices_or_picks_nodes(
-    leaf: Leaf, frame: Frame, watch: Watcher, watched: Watched
+    leaf: Leaf, structure: Structure, watch: Watcher, watched: Watched
 ) -> tuple[bool, bool]:
     """Whether the model takes ``x[:i]`` of the nodes with this number, and whether ``x[i]``.
 
     A call with another value shows whether a match is chance.
     """
-    value = int(leaf.given)
-    sizes = [size for rows, size in frame.sizes.items() if rows.name == Level.NODE and value < size]
+    value = int(leaf.original_tensor)
+    sizes = [
+        size for rows, size in structure.sizes.items() if rows.name == Level.NODE and value < size
+    ]
     slices = picks = False
     for size in sizes:
         if (size, value) in watched.picks | watched.prefixes:
@@ -62,18 +66,18 @@ def _slices_or_picks_nodes(
     return slices, picks
 
 
-def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
+def _count(leaf: Leaf, structure: Structure, watch: Watcher) -> Count | None:
     """The count of rows or of graphs that the number is, or None if it seems to be none."""
-    value = int(leaf.given)
-    is_named_for_graphs = leaf.hint == "num_graphs"
-    if value == frame.num_graphs and (is_named_for_graphs or names.is_bare_size(leaf.name)):
+    value = int(leaf.original_tensor)
+    is_named_for_graphs = leaf.suggested_role == "num_graphs"
+    if value == structure.num_graphs and (is_named_for_graphs or names.is_bare_size(leaf.name)):
         return Count("graph")
-    counts = _row_counts_equal_to(leaf, frame)
+    counts = _row_counts_equal_to(leaf, structure)
     further = [count for count in counts if count.of not in set(Level)]  # Such as clusters.
     if further and is_named_for_graphs:  # With an empty group, they are no graphs.
         return further[0]
 
-    is_keyed_by_type = leaf.key in frame.node_types
+    is_keyed_by_type = leaf.dict_key in structure.node_types
     is_no_accident = (
         value > LARGEST_BY_CHANCE or is_keyed_by_type or names.says(leaf.name, names.SIZE_WORDS)
     )
@@ -81,30 +85,30 @@ def _count(leaf: Leaf, frame: Frame, watch: Watcher) -> Count | None:
         return counts[0]
 
     # Neither its value nor its name decides, so see how the model uses it.
-    knows_where_graphs_end = frame.marked
-    if value == frame.num_graphs and knows_where_graphs_end:
+    knows_where_graphs_end = structure.has_graph_boundaries
+    if value == structure.num_graphs and knows_where_graphs_end:
         counts.append(Count("graph"))
     return counts[-1] if counts and _sizes_a_scatter(leaf, value, watch) else None
 
 
-def _row_counts_equal_to(leaf: Leaf, frame: Frame) -> list[Count]:
+def _row_counts_equal_to(leaf: Leaf, structure: Structure) -> list[Count]:
     """The counts of nodes, edges or other rows that have the number's value, likeliest first."""
-    value = int(leaf.given)
-    is_padded = frame.mask is not None
+    value = int(leaf.original_tensor)
+    is_padded = structure.is_padded
     if is_padded:
-        padded_length = frame.side
+        padded_length = structure.node_axis_length
         counts = [Count("node", largest=True)] if value == padded_length else []
     else:
-        counts = [Count(rows.name, rows.type) for rows in frame.sets_of_size(value)]
-    if leaf.key in frame.node_types:
-        return [count for count in counts if count.type == leaf.key]
+        counts = [Count(rows.name, rows.type) for rows in structure.sets_of_size(value)]
+    if leaf.dict_key in structure.node_types:
+        return [count for count in counts if count.type == leaf.dict_key]
     return counts
 
 
 def _sizes_a_scatter(leaf: Leaf, value: int, watch: Watcher) -> bool:
     """Whether raising the number by one makes the model index an axis of that new length."""
     before, after = (
-        {use.size for uses in watch({leaf: each}).uses.values() for use in uses}
+        {use.axis_length for uses in watch({leaf: each}).uses.values() for use in uses}
         for each in (value, value + 1)
     )
     return value + 1 in after - before

@@ -14,14 +14,14 @@ from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.leaf import Leaf, unread
-from gnncheck.inference.example.leaves import WAY_OUT
-from gnncheck.inference.example.pointers import (
-    Pointers,
+from gnncheck.inference.example.index_targets import (
+    IndexTargets,
     axis_taken_apart,
     doubt_about_pairs,
-    is_category,
+    is_used_as_category,
 )
+from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 from gnncheck.inference.example.sparse import sparse_layout, stored_entries
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
@@ -48,36 +48,36 @@ class PairList(NamedTuple):
     @classmethod
     def of_matrix(cls, leaf: Leaf, transposed: bool = True) -> "PairList":
         """In ``matrix @ x``, as in PyG's layers, the rows are the targets."""
-        pairs, sizes = stored_entries(leaf.given).indices.cpu().numpy(), leaf.shape[:2]
+        pairs, sizes = stored_entries(leaf.original_tensor).indices.cpu().numpy(), leaf.shape[:2]
         if transposed:
             pairs, sizes = pairs[::-1], sizes[::-1]
         return cls((leaf,), pairs, sizes, transposed)
 
     @property
-    def hint(self) -> str | None:
-        return self.leaves[0].hint
+    def suggested_role(self) -> str | None:
+        return self.leaves[0].suggested_role
 
     @property
     def relation(self) -> Any:
-        return self.leaves[0].key if isinstance(self.leaves[0].key, tuple) else None
+        return self.leaves[0].dict_key if isinstance(self.leaves[0].dict_key, tuple) else None
 
     @property
     def is_named(self) -> bool:
         """Whether its name or its key, such as ``("user", "buys", "item")``, says what it is."""
-        return self.hint in ("edge_index", "queries") or self.relation is not None
+        return self.suggested_role in ("edge_index", "queries") or self.relation is not None
 
     @property
     def length(self) -> int:
         return int(self.pairs.shape[1])
 
     @property
-    def least_nodes(self) -> int:
+    def fewest_nodes(self) -> int:
         return int(self.pairs.max(initial=0)) + 1
 
     @property
-    def nodes_seen(self) -> int | None:
+    def num_nodes_seen(self) -> int | None:
         """The number of rows that it was seen to index."""
-        return next((size for size in self.sizes if size and size >= self.least_nodes), None)
+        return next((size for size in self.sizes if size and size >= self.fewest_nodes), None)
 
     @property
     def carries_messages(self) -> bool:
@@ -107,7 +107,9 @@ class PairList(NamedTuple):
                 f"own. If not, say inputs={{{first.path!r}: 'edge_index'}}."
             )
         if self.is_matrix:
-            are_ones = len(first.shape) == 2 and (stored_entries(first.given).values == 1).all()
+            are_ones = (
+                len(first.shape) == 2 and (stored_entries(first.original_tensor).values == 1).all()
+            )
             kind = SparseEdges(None if are_ones else Scalar(), self.transposed)
             settings: dict[str, Any] = {"shape": first.shape[2:], "layout": sparse_layout(first)}
             first.read_as(rows, kind, "Its entries are the edges", type=type, **settings)
@@ -126,37 +128,43 @@ def shows_axis_of_ends(pairs: Leaf) -> bool:
 
 def is_named_as_in_pyg(pairs: Leaf) -> bool:
     """Whether its name is like ``edge_index`` or ``neg_edge_index``, which PyG gives ``[2, K]``."""
-    is_named_as_pairs = pairs.hint in ("edge_index", "queries")
+    is_named_as_pairs = pairs.suggested_role in ("edge_index", "queries")
     return is_named_as_pairs and names.says(pairs.name, names.INDEX_WORDS)
 
 
-def find_pair_lists(leaves: Sequence[Leaf], pointers: Pointers) -> list[PairList]:
+def find_pair_lists(leaves: Sequence[Leaf], index_targets: IndexTargets) -> list[PairList]:
     """All the lists of node pairs among the unread leaves, the likeliest edge list first."""
     open_roles = ("", "edge_index", "queries")
-    indices = [leaf for leaf in unread(leaves) if leaf.is_index and leaf.role in open_roles]
-    found = _in_one_array(indices, leaves, pointers)
-    found += _in_two_arrays(indices, pointers, is_first=not found)
+    indices = [
+        leaf for leaf in unread(leaves) if leaf.holds_integers and leaf.declared_role in open_roles
+    ]
+    found = _in_one_array(indices, leaves, index_targets)
+    found += _in_two_arrays(indices, index_targets, is_first=not found)
     found = [each for each in found if not _points_into_a_list(each, found, leaves)]
     for each in found:
         if each.pairs.min(initial=0) < 0:
             path = each.leaves[0].path
-            raise InputError(f"{path} looks like edges, but has negative entries. {WAY_OUT}")
+            raise InputError(
+                f"{path} looks like edges, but has negative entries. {ADVICE_TO_USE_CALL}"
+            )
     # Those named as edges come first, and those named as queries last.
-    found.sort(key=lambda each: (each.hint != "edge_index", each.hint == "queries"))
+    found.sort(
+        key=lambda each: (each.suggested_role != "edge_index", each.suggested_role == "queries")
+    )
     matrices = [leaf for leaf in unread(leaves) if lists_its_entries(leaf, leaves)]
     return [*map(PairList.of_matrix, matrices), *found]
 
 
 def lists_its_entries(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
     """Whether a sparse matrix stands for an edge list, and so is more than an adjacency."""
-    if not matrix.is_sparse_matrix or matrix.role in ("node", "incidence"):
+    if not matrix.is_sparse_matrix or matrix.declared_role in ("node", "incidence"):
         return False
-    if isinstance(matrix.key, tuple):  # {("user", "buys", "item"): [items, users]}
+    if isinstance(matrix.dict_key, tuple):  # {("user", "buys", "item"): [items, users]}
         return True
     n, columns, *features = matrix.shape
     if n != columns:
         return False
-    num_entries = len(stored_entries(matrix.given).values)
+    num_entries = len(stored_entries(matrix.original_tensor).values)
     if any(_holds_edge_features(other, num_entries, n) for other in unread(leaves)):
         matrices = [leaf for leaf in leaves if not leaf.is_dense and leaf.shape[:2] == (n, n)]
         return len(matrices) == 1  # Among several, nothing says whose features they are.
@@ -166,7 +174,9 @@ def lists_its_entries(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
 def _holds_edge_features(leaf: Leaf, num_edges: int, num_nodes: int) -> bool:
     """``[E, F]``, which is no index, and whose rows cannot as well be nodes."""
     has_a_row_for_each = leaf.is_dense and leaf.shape[:1] == (num_edges,)
-    has_no_node_rows = num_edges != num_nodes or leaf.hints_at_edges or leaf.node_axes == ()
+    has_no_node_rows = (
+        num_edges != num_nodes or leaf.suggests_edge_rows or leaf.known_node_axes == ()
+    )
     return has_a_row_for_each and has_no_node_rows and not leaf.was_used(How.GATHERS)
 
 
@@ -174,13 +184,13 @@ def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequ
     """Whether it names rows of another list and not nodes, as ``[2, triplets]`` names edges."""
     if pairs.is_named:
         return False
-    node_counts = {leaf.shape[0] for leaf in leaves if leaf.hint == "node" and leaf.shape}
+    node_counts = {leaf.shape[0] for leaf in leaves if leaf.suggested_role == "node" and leaf.shape}
     lengths = {other.length for other in lists if other.leaves != pairs.leaves}
     return any(size in lengths - node_counts for size in pairs.sizes)
 
 
 def _in_one_array(
-    indices: Sequence[Leaf], leaves: Sequence[Leaf], pointers: Pointers
+    indices: Sequence[Leaf], leaves: Sequence[Leaf], index_targets: IndexTargets
 ) -> list[PairList]:
     """The lists that are one array of ``[2, E]`` or ``[E, 2]``."""
     found = []
@@ -190,7 +200,7 @@ def _in_one_array(
         axis = leaf.shape.index(2)
         if leaf.shape == (2, 2) and axis_taken_apart(leaf) == 1:
             axis = 1
-        pairs, sizes = np.moveaxis(leaf.array, axis, 0), pointers.sizes_by_line(leaf, axis)
+        pairs, sizes = np.moveaxis(leaf.array, axis, 0), index_targets.sizes_by_slice(leaf, axis)
         candidate = PairList((leaf,), pairs, sizes, transposed=axis == 1)
         rule = _has_a_pair_in_each_row if axis else _has_a_pair_in_each_column
         if candidate.is_named or rule(candidate, leaves):
@@ -209,13 +219,13 @@ def _has_a_pair_in_each_column(candidate: PairList, leaves: Sequence[Leaf]) -> b
         if has_a_value_for_each_node or not is_like_edges:
             return False
     was_seen_to_index = any(candidate.sizes)
-    may_be_values = leaf.in_data or is_category(leaf)
+    may_be_values = leaf.in_pyg_data or is_used_as_category(leaf)
     return was_seen_to_index or not may_be_values
 
 
 def _is_stack_of_two(leaf: Leaf) -> bool:
     """``[2, N, F]``, or a mask of ``[2, N]``."""
-    is_stacked = len(leaf.shape) > 2 or (len(leaf.shape) == 2 and leaf.hint == "mask")
+    is_stacked = len(leaf.shape) > 2 or (len(leaf.shape) == 2 and leaf.suggested_role == "mask")
     return is_stacked and leaf.shape[0] == 2
 
 
@@ -224,12 +234,14 @@ def _has_a_pair_in_each_row(candidate: PairList, leaves: Sequence[Leaf]) -> bool
     [leaf] = candidate.leaves
     if any(candidate.sizes):
         return candidate.length not in candidate.sizes
-    if any(other.shape[:1] == (candidate.length,) and not other.is_index for other in leaves):
+    if any(other.shape[:1] == (candidate.length,) and not other.holds_integers for other in leaves):
         return False
     return names.says(leaf.name, names.INDEX_WORDS) or _is_undirected(candidate.pairs)
 
 
-def _in_two_arrays(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) -> list[PairList]:
+def _in_two_arrays(
+    indices: Sequence[Leaf], index_targets: IndexTargets, is_first: bool
+) -> list[PairList]:
     """The lists whose sources and targets are two arrays of ``[E]``.
 
     ``is_first`` says that no list was found before. Only the first may be known by its values
@@ -241,24 +253,24 @@ def _in_two_arrays(indices: Sequence[Leaf], pointers: Pointers, is_first: bool) 
         is_taken = any(first in each.leaves or second in each.leaves for each in found)
         if first.shape != second.shape or is_taken:
             continue
-        candidate = _as_two_ends(first, second, pointers)
-        if any(candidate.sizes) and (is_category(first) or is_category(second)):
+        candidate = _as_two_ends(first, second, index_targets)
+        if any(candidate.sizes) and (is_used_as_category(first) or is_used_as_category(second)):
             continue
         are_adjacent = vectors.index(second) == vectors.index(first) + 1
         may_go_by_values = is_first and not found and are_adjacent
         if (
             _are_named_as_ends(*candidate.leaves)
-            or _are_the_only_two_into_a_set(candidate, vectors, pointers)
+            or _are_the_only_two_into_a_set(candidate, vectors, index_targets)
             or (may_go_by_values and _is_undirected(candidate.pairs))
         ):
             found.append(candidate)
     return found
 
 
-def _as_two_ends(first: Leaf, second: Leaf, pointers: Pointers) -> PairList:
+def _as_two_ends(first: Leaf, second: Leaf, index_targets: IndexTargets) -> PairList:
     """The sources come first, unless the names say otherwise."""
     ends = (second, first) if names.are_ends(second.name, first.name) else (first, second)
-    sizes = [target and target.size for target in map(pointers.target, ends)]
+    sizes = [target and target.size for target in map(index_targets.target, ends)]
     return PairList(ends, np.stack([end.array for end in ends]), sizes)
 
 
@@ -266,11 +278,15 @@ def _are_named_as_ends(source: Leaf, target: Leaf) -> bool:
     """``src, dst``, or a list of two, unless that holds categories such as [element, charge]."""
     if names.are_ends(source.name, target.name):
         return True
-    return source.comes_with(target) and not is_category(source) and not is_category(target)
+    return (
+        source.forms_a_pair_with(target)
+        and not is_used_as_category(source)
+        and not is_used_as_category(target)
+    )
 
 
 def _are_the_only_two_into_a_set(
-    candidate: PairList, vectors: Sequence[Leaf], pointers: Pointers
+    candidate: PairList, vectors: Sequence[Leaf], index_targets: IndexTargets
 ) -> bool:
     """Whether both ends index one set, and no third array of their length indexes anything.
 
@@ -280,20 +296,20 @@ def _are_the_only_two_into_a_set(
     if of_sources != of_targets or of_sources in (None, candidate.length):
         return False
     alike = [each for each in vectors if each.shape == (candidate.length,)]
-    return sum(pointers.target(each) is not None for each in alike) == 2
+    return sum(index_targets.target(each) is not None for each in alike) == 2
 
 
 def choose_edges(lists: Sequence[PairList], leaves: Sequence[Leaf]) -> PairList | None:
     """The list that holds the edges: the first. None if it is queries, or a matrix has them."""
-    if not lists or lists[0].leaves[0].role == "queries":
+    if not lists or lists[0].leaves[0].declared_role == "queries":
         return None
     first = lists[0]
-    if first.hint == "edge_index" or first.is_matrix:
+    if first.suggested_role == "edge_index" or first.is_matrix:
         return first
     squares = [leaf for leaf in leaves if len(leaf.shape) == 2 and leaf.shape[0] == leaf.shape[1]]
-    is_named_as_queries = first.hint == "queries" and bool(squares)
+    is_named_as_queries = first.suggested_role == "queries" and bool(squares)
     picks_nodes_of_a_matrix = any(
-        leaf.is_square(rank=2) and leaf.shape[0] in first.sizes for leaf in squares
+        leaf.is_like_adjacency(rank=2) and leaf.shape[0] in first.sizes for leaf in squares
     )
     return None if is_named_as_queries or picks_nodes_of_a_matrix else first
 

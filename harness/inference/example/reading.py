@@ -18,13 +18,13 @@ from gnncheck.generators.spec.nesting import Columns, Given, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.example.fitting import fitted
-from gnncheck.inference.example.frame import Frame
 from gnncheck.inference.example.graph_lists import find_graph_lists, is_list_of_data, sizes_differ
 from gnncheck.inference.example.graphs import read_graphs
 from gnncheck.inference.example.leaf import Leaf
-from gnncheck.inference.example.leaves import WAY_OUT, Example, RunModel, class_name
+from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL, Example, RunModel, class_name
 from gnncheck.inference.example.placeholders import marked_if_placeholder
-from gnncheck.inference.example.rules import NodePlaces, Nodes, read_leaves
+from gnncheck.inference.example.rules import KnownNodes, Nodes, read_leaves
+from gnncheck.inference.example.structure import Structure
 from gnncheck.inference.example.watching import Watcher
 from gnncheck.inference.unfinished import reporting_bugs
 from gnncheck.options import CallOptions
@@ -48,7 +48,7 @@ class Proposal(NamedTuple):
 
     spec: Spec
     example: Example
-    frame: Frame
+    structure: Structure
 
 
 class Reader:
@@ -79,7 +79,7 @@ class Reader:
                     return reading
             raise
 
-    def with_nodes_at(self, places: NodePlaces) -> Proposal:
+    def with_nodes_at(self, places: KnownNodes) -> Proposal:
         """The proposal that has the nodes where trials of renumbering have shown them."""
         return self._read(self._declared, self._lists, places)
 
@@ -105,20 +105,22 @@ class Reader:
         examples = _one_for_each_graph(self._arguments, declared, lists)
         example = max(examples, key=_clarity)
         if not any(leaf.shape for leaf in example.leaves):
-            raise InputError(f"the example holds no tensor that could describe a graph. {WAY_OUT}")
+            raise InputError(
+                f"the example holds no tensor that could describe a graph. {ADVICE_TO_USE_CALL}"
+            )
         _mark_varying_axes(example, examples)
         for call in self._further:
             others = _one_for_each_graph(call, declared, find_graph_lists(call) if lists else [])
             examples += [other for other in others if _paths(other) == _paths(example)]
 
         with reporting_bugs(example.parts_by_path):
-            frame = read_leaves(example, Watcher(example, self.run), nodes)
-            spec = _spec_of(example, frame)
+            structure = read_leaves(example, Watcher(example, self.run), nodes)
+            spec = _spec_of(example, structure)
             own_fields = [each for each in declared.values() if isinstance(each, Field)]
             spec = fitted(spec, _graphs(spec, examples), own_fields)
         if _are_plain_lists(lists) and not sizes_differ(lists):
             spec = spec.doubted(_MAY_BE_SNAPSHOTS)
-        return Proposal(spec, example, frame)
+        return Proposal(spec, example, structure)
 
 
 def _are_plain_lists(lists: Sequence[Any]) -> bool:
@@ -126,15 +128,15 @@ def _are_plain_lists(lists: Sequence[Any]) -> bool:
     return bool(lists) and not any(map(is_list_of_data, lists))
 
 
-def _spec_of(example: Example, frame: Frame) -> Spec:
+def _spec_of(example: Example, structure: Structure) -> Spec:
     spec = Spec(
         inputs={name: _with_parts(part, name) for name, part in example.inputs.items()},
-        node_types=tuple(frame.node_types),
-        relations=tuple(frame.relations),
+        node_types=tuple(structure.node_types),
+        relations=tuple(structure.relations),
     )
     names = {path: part.name for path, part in spec.walk() if isinstance(part, Field)}
     order = {}
-    for rows, key in frame.order.items():
+    for rows, key in structure.sorted_by.items():
         order[rows] = names[key.path] if isinstance(key, Leaf) else key
     return replace(spec, order=order)
 
@@ -156,7 +158,7 @@ def with_example(spec: Spec, arguments: Mapping[str, Any]) -> Spec:
     listed = {path for path, part in spec.walk() if isinstance(part, PerGraph)}
     lists = find_graph_lists(arguments) if listed or list(arguments) == ["graphs"] else []
     examples = _one_for_each_graph(arguments, {}, lists)
-    given = {leaf.path: leaf.value for leaf in examples[0].leaves}
+    given = {leaf.path: leaf.original for leaf in examples[0].leaves}
     for name, part in examples[0].inputs.items():
         given.update({p: v.value for p, v in nesting.walk(part, name) if isinstance(v, Given)})
 
@@ -197,8 +199,10 @@ def _mark_varying_axes(example: Example, examples: Sequence[Example]) -> None:
     for leaf in example.leaves:
         rank = len(leaf.shape)
         alike = [each[leaf.path] for each in shapes if len(each.get(leaf.path, ())) == rank]
-        leaf.has_peers = len(examples) > 1
-        leaf.varies = [axis for axis in range(rank) if len({shape[axis] for shape in alike}) > 1]
+        leaf.is_one_of_several = len(examples) > 1
+        leaf.varying_axes = [
+            axis for axis in range(rank) if len({shape[axis] for shape in alike}) > 1
+        ]
 
 
 def _with_parts(part: Any, path: str) -> Any:
@@ -207,8 +211,8 @@ def _with_parts(part: Any, path: str) -> Any:
     def field_of(path: str, leaf: Any) -> Any:
         if not isinstance(leaf, Leaf):
             return leaf
-        if leaf.lines:
-            return Columns(tuple(line.part for line in leaf.lines), leaf.line_axis)
+        if leaf.slices:
+            return Columns(tuple(line.part for line in leaf.slices), leaf.slice_axis)
         return leaf.part
 
     return nesting.rebuilt(part, path, field_of, _as_single_data)
@@ -257,13 +261,14 @@ def _with_fields(example: Example, spec: Spec) -> list[Leaf]:
     leaves = []
     for leaf in example.leaves:
         # The attributes of the user's data may be handed to the model one by one.
-        in_data = leaf.path.removeprefix("graphs[*]").lstrip(".")
-        part = by_path.get(leaf.path) or by_name.get(in_data)
+        in_pyg_data = leaf.path.removeprefix("graphs[*]").lstrip(".")
+        part = by_path.get(leaf.path) or by_name.get(in_pyg_data)
         if isinstance(part, Columns):
-            lines = leaf.lines or leaf.cut(part.axis, [prod(f.row_shape) for f in part.items])
+            lines = leaf.slices or leaf.cut(part.axis, [prod(f.row_shape) for f in part.items])
             leaves += [
-                replace(line, part=f, moved=None) for line, f in zip(lines, part.items, strict=True)
+                replace(line, part=f, moved_axis=None)
+                for line, f in zip(lines, part.items, strict=True)
             ]
         else:
-            leaves.append(replace(leaf, part=part or leaf.batch_vector(), moved=None))
+            leaves.append(replace(leaf, part=part or leaf.field_of_pyg_batch(), moved_axis=None))
     return leaves

@@ -8,7 +8,7 @@ from torch import Tensor
 from gnncheck.encode.tensors import SPARSE_FORMATS
 from gnncheck.generators.spec.layouts import Sparse
 from gnncheck.inference.example.leaf import Leaf
-from gnncheck.inference.example.leaves import WAY_OUT
+from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 from gnncheck.reference.errors import InputError
 
 
@@ -30,9 +30,9 @@ def stored_entries(matrix: Tensor) -> StoredEntries:
 
 def sparse_layout(leaf: Leaf) -> Sparse:
     for name, layout in SPARSE_FORMATS.items():
-        if layout == leaf.given.layout and leaf.is_sparse_matrix:
+        if layout == leaf.original_tensor.layout and leaf.is_sparse_matrix:
             return Sparse(name)
-    raise InputError(f"cannot understand the sparse tensor {leaf.path}. {WAY_OUT}")
+    raise InputError(f"cannot understand the sparse tensor {leaf.path}. {ADVICE_TO_USE_CALL}")
 
 
 def with_entries(like: Tensor, indices: Tensor, values: Tensor) -> Tensor:

@@ -12,24 +12,28 @@ import numpy as np
 
 from gnncheck.generators.spec.batch import Rows
 from gnncheck.generators.spec.structure_kinds import Owner
-from gnncheck.inference.example.frame import Frame, frame_of
 from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.node_axes import count_nodes
 from gnncheck.inference.example.pair_lists import PairList
+from gnncheck.inference.example.structure import Structure, structure_of
 from gnncheck.reference.errors import InputError
 
 _SIDES = ("source", "target")
 
 
-def typed_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame:
+def typed_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Structure:
     """From dictionaries keyed by node type and by relation, or a ``HeteroData``."""
     linked = [kind for each in lists for kind in (each.relation[0], each.relation[-1])]
     # A type that no relation names is known by sharing a dictionary with one that is named.
-    holders = {_holder(leaf) for leaf in leaves if leaf.key in linked}
-    filed = [leaf.key for leaf in leaves if isinstance(leaf.key, str) and _holder(leaf) in holders]
+    holders = {_holder(leaf) for leaf in leaves if leaf.dict_key in linked}
+    filed = [
+        leaf.dict_key
+        for leaf in leaves
+        if isinstance(leaf.dict_key, str) and _holder(leaf) in holders
+    ]
     node_types = dict.fromkeys([*filed, *linked])
     sizes = {kind: _count_of_type(kind, leaves, lists) for kind in node_types}
-    return _frame(leaves, {each.relation: each for each in lists}, sizes)
+    return _read_structure(leaves, {each.relation: each for each in lists}, sizes)
 
 
 def _count_of_type(kind: str, leaves: Sequence[Leaf], lists: Sequence[PairList]) -> int:
@@ -41,7 +45,7 @@ def _count_of_type(kind: str, leaves: Sequence[Leaf], lists: Sequence[PairList])
             if end_type == kind:
                 least = max(least, int(nodes.max(initial=0)) + 1)
 
-    filed = [leaf for leaf in leaves if leaf.key == kind and leaf.name != "ptr"]
+    filed = [leaf for leaf in leaves if leaf.dict_key == kind and leaf.name != "ptr"]
     count = count_nodes(filed, least)
     arrays = [leaf for leaf in filed if leaf.shape]
     if arrays and all(leaf.shape[0] < count for leaf in arrays):
@@ -51,10 +55,12 @@ def _count_of_type(kind: str, leaves: Sequence[Leaf], lists: Sequence[PairList])
 
 def _holder(leaf: Leaf) -> str:
     """The path of the dictionary that files it: ``x_dict`` for ``x_dict['user']``."""
-    return leaf.path.removesuffix(f".{leaf.key}").removesuffix(f".{leaf.name}").rpartition("[")[0]
+    return (
+        leaf.path.removesuffix(f".{leaf.dict_key}").removesuffix(f".{leaf.name}").rpartition("[")[0]
+    )
 
 
-def two_sided_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame | None:
+def bipartite_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Structure | None:
     """The frame for edges from one set of nodes to another, or None if there are no two sets.
 
     The call ``conv((x_source, x_target), edge_index)`` has two.
@@ -67,7 +73,7 @@ def two_sided_frame(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Frame 
         relations: dict[Any, PairList] = {_SIDES: edges[0]}
         for each in edges[1:]:  # Each further list is a relation, which is named by its path.
             relations[_SIDES[0], each.leaves[0].path, _SIDES[1]] = each
-        return _frame(leaves, relations, dict(zip(_SIDES, sizes, strict=True)))
+        return _read_structure(leaves, relations, dict(zip(_SIDES, sizes, strict=True)))
     return None
 
 
@@ -78,7 +84,7 @@ def _pairs_of_sizes(leaves: Sequence[Leaf]) -> Iterator[tuple[int, int]]:
     matrix.
     """
     for first, second in pairwise(leaves):
-        are_one_pair = first.comes_with(second)  # As x[0] and x[1] are.
+        are_one_pair = first.forms_a_pair_with(second)  # As x[0] and x[1] are.
         if are_one_pair and _length(first) != _length(second):
             yield _length(first), _length(second)
     first_items = [leaf for leaf in leaves if leaf.path.endswith("[0]") and leaf.shape]
@@ -91,7 +97,7 @@ def _pairs_of_sizes(leaves: Sequence[Leaf]) -> Iterator[tuple[int, int]]:
 
 def _length(leaf: Leaf) -> int:
     """The rows of an array, or the value of a number such as the 4 in ``size=(4, 2)``."""
-    return leaf.shape[0] if leaf.shape else int(leaf.given)
+    return leaf.shape[0] if leaf.shape else int(leaf.original_tensor)
 
 
 def _between(
@@ -103,14 +109,18 @@ def _between(
         # Unless the list was seen to index the targets, the pair may as well be ([N, F], [E, F]).
         _, targets_seen = each.sizes
         may_be_edge_features = each.length in sizes and not targets_seen
-        is_edges = each.hint != "queries" and (place == 0 or each.carries_messages)
+        is_edges = each.suggested_role != "queries" and (place == 0 or each.carries_messages)
         if is_edges and each.fits(*sizes) and not may_be_edge_features:
             found.append(each)
     for leaf in unread(leaves):
-        if leaf.is_sparse_matrix and leaf.shape[:2] in (sizes, sizes[::-1]) and not leaf.declared:
+        if (
+            leaf.is_sparse_matrix
+            and leaf.shape[:2] in (sizes, sizes[::-1])
+            and not leaf.declaration
+        ):
             found.append(PairList.of_matrix(leaf, transposed=leaf.shape[:2] != sizes))
     # Beside further matrices, a rectangular one is an incidence of a larger complex.
-    num_matrices = sum(leaf.is_sparse_matrix and leaf.hint != "node" for leaf in leaves)
+    num_matrices = sum(leaf.is_sparse_matrix and leaf.suggested_role != "node" for leaf in leaves)
     return found if num_matrices <= len(found) else []
 
 
@@ -119,23 +129,27 @@ def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
     for leaf in unread(leaves):
         for place, side in enumerate(_SIDES):
             if leaf.path.endswith(f"[{place}]") and _length(leaf) == sizes[place]:
-                leaf.key = side
+                leaf.dict_key = side
     for first, second in pairwise(leaves):
-        are_features = first.comes_with(second) and len(first.shape) == len(second.shape) == 2
+        are_features = (
+            first.forms_a_pair_with(second) and len(first.shape) == len(second.shape) == 2
+        )
         if are_features and np.array_equal(first.array[: sizes[1]], second.array):
-            second.doubt = (
+            second.pending_doubt = (
                 f"{second.path} repeats the first rows of {first.path}, so the targets may "
                 f"be among the sources. If not, say inputs={{{second.path!r}: 'node'}}."
             )
 
 
-def _frame(leaves: Sequence[Leaf], lists: dict[Any, PairList], sizes: dict[Any, int]) -> Frame:
+def _read_structure(
+    leaves: Sequence[Leaf], lists: dict[Any, PairList], sizes: dict[Any, int]
+) -> Structure:
     """Read the edge lists and batch vectors, and build the frame. ``sizes`` is by node type."""
     for relation, each in lists.items():
         each.read_as("edge", relation)
     for leaf in unread(leaves):
-        name = leaf.name if leaf.in_data else leaf.path.partition("[")[0].removesuffix("_dict")
-        if leaf.key in sizes and leaf.is_index and name == "batch":
-            leaf.read_as("node", Owner(), "By its name", type=leaf.key)
+        name = leaf.name if leaf.in_pyg_data else leaf.path.partition("[")[0].removesuffix("_dict")
+        if leaf.dict_key in sizes and leaf.holds_integers and name == "batch":
+            leaf.read_as("node", Owner(), "By its name", type=leaf.dict_key)
     known = {Rows("node", kind): size for kind, size in sizes.items()}
-    return frame_of(leaves, tuple(sizes), tuple(lists), known)
+    return structure_of(leaves, tuple(sizes), tuple(lists), known)

@@ -19,7 +19,7 @@ from gnncheck.instruments.entries import EntryOrigins, Origins
 from gnncheck.instruments.recorder import EXITS, OUTSIDE, Operation, Recorder
 
 #: A table's lines are followed one by one along any axis this short.
-MAX_LINES = 8
+MAX_SLICES = 8
 #: Operations whose arguments start with the indexed tensor, the axis and the index.
 _READS = {"index_select", "gather"}
 _WRITES = {
@@ -40,7 +40,7 @@ class How(Enum):
     SCATTERS = auto()  # It says which rows are written to.
     LOOKS_UP = auto()  # It picks rows of a weight or a fixed table.
     GROUPS = auto()  # Its entries are compared with each other.
-    ENCODES = auto()  # It is made one-hot.
+    IS_MADE_ONE_HOT = auto()  # It is made one-hot.
     ESCAPES = auto()  # It goes where it cannot be followed.
 
 
@@ -54,8 +54,8 @@ class Use(NamedTuple):
     """
 
     how: How
-    size: int = 0
-    lines: Mapping[int, set[int]] = {}
+    axis_length: int = 0
+    slices: Mapping[int, set[int]] = {}
     shifted: bool = False
 
 
@@ -81,7 +81,7 @@ class Watcher:
         self._leaves = list(example.leaves)
 
     def __call__(self, changes: Mapping[Leaf, Any] | None = None) -> Watched:
-        values = {leaf: own_copy((changes or {}).get(leaf, leaf.value)) for leaf in self._leaves}
+        values = {leaf: own_copy((changes or {}).get(leaf, leaf.original)) for leaf in self._leaves}
         seen, result = _IndexUses(values), None
         with suppress(Exception, SystemExit), seen.recorder:
             result = self._run(self._example.arguments(values))
@@ -118,7 +118,7 @@ class _IndexUses:
         for leaf, tensor in values.items():
             if isinstance(tensor, Tensor):
                 value = self.recorder.mark(tensor, _EXAMPLE)
-                if leaf.is_index:
+                if leaf.holds_integers:
                     self._numbers[leaf] = self._entries.number(value, tensor.shape)
 
     def _see(self, operation: Operation) -> None:
@@ -139,7 +139,7 @@ class _IndexUses:
         if operation.function in EXITS or name.startswith(("unique", "searchsorted", "isin")):
             self._note(origins(args[0]), How.ESCAPES)
         elif operation.function is one_hot:
-            self._note(origins(args[0]), How.ENCODES, operation.result.shape[-1])
+            self._note(origins(args[0]), How.IS_MADE_ONE_HOT, operation.result.shape[-1])
         elif name in _READS:
             _, axis, index = args[:3]
             self._note_read(operation, origins(index), axis)
@@ -208,12 +208,12 @@ class _IndexUses:
         if index is None:
             return
         for leaf, entries in self._entries_by_leaf(index):
-            shape = tuple(leaf.given.shape)
+            shape = tuple(leaf.original_tensor.shape)
             places = np.unravel_index(entries, shape or (1,))
             lines = {
                 axis: set(np.flatnonzero(np.bincount(places[axis])).tolist())
                 for axis, length in enumerate(shape)
-                if length <= MAX_LINES
+                if length <= MAX_SLICES
             }
             self.uses[leaf].append(Use(how, size, lines, index.shifted))
 

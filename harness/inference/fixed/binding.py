@@ -21,7 +21,7 @@ from gnncheck.inference.fixed.outputs import learn_outputs
 from gnncheck.inference.fixed.reading import FixedReading, read_fixed_graph
 from gnncheck.inference.fixed.samples import has_samples
 from gnncheck.inference.symmetry.samples import marked_as_samples
-from gnncheck.inference.trials import Probe, Trials
+from gnncheck.inference.trials import TrialCall, Trials
 from gnncheck.options import Options
 from gnncheck.properties.engine.model import OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
@@ -34,7 +34,7 @@ class FixedSpec(NamedTuple):
     """A spec with its outputs, the calls that ran, and what the report should say of them."""
 
     spec: Spec
-    probes: list[Probe]
+    probes: list[TrialCall]
     moved: list[str]
     edges: Edges
 
@@ -77,7 +77,7 @@ def fixed_by_example(trials: Trials) -> FixedSpec | None:
     return fixed
 
 
-def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[Probe]) -> FixedSpec | None:
+def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> FixedSpec | None:
     """The same from the arguments that an ordinary spec builds, if only one size is known.
 
     ``singles`` are the calls that ran under that spec.
@@ -127,7 +127,7 @@ def _tried_out(trials: Trials, reading: FixedReading, edges: Edges) -> FixedSpec
     moved = spec.schema.repair(renumbered(own))
     thinner = with_choices(spec.schema.make_input(spec.examples[0], rng), rng)
     calls = [[own], [moved], [thinner]]
-    probes = trials.successes(spec, calls)
+    probes = trials.successful_calls(spec, calls)
     if len(probes) < len(calls):
         trials.fixed_graph = None
         return None

@@ -12,7 +12,7 @@ from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference.outputs.axes import field_with, flat_graph_field
 from gnncheck.inference.symmetry.same_outputs import comparable, holds_same_values
-from gnncheck.inference.trials import Probe
+from gnncheck.inference.trials import TrialCall
 from gnncheck.properties.engine.outputs import in_order_of
 from gnncheck.properties.engine.tolerance import ROUGHLY
 
@@ -20,7 +20,9 @@ from gnncheck.properties.engine.tolerance import ROUGHLY
 _IN_ANY_ORDER = Field(Level.UNKNOWN, Scalar())
 
 
-def learn_outputs(spec: Spec, first: Probe, moved: Probe, thinner: Probe) -> dict[str, Field]:
+def learn_outputs(
+    spec: Spec, first: TrialCall, moved: TrialCall, thinner: TrialCall
+) -> dict[str, Field]:
     """Each output's field, judged from three calls.
 
     ``moved`` is the call ``first`` with its nodes renumbered, and ``thinner`` has fewer edges.
@@ -30,7 +32,7 @@ def learn_outputs(spec: Spec, first: Probe, moved: Probe, thinner: Probe) -> dic
     }
 
 
-def _field(spec: Spec, path: str, first: Probe, moved: Probe, thinner: Probe) -> Field:
+def _field(spec: Spec, path: str, first: TrialCall, moved: TrialCall, thinner: TrialCall) -> Field:
     """What one output is: the first layout under which it follows the renumbering, if any does."""
     [graph], shape = first.graphs, first.arrays[path].shape
     if any(_shape(probe, path) != shape for probe in (moved, thinner)):
@@ -62,7 +64,7 @@ def _field(spec: Spec, path: str, first: Probe, moved: Probe, thinner: Probe) ->
     return _IN_ANY_ORDER if has_rows else of_the_graph
 
 
-def _of_changing_shape(path: str, first: Probe, thinner: Probe) -> Field:
+def _of_changing_shape(path: str, first: TrialCall, thinner: TrialCall) -> Field:
     """An output whose shape changes from call to call is understood only if it is per edge."""
     [graph], [thinner_graph], shape = first.graphs, thinner.graphs, _shape(first, path)
     is_by_edge = shape[:1] == (graph.num_edges,) and graph.num_nodes not in shape[1:]
@@ -70,7 +72,7 @@ def _of_changing_shape(path: str, first: Probe, thinner: Probe) -> Field:
     return field_with([EDGES, *shape[1:]]) if is_by_edge and follows_the_edges else _IN_ANY_ORDER
 
 
-def _shape(probe: Probe, path: str) -> tuple[int, ...]:
+def _shape(probe: TrialCall, path: str) -> tuple[int, ...]:
     return probe.arrays[path].shape if path in probe.arrays else ()
 
 

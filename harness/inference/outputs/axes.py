@@ -14,7 +14,7 @@ from gnncheck.generators.spec.layouts import Joined, Listed, Padded, Pooled
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Seeds
 from gnncheck.generators.spec.value_kinds import Scalar
-from gnncheck.inference.trials import Probe
+from gnncheck.inference.trials import TrialCall
 
 #: The size of the largest graph of a call.
 WIDEST = Rows("widest")
@@ -23,7 +23,7 @@ Axis = int | Rows | None
 _BY_SHAPE = Guess("By its shape on graphs of several sizes")
 
 
-def learn_fields(spec: Spec, probes: Sequence[Probe], edges_moved: bool) -> dict[str, Field]:
+def learn_fields(spec: Spec, probes: Sequence[TrialCall], edges_moved: bool) -> dict[str, Field]:
     """A field for each float output, or for each output if there are no floats.
 
     ``edges_moved`` says that the model is known to change the edges, so that no output is read as
@@ -45,7 +45,7 @@ def learn_fields(spec: Spec, probes: Sequence[Probe], edges_moved: bool) -> dict
 
 
 def learn_discrete_fields(
-    spec: Spec, probes: Sequence[Probe], edges_moved: bool
+    spec: Spec, probes: Sequence[TrialCall], edges_moved: bool
 ) -> dict[str, Field]:
     """Fields for the integer and boolean outputs that have a level, and that the spec lacks."""
     kinds = {path: probes[0].arrays[path].dtype for path in _common(probes)}
@@ -61,7 +61,7 @@ def learn_discrete_fields(
     return fields
 
 
-def several_rows_each(path: str, spec: Spec, probes: Sequence[Probe]) -> list[Field]:
+def several_rows_each(path: str, spec: Spec, probes: Sequence[TrialCall]) -> list[Field]:
     """For an output with k rows for each node: ``[N * k]`` and ``[k * N]``. Else an empty list."""
     shapes = [probe.arrays[path].shape for probe in probes]
     ranks = {len(shape) for shape in shapes}
@@ -82,18 +82,24 @@ def several_rows_each(path: str, spec: Spec, probes: Sequence[Probe]) -> list[Fi
     return [replace(field, rows=Level.NODE, layout=layout) for layout in layouts]
 
 
-def _common(probes: Sequence[Probe]) -> list[str]:
+def _common(probes: Sequence[TrialCall]) -> list[str]:
     """The paths of the outputs that every call returned."""
     return [path for path in probes[0].arrays if all(path in probe.arrays for probe in probes)]
 
 
-def _edges_moved(spec: Spec, probes: Sequence[Probe], known: bool, integers: Sequence[str]) -> bool:
+def _edges_moved(
+    spec: Spec, probes: Sequence[TrialCall], known: bool, integers: Sequence[str]
+) -> bool:
     """Whether the edges are ``known`` to change, or some integer output is other edges."""
     return known or any(_returns_other_edges(spec, probe, integers) for probe in probes)
 
 
 def learn_field(
-    path: str, spec: Spec, probes: Sequence[Probe], edges_moved: bool, integers: Sequence[str] = ()
+    path: str,
+    spec: Spec,
+    probes: Sequence[TrialCall],
+    edges_moved: bool,
+    integers: Sequence[str] = (),
 ) -> Field:
     """The field of one output, from how its shape varies over the probes.
 
@@ -118,7 +124,7 @@ def learn_field(
     return field_with(axes)
 
 
-def _has_a_batch(probes: Sequence[Probe]) -> bool:
+def _has_a_batch(probes: Sequence[TrialCall]) -> bool:
     return any(len(probe.graphs) > 1 for probe in probes)
 
 
@@ -173,17 +179,19 @@ def _counts(spec: Spec, edges_moved: bool) -> list[Rows]:
     return counts if spec.relations or edges_moved else [*counts, EDGES]
 
 
-def _axis(spec: Spec, path: str, place: int, probes: Sequence[Probe], counts: list[Rows]) -> Axis:
+def _axis(
+    spec: Spec, path: str, place: int, probes: Sequence[TrialCall], counts: list[Rows]
+) -> Axis:
     """What axis number ``place`` of an output runs over."""
 
-    def size_of(count: Rows, probe: Probe) -> int:
+    def size_of(count: Rows, probe: TrialCall) -> int:
         batch = spec.batch(probe.graphs)
         return max(batch.sizes(NODES)) if count == WIDEST else batch.count(count)
 
-    def lengths_in(calls: Sequence[Probe]) -> list[int]:
+    def lengths_in(calls: Sequence[TrialCall]) -> list[int]:
         return [probe.arrays[path].shape[place] for probe in calls]
 
-    def count_followed_in(calls: Sequence[Probe]) -> Rows | None:
+    def count_followed_in(calls: Sequence[TrialCall]) -> Rows | None:
         for count in counts:
             if lengths_in(calls) == [size_of(count, probe) for probe in calls]:
                 return count
@@ -203,13 +211,13 @@ def _axis(spec: Spec, path: str, place: int, probes: Sequence[Probe], counts: li
     return GRAPHS if lengths == {1} else None
 
 
-def _returns_other_edges(spec: Spec, probe: Probe, integers: Sequence[str]) -> bool:
+def _returns_other_edges(spec: Spec, probe: TrialCall, integers: Sequence[str]) -> bool:
     edges = spec.batch(probe.graphs).ends()
     returned = [probe.arrays[path] for path in integers if probe.arrays[path].shape == edges.shape]
     return any(not np.array_equal(array, edges) for array in returned)
 
 
-def _is_pooled_batch_vector(owner: str, path: str, probes: Sequence[Probe]) -> bool:
+def _is_pooled_batch_vector(owner: str, path: str, probes: Sequence[TrialCall]) -> bool:
     """Whether an integer output is the batch vector of a smaller graph whose rows ``path`` has."""
     gives_each_row_a_graph = all(
         probe.arrays[owner].shape == probe.arrays[path].shape[:1]
@@ -221,7 +229,7 @@ def _is_pooled_batch_vector(owner: str, path: str, probes: Sequence[Probe]) -> b
     return any(len(p.arrays[owner]) != sum(graph.num_nodes for graph in p.graphs) for p in probes)
 
 
-def _as_list_of_graphs(path: str, probes: Sequence[Probe]) -> str | None:
+def _as_list_of_graphs(path: str, probes: Sequence[TrialCall]) -> str | None:
     """The path with ``[*]`` for an index, if the list there has one item for each graph."""
     if not _has_a_batch(probes):
         return None
@@ -232,7 +240,7 @@ def _as_list_of_graphs(path: str, probes: Sequence[Probe]) -> str | None:
     return None
 
 
-def _has_an_item_for_each_graph(listed: str, probe: Probe) -> bool:
+def _has_an_item_for_each_graph(listed: str, probe: TrialCall) -> bool:
     count = len(probe.graphs)
     return _item(listed, count - 1) in probe.arrays and _item(listed, count) not in probe.arrays
 
@@ -241,9 +249,9 @@ def _item(listed: str, place: int) -> str:
     return listed.replace("[*]", f"[{place}]")
 
 
-def _one_by_one(path: str, probes: Sequence[Probe]) -> list[Probe]:
+def _one_by_one(path: str, probes: Sequence[TrialCall]) -> list[TrialCall]:
     return [
-        Probe([graph], {path: probe.arrays[_item(path, place)]})
+        TrialCall([graph], {path: probe.arrays[_item(path, place)]})
         for probe in probes
         for place, graph in enumerate(probe.graphs)
     ]

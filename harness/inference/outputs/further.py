@@ -18,7 +18,7 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.outputs.axes import learn_discrete_fields, several_rows_each
 from gnncheck.inference.symmetry.same_outputs import holds_same_values
-from gnncheck.inference.trials import Probe, Trials
+from gnncheck.inference.trials import TrialCall, Trials
 from gnncheck.properties.engine.model import ModelError
 from gnncheck.properties.engine.outputs import Part, in_order_of
 from gnncheck.properties.engine.sharing import fits_one_call
@@ -36,7 +36,7 @@ _COPIES = 4
 
 
 def with_further_outputs(
-    trials: Trials, spec: Spec, probes: Sequence[Probe], edges_moved: bool
+    trials: Trials, spec: Spec, probes: Sequence[TrialCall], edges_moved: bool
 ) -> Spec:
     """The spec with each such output that can be compared with no risk of a false alarm.
 
@@ -67,18 +67,22 @@ def with_further_outputs(
 class _Evidence:
     """Calls on the probe graphs renumbered, and on each beside a copy of itself."""
 
-    def __init__(self, trials: Trials, spec: Spec, probes: Sequence[Probe]) -> None:
+    def __init__(self, trials: Trials, spec: Spec, probes: Sequence[TrialCall]) -> None:
         self._trials, self._spec = trials, spec
         self._singles = [probe for probe in probes if len(probe.graphs) == 1]
         self._moved = [
             (probe, moved)
             for probe in self._singles
-            for moved in trials.successes(spec, [[spec.schema.repair(renumbered(probe.graphs[0]))]])
+            for moved in trials.successful_calls(
+                spec, [[spec.schema.repair(renumbered(probe.graphs[0]))]]
+            )
         ]
         twins = [[probe.graphs[0]] * 2 for probe in self._singles]
-        self._twins = trials.successes(spec, [pair for pair in twins if fits_one_call(spec, pair)])
+        self._twins = trials.successful_calls(
+            spec, [pair for pair in twins if fits_one_call(spec, pair)]
+        )
 
-    def _parts(self, path: str, field: Field, probe: Probe) -> list[Part]:
+    def _parts(self, path: str, field: Field, probe: TrialCall) -> list[Part]:
         call = split({path: field}, probe.arrays, self._spec.batch(probe.graphs))
         return [output[path] for output in call.outputs]
 
@@ -124,12 +128,12 @@ class _Evidence:
                 return False
         return all(self._counts_on_in_a_batch(path, field, probe) for probe in self._singles)
 
-    def _counts_on_in_a_batch(self, path: str, field: Field, single: Probe) -> bool:
+    def _counts_on_in_a_batch(self, path: str, field: Field, single: TrialCall) -> bool:
         """Whether copies of a graph get its own values, or ones that count on from either end."""
         batch = [single.graphs[0]] * _COPIES
         if not fits_one_call(self._spec, batch):
             return True
-        ran = self._trials.successes(self._spec, [batch])
+        ran = self._trials.successful_calls(self._spec, [batch])
         if not ran:
             return True
         [alone] = self._parts(path, field, single)
@@ -155,7 +159,7 @@ class _Evidence:
             return None
         # The index of any one node is large in one of these two numberings.
         backwards = self._spec.schema.repair(graph.relabel(np.arange(graph.num_nodes)[::-1].copy()))
-        probes = self._trials.successes(self._spec, [[graph], [backwards]])
+        probes = self._trials.successful_calls(self._spec, [[graph], [backwards]])
         found = [probe.arrays[path] for probe in probes if path in probe.arrays]
         return max((int(values.max(initial=0)) for values in found), default=None)
 

@@ -17,7 +17,7 @@ from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.inference.outputs.axes import WIDEST, Axis, field_with, flat_graph_field, learn_fields
 from gnncheck.inference.outputs.further import with_further_outputs
-from gnncheck.inference.trials import Probe, Trials, Working, rolled
+from gnncheck.inference.trials import TrialCall, Trials, WorkingSpec, cyclically_renumbered
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.errors import InputError
 from gnncheck.torch_models.bridge import Bridge
@@ -27,7 +27,9 @@ from gnncheck.torch_models.unserved import graph_backends
 _GRAPHS_IN_A_BATCH = 3
 
 
-def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec, list[Probe]]:
+def with_outputs(
+    trials: Trials, spec: Spec, singles: list[TrialCall]
+) -> tuple[Spec, list[TrialCall]]:
     """The spec with its outputs and its batching, and all the calls that ran.
 
     ``singles`` are calls on one graph each that have already run.
@@ -42,7 +44,7 @@ def with_outputs(trials: Trials, spec: Spec, singles: list[Probe]) -> tuple[Spec
     edges_moved = bool(trials.transform and trials.transform.moves_edges)
     fields = learn_fields(spec, probes, edges_moved)
     is_declared = trials.options.get("output") is not None
-    if not is_declared and not Working(spec, singles).takes_other_sizes:
+    if not is_declared and not WorkingSpec(spec, singles).takes_other_sizes:
         fields = {
             path: _at_one_size(trials, spec, singles[0], path, f) for path, f in fields.items()
         }
@@ -71,7 +73,7 @@ def _is_a_readout(fields: dict[str, Field], ran_on_batches: bool) -> bool:
 
 
 def _with_declared_level(
-    fields: dict[str, Field], trials: Trials, spec: Spec, probe: Probe
+    fields: dict[str, Field], trials: Trials, spec: Spec, probe: TrialCall
 ) -> dict[str, Field]:
     """The fields, with the first at the level that the option ``output`` declares, if any."""
     level = trials.options.get("output")
@@ -82,16 +84,16 @@ def _with_declared_level(
 
 
 def _tried_batches(
-    trials: Trials, spec: Spec, singles: list[Probe], owes_batches: bool
-) -> tuple[Batching, list[Probe]]:
+    trials: Trials, spec: Spec, singles: list[TrialCall], owes_batches: bool
+) -> tuple[Batching, list[TrialCall]]:
     """How graphs can share a call, and the calls on several graphs that ran."""
     if spec.batching not in (Batching.ANY_SIZES, Batching.EQUAL_SIZES):
         return spec.batching, []
     graphs = [probe.graphs[0] for probe in singles]
-    equal = trials.successes(spec, [[graphs[0], graphs[0]]])
+    equal = trials.successful_calls(spec, [[graphs[0], graphs[0]]])
     mixed = []
     if spec.batching is Batching.ANY_SIZES:
-        mixed = trials.successes(spec, [list(islice(cycle(graphs), _GRAPHS_IN_A_BATCH))])
+        mixed = trials.successful_calls(spec, [list(islice(cycle(graphs), _GRAPHS_IN_A_BATCH))])
     if not equal and not mixed and _shows_one_bare_cell(spec):
         return Batching.NONE, []
     # With a batch vector or a mask, to refuse a batch is a fault. Otherwise it is a limit.
@@ -114,7 +116,7 @@ def _with_batching(spec: Spec, batching: Batching, owes_batches: bool) -> Spec:
     return replace(spec, batches=None if follows_from_inputs else str(batching))
 
 
-def _owes_batches(trials: Trials, spec: Spec, singles: list[Probe]) -> bool:
+def _owes_batches(trials: Trials, spec: Spec, singles: list[TrialCall]) -> bool:
     """Whether the model is told where each graph ends, and is meant for any number of them."""
     count = len(spec.examples)
     if count <= 1 and graph_backends(spec):  # A library's graph says so, whether meant or not.
@@ -125,7 +127,7 @@ def _owes_batches(trials: Trials, spec: Spec, singles: list[Probe]) -> bool:
     return spec.marks_graphs
 
 
-def _answers_for(count: int, first: Probe, second: Probe) -> bool:
+def _answers_for(count: int, first: TrialCall, second: TrialCall) -> bool:
     """Whether calls on one graph still give ``count`` rows, of which only the first ever changes.
 
     With a fixed ``num_segments``, JAX answers for the example's other graphs as if they were empty.
@@ -161,7 +163,7 @@ def _of_only_graph(shape: tuple[int, ...]) -> Field:
     return _of_one_graph(shape, told_of_batches=shape[:1] == (1,))
 
 
-def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) -> Field:
+def _declared(level: str, learnt: Field, spec: Spec, probe: TrialCall, path: str) -> Field:
     """The field of an output whose level the user declared, in place of the ``learnt`` one."""
     if level == learnt.rows:
         return replace(learnt, guess=None)
@@ -176,7 +178,7 @@ def _declared(level: str, learnt: Field, spec: Spec, probe: Probe, path: str) ->
     return replace(field_with([*leading, *shape[len(leading) :]]), guess=None)
 
 
-def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Field) -> Field:
+def _at_one_size(trials: Trials, spec: Spec, probe: TrialCall, path: str, field: Field) -> Field:
     """The field of an output of a model that ran at one number of nodes only.
 
     An axis of that length is taken for the nodes', unless the output ignores their order.
@@ -186,7 +188,7 @@ def _at_one_size(trials: Trials, spec: Spec, probe: Probe, path: str, field: Fie
     if not has_fixed_shape or n not in field.row_shape:
         return field
     before = probe.arrays[path]
-    moved = trials.successes(spec, [[rolled(spec, probe.graphs[0])]])
+    moved = trials.successful_calls(spec, [[cyclically_renumbered(spec, probe.graphs[0])]])
     after = moved[0].arrays[path] if moved else None
     if after is not None and ROUGHLY.agree(before, after):
         return field

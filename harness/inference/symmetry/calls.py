@@ -24,7 +24,7 @@ class ExampleCall:
 
     def __init__(self, example: Example, run: RunModel) -> None:
         self._example, self._run = example, run
-        given = {leaf.path: leaf.given for leaf in example.leaves if leaf.is_one_array}
+        given = {leaf.path: leaf.original_tensor for leaf in example.leaves if leaf.is_one_array}
         self.arrays = {path: array.detach().cpu() for path, array in given.items()}
 
     def outputs(self, changes: Arrays) -> Outputs | None:
@@ -43,8 +43,8 @@ class ExampleCall:
 def _value_to_pass(leaf: Leaf, changes: Arrays) -> Any:
     """A copy of the leaf's value or of its replacement, with the user's own class and dtype."""
     if leaf.path not in changes:
-        return own_copy(leaf.value)
+        return own_copy(leaf.original)
     array = changes[leaf.path].detach().to(leaf.dtype).clone()
     if leaf.form == "EdgeIndex":  # This class of PyG's also stores the number of nodes.
-        return type(leaf.value)(array, sparse_size=leaf.value.sparse_size())
-    return as_array_of(leaf.form, array.requires_grad_(leaf.given.requires_grad))
+        return type(leaf.original)(array, sparse_size=leaf.original.sparse_size())
+    return as_array_of(leaf.form, array.requires_grad_(leaf.original_tensor.requires_grad))

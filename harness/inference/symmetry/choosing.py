@@ -8,7 +8,7 @@ looks for the nodes elsewhere, and may give a second reading.
 Where it stays open which is to blame, the reading gets a *doubt*: a sentence for the user, which
 turns any failure under that reading into "inconclusive".
 
-A ``Proposal`` is a reading with its spec. A ``Working`` is a spec under which the model ran,
+A ``Proposal`` is a reading with its spec. A ``WorkingSpec`` is a spec under which the model ran,
 together with those calls, which are its ``singles`` since each is on a single graph.
 """
 
@@ -27,7 +27,7 @@ from gnncheck.inference.symmetry.other_nodes import OtherNodes
 from gnncheck.inference.symmetry.other_readings import find_other_nodes
 from gnncheck.inference.symmetry.same_outputs import keeps_values
 from gnncheck.inference.symmetry.search import SymmetrySearch
-from gnncheck.inference.trials import Trials, Working, nodes_of_each_type
+from gnncheck.inference.trials import Trials, WorkingSpec, nodes_of_each_type
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError
@@ -41,19 +41,19 @@ _RAISES_ON_ORDINARY_INPUTS = (
 #: ``Trials.graph`` draws a different graph for each ``variant``. Earlier trials used 0 and 1.
 _UNTRIED_VARIANT = 2
 #: Calls the model on a few graphs, as a spec says. Gives None if the model raises.
-TryOut = Callable[[Spec], Working | None]
+TryOut = Callable[[Spec], WorkingSpec | None]
 
 
 class _TriedReading(NamedTuple):
     """A reading, and how the model behaved under it. ``working`` is None if the model raised."""
 
     proposal: Proposal
-    working: Working | None
+    working: WorkingSpec | None
     takes_other_sizes: bool = False  # The model ran on more than one number of nodes.
     is_respected: bool = False
 
 
-def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> Working | None:
+def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> WorkingSpec | None:
     """The reading that the model respects, or else the likeliest under which it runs, or None."""
     first = _tried(reader.likeliest(), try_out, trials)
     search = SymmetrySearch(ExampleCall(first.proposal.example, reader.run))
@@ -138,7 +138,7 @@ def _makes_a_constant(before: Proposal, after: Proposal) -> bool:
     return False
 
 
-def _is_respected(working: Working, trials: Trials) -> bool:
+def _is_respected(working: WorkingSpec, trials: Trials) -> bool:
     """Whether renumbering a made-up graph, and one of the user's, keeps the outputs' values.
 
     The values may come back in any order. Which rows they belong in is checked later, by the laws.
@@ -148,13 +148,13 @@ def _is_respected(working: Working, trials: Trials) -> bool:
     made_up_and_own = [singles[0], singles[-1]] if len(singles) > 1 else singles
     for probe in made_up_and_own:
         renumbered_graph = spec.schema.repair(renumbered(probe.graphs[0]))
-        ran = trials.successes(spec, [[renumbered_graph]])
+        ran = trials.successful_calls(spec, [[renumbered_graph]])
         if not ran or not keeps_values(probe.arrays, ran[0].arrays):
             return False
     return True
 
 
-def _doubted_if_a_new_graph_raises(working: Working, trials: Trials) -> Working:
+def _doubted_if_a_new_graph_raises(working: WorkingSpec, trials: Trials) -> WorkingSpec:
     """The reading, with a doubt if the model raises on an ordinary graph of the example's size.
 
     An error on an unusual graph, as with an isolated node, is a fault. An error on an ordinary
@@ -171,9 +171,9 @@ def _doubted_if_a_new_graph_raises(working: Working, trials: Trials) -> Working:
     return working
 
 
-def _ran_only_on_the_example(working: Working, trials: Trials) -> bool:
+def _ran_only_on_the_example(working: WorkingSpec, trials: Trials) -> bool:
     users_graphs = trials.samples(working.spec)
-    return all(probe.graphs[0] in users_graphs for probe in working.singles)
+    return all(probe.graphs[0] in users_graphs for probe in working.calls)
 
 
 def _needs_one_degree(spec: Spec, trials: Trials) -> bool:
@@ -189,7 +189,7 @@ def _needs_one_degree(spec: Spec, trials: Trials) -> bool:
     if len(degrees) != 1 or degrees[0] < 2:
         return False
     with_an_edge_fewer = spec.schema.repair(users_graphs[0].without_edges([0]))
-    return not trials.successes(spec, [[with_an_edge_fewer]])
+    return not trials.successful_calls(spec, [[with_an_edge_fewer]])
 
 
 def _nodes_may_be_elsewhere(other_nodes: OtherNodes) -> str:

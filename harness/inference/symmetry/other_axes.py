@@ -60,7 +60,7 @@ def nodes_in_place_of_samples(
     if reading.spec.has_edges or proposed is None:
         return None
 
-    has_axis_for_graphs = reading.frame.mask is not None
+    has_axis_for_graphs = reading.structure.real_nodes is not None
     graphs_are_unconfirmed = has_axis_for_graphs and not reading.spec.marks_graphs
     inner_lengths = set(search.arrays[proposed.path].shape[1:-1])
     matrices = [array for array in search.arrays.values() if array.dim() == 2]

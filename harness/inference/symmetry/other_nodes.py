@@ -8,7 +8,7 @@ can be renumbered together with no more effect than to reorder the model's outpu
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gnncheck.inference.example.rules import NodePlaces
+from gnncheck.inference.example.rules import KnownNodes
 from gnncheck.inference.symmetry.places import Axis, IndexValues, places_of_size
 from gnncheck.inference.symmetry.search import PlaceGroup, SymmetrySearch
 
@@ -25,7 +25,7 @@ class OtherNodes(NamedTuple):
     symmetries: Sequence[PlaceGroup]
     is_convincing: bool = True
 
-    def as_node_places(self, search: SymmetrySearch) -> NodePlaces:
+    def as_node_places(self, search: SymmetrySearch) -> KnownNodes:
         """The same facts listed array by array, so that the example can be read again with them.
 
         An array that the model ignores is not listed, since the search learnt nothing about it.
@@ -45,7 +45,7 @@ class OtherNodes(NamedTuple):
         holds_node_ids = {
             path: answers.pop() for path, answers in answers_of_slices.items() if len(answers) == 1
         }
-        return NodePlaces(self.symmetries[0].size, node_axes, holds_node_ids)
+        return KnownNodes(self.symmetries[0].size, node_axes, holds_node_ids)
 
     def describe(self) -> str:
         """The places in words, such as "axis 2 of x, the values of parents"."""

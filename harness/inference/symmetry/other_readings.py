@@ -38,7 +38,7 @@ def find_other_nodes(
     leaves = reading.example.leaves
     symmetries = []  # One for each type of node.
     differs_from_reading = False
-    for node_type in reading.frame.node_types or [None]:
+    for node_type in reading.structure.node_types or [None]:
         nodes = Rows("node", node_type)
         count = _proposed_count(reading, nodes)
         proposed = set(search.places_that_matter(proposed_places(leaves, nodes), count))
@@ -65,7 +65,7 @@ def find_other_nodes(
 
 def _proposed_count(reading: Proposal, nodes: Rows) -> int:
     """The length that the reading gives an axis for these nodes, including any padding."""
-    return reading.frame.sizes[nodes] if nodes.type else reading.frame.side
+    return reading.structure.sizes[nodes] if nodes.type else reading.structure.node_axis_length
 
 
 def _contradicts_the_user(leaves: Sequence[Leaf], found: set[Place], proposed: set[Place]) -> bool:

@@ -6,7 +6,7 @@ The answer is a list of *places*. A place is an ``Axis`` with a row for each nod
 
 The reading is stored on the example's leaves: ``leaf.part`` is the field that a leaf was read as.
 A leaf whose slices differ in meaning, such as triples of (head, relation, tail), was instead cut
-along ``leaf.line_axis``. Its slices are then ``leaf.lines``, and each slice has its own ``part``.
+along ``leaf.slice_axis``. Its slices are then ``leaf.slices``, and each slice has its own ``part``.
 """
 
 from collections.abc import Sequence
@@ -17,8 +17,8 @@ from gnncheck.generators.spec.layouts import ByTarget, Padded
 from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, Ref
-from gnncheck.inference.example.frame import nodes_at_ends
 from gnncheck.inference.example.leaf import Leaf
+from gnncheck.inference.example.structure import nodes_at_ends
 from gnncheck.inference.symmetry.places import Axis, IndexValues, Place, index_slices
 
 
@@ -32,16 +32,16 @@ def proposed_places(leaves: Sequence[Leaf], nodes: Rows) -> list[Place]:
             if leaf.is_one_array:  # It is no ragged list.
                 places += _node_axes(leaf, field, nodes)
                 places += _node_ids(leaf, field, nodes)
-        elif leaf.is_index:
+        elif leaf.holds_integers:
             places += _slices_with_node_ids(leaf, nodes)
-        elif leaf.lines:
+        elif leaf.slices:
             places += _axes_of_sliced_matrix(leaf)
     return places
 
 
 def node_axis_of_features(leaves: Sequence[Leaf]) -> Axis | None:
     """The axis for the nodes in the first leaf of node features. Floats come before integers."""
-    floats_first = sorted(leaves, key=lambda leaf: leaf.is_index)
+    floats_first = sorted(leaves, key=lambda leaf: leaf.holds_integers)
     for leaf in floats_first:
         field = leaf.part
         is_features = isinstance(field, Field) and isinstance(field.kind, Drawn) and not field.label
@@ -66,27 +66,27 @@ def candidates_for_the_graph(leaves: Sequence[Leaf]) -> list[list[Leaf]]:
 def _is_edge_list(leaf: Leaf) -> bool:
     """Whether the leaf lists edges one by one, as an integer array or a sparse matrix does."""
     has_a_row_for_each_edge = any(field.rows == Level.EDGE for field in _fields(leaf))
-    return has_a_row_for_each_edge and (leaf.is_index or not leaf.is_dense)
+    return has_a_row_for_each_edge and (leaf.holds_integers or not leaf.is_dense)
 
 
 def _fields(leaf: Leaf) -> list[Field]:
     """The field that the leaf was read as, or the fields of its slices."""
-    pieces = leaf.lines or [leaf]
+    pieces = leaf.slices or [leaf]
     return [piece.part for piece in pieces if isinstance(piece.part, Field)]
 
 
 def _slices_with_node_ids(leaf: Leaf, nodes: Rows) -> list[IndexValues]:
     """The slices of an integer leaf that hold node ids, such as the heads and tails of triples."""
     return [
-        IndexValues(leaf.path, leaf.line_axis, position)
-        for position, piece in enumerate(leaf.lines)
+        IndexValues(leaf.path, leaf.slice_axis, position)
+        for position, piece in enumerate(leaf.slices)
         if isinstance(piece.part, Field) and _node_ids(piece, piece.part, nodes)
     ]
 
 
 def _axes_of_sliced_matrix(leaf: Leaf) -> list[Axis]:
     """The two axes for the nodes in a matrix that was cut into its channels, as ``[N, N, C]``."""
-    uncut_axes = [axis for axis in range(leaf.given.dim()) if axis != leaf.line_axis]
+    uncut_axes = [axis for axis in range(leaf.original_tensor.dim()) if axis != leaf.slice_axis]
     return [Axis(leaf.path, axis) for axis in uncut_axes[-2:]]
 
 
@@ -118,7 +118,7 @@ def _node_ids(leaf: Leaf, field: Field, nodes: Rows) -> list[IndexValues]:
         return [IndexValues(leaf.path)] if kind.end in ends else []
     # A Ref is any other index into a set, such as each node's parent.
     points_at_these_nodes = isinstance(kind, Ref) and Rows(kind.into) == nodes
-    return index_slices(leaf.path, leaf.given) if points_at_these_nodes else []
+    return index_slices(leaf.path, leaf.original_tensor) if points_at_these_nodes else []
 
 
 def _ends_among(nodes: Rows, edges: Field) -> list[int]:

@@ -13,14 +13,14 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.inference.trials import Probe, Trials
+from gnncheck.inference.trials import TrialCall, Trials
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.properties.laws.samples import with_chosen_samples
 from gnncheck.reference.graphs.graph import Array, Graph
 
 
-def with_samples(trials: Trials, spec: Spec, probe: Probe) -> Spec:
+def with_samples(trials: Trials, spec: Spec, probe: TrialCall) -> Spec:
     """The spec with its axis of samples marked, if it has one. ``probe`` is a call that ran."""
     inputs = [field for field in spec.fields_of(Drawn) if _may_start_with_samples(field)]
     # A row_shape leaves out the axis for the nodes: it is (B, F) for an array of [B, N, F].

@@ -1,7 +1,7 @@
 """The *frame* of an example: the nodes, edges and graphs that its arrays describe.
 
 A leaf is one tensor of the example. Once it is *read*, ``leaf.part`` is its field, whose ``kind``
-says what it holds. ``leaf.value`` is as the user gave it, ``given`` the same as a tensor, and
+says what it holds. ``leaf.original`` is as the user gave it, ``given`` the same as a tensor, and
 ``array`` in NumPy. A ``Rows`` names a *set*, such as the nodes, one type of them, or the faces. A
 field's ``sides`` are the sets along its leading axes: one for features, and two for a matrix.
 """
@@ -39,7 +39,7 @@ LARGEST_BY_CHANCE = 4
 
 
 @dataclass
-class Frame:
+class Structure:
     """All the graphs as one union, in which nodes and edges of one type are numbered together.
 
     Attributes:
@@ -52,27 +52,35 @@ class Frame:
     """
 
     sizes: dict[Rows, int]
-    owner: Array
+    graph_of_node: Array
     edges: Array
-    mask: Array | None = None
-    marked: bool = False
+    real_nodes: Array | None = None
+    has_graph_boundaries: bool = False
     node_types: Sequence[Any] = ()
     relations: Sequence[Any] = ()
     sizes_vary: bool = False
-    order: dict[str, Leaf | str] = field(default_factory=dict)
+    sorted_by: dict[str, Leaf | str] = field(default_factory=dict)
 
     @property
     def num_nodes(self) -> int:
-        return len(self.owner)
+        return len(self.graph_of_node)
+
+    @property
+    def is_padded(self) -> bool:
+        return self.real_nodes is not None
 
     @property
     def num_graphs(self) -> int:
-        return len(self.mask) if self.mask is not None else int(self.owner.max(initial=0)) + 1
+        return (
+            len(self.real_nodes)
+            if self.real_nodes is not None
+            else int(self.graph_of_node.max(initial=0)) + 1
+        )
 
     @property
-    def side(self) -> int:
+    def node_axis_length(self) -> int:
         """The length of an axis for nodes."""
-        return self.num_nodes if self.mask is None else int(self.mask.shape[1])
+        return self.num_nodes if self.real_nodes is None else int(self.real_nodes.shape[1])
 
     def sets_of_size(self, size: int, prefers_edges: bool = False) -> list[Rows]:
         """The sets and types with so many rows, the likeliest first."""
@@ -80,19 +88,19 @@ class Frame:
         found = [rows for rows, count in self.sizes.items() if count == size]
         return sorted(found, key=lambda rows: ranks.get(rows.name, len(ranks)))
 
-    def sets_for(self, leaf: Leaf, size: int) -> list[Rows]:
+    def possible_sets(self, leaf: Leaf, size: int) -> list[Rows]:
         """The sets of this size that a leaf's rows may be, the likeliest by its name first.
 
         Where trials have shown whether the leaf has an axis for the nodes, only those that agree.
         """
-        found = self.sets_of_size(size, leaf.hints_at_edges)
-        if leaf.node_axes is None:
+        found = self.sets_of_size(size, leaf.suggests_edge_rows)
+        if leaf.known_node_axes is None:
             return found
-        return [rows for rows in found if (rows.name == Level.NODE) == bool(leaf.node_axes)]
+        return [rows for rows in found if (rows.name == Level.NODE) == bool(leaf.known_node_axes)]
 
     def graphs_of_rows(self) -> dict[Rows, Array]:
         """The graph of each node, and of each edge."""
-        return {NODES: self.owner, EDGES: self.owner[self.edges[0]]}
+        return {NODES: self.graph_of_node, EDGES: self.graph_of_node[self.edges[0]]}
 
     def new_set(self, name: str, size: int) -> Rows:
         """Add a set of this size, with primes after its name if that is taken."""
@@ -116,8 +124,8 @@ def group_of_each(counts: Sequence[int] | Array) -> Array:
 def rows_of(leaf: Leaf, mask: Array | None = None) -> Array:
     """The values of a leaf that is read, with one row for each real row of the union."""
     if isinstance(leaf.part.kind, SparseEdges):
-        return to_array(stored_entries(leaf.given).values)
-    values = leaf.part.rows_first(to_array(leaf.given.to_dense()))
+        return to_array(stored_entries(leaf.original_tensor).values)
+    values = leaf.part.rows_first(to_array(leaf.original_tensor.to_dense()))
     if isinstance(leaf.part.layout, Padded) and mask is not None:
         return np.asarray(values[mask])
     return values[None] if leaf.part.layout == Single() else np.atleast_1d(values)
@@ -144,13 +152,13 @@ def places_among(sorted_keys: Array, wanted: Array) -> Array:
     return np.where(np.append(sorted_keys, -1)[found] == wanted, found, -1)
 
 
-def frame_of(
+def structure_of(
     leaves: Sequence[Leaf],
     node_types: Sequence[Any] = (),
     relations: Sequence[Any] = (),
     known: dict[Rows, int] | None = None,
     stack: tuple[int, int] | None = None,
-) -> Frame:
+) -> Structure:
     """The frame that the leaves read so far describe.
 
     They may not show the ``known`` sizes yet, nor the graphs and the padded size in ``stack``.
@@ -174,7 +182,7 @@ def frame_of(
         owner = mask.nonzero()[0]
         sizes[Rows("node")] = len(owner)
     marked = mask is not None or any(leaf.part.kind.marks_graphs for leaf in read)
-    return Frame(sizes, owner, edges, mask, marked, node_types, relations)
+    return Structure(sizes, owner, edges, mask, marked, node_types, relations)
 
 
 def nodes_at_ends(relation: Any) -> tuple[Rows, Rows]:
@@ -198,19 +206,21 @@ def _mask(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
     """``[graphs, side]``, true for real nodes. None if the arrays have no axis for graphs."""
     for leaf in read:
         if isinstance(leaf.part.layout, Padded):
-            stack = leaf.part.rows_first(to_array(leaf.given)).shape[:2]
+            stack = leaf.part.rows_first(to_array(leaf.original_tensor)).shape[:2]
     if stack is None:
         return None
     graphs, side = stack
     for leaf in read:
         kind = leaf.part.kind
         if isinstance(kind, Mask) and leaf.part.rows == Level.NODE:
-            return np.asarray((to_array(leaf.given).reshape(graphs, side) != 0) ^ kind.inverted)
+            return np.asarray(
+                (to_array(leaf.original_tensor).reshape(graphs, side) != 0) ^ kind.inverted
+            )
         if isinstance(kind, KeyMask):
             keys = leaf.array.reshape(graphs, -1, kind.tokens + side)[:, 0, kind.tokens :]
             return np.asarray(keys == kind.real)
         if kind == Size():
-            return np.asarray(np.arange(side) < to_array(leaf.given).reshape(graphs, 1))
+            return np.asarray(np.arange(side) < to_array(leaf.original_tensor).reshape(graphs, 1))
     return np.ones((graphs, side), dtype=bool)
 
 
@@ -220,18 +230,24 @@ def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
     for leaf in read:
         part = leaf.part
         if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:  # num_nodes=7
-            sizes.setdefault(Rows(part.kind.of, part.kind.type), int(leaf.given))
+            sizes.setdefault(Rows(part.kind.of, part.kind.type), int(leaf.original_tensor))
         elif isinstance(part.kind, EdgeOffsets):  # CSR's [N + 1] offsets.
             sizes[Rows("node")] = leaf.shape[0] - 1
         elif isinstance(part.kind, SparseEdges):
-            sizes[part.sides[0]] = len(stored_entries(leaf.given).values)
+            sizes[part.sides[0]] = len(stored_entries(leaf.original_tensor).values)
             height, width = leaf.shape[:2]
             lengths = (width, height) if part.kind.transposed else (height, width)
             sizes.update(zip(nodes_at_ends(part.type), lengths, strict=True))
         elif isinstance(part.layout, ByTarget):  # A list of neighbours for each node.
-            sizes[Rows("node")], sizes[Rows("edge")] = len(leaf.value), leaf.shape[0]
-        elif leaf.given.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
-            counts = [leaf.given.shape[axis] for axis in part.axes or range(len(part.sides))]
+            sizes[Rows("node")], sizes[Rows("edge")] = len(leaf.original), leaf.shape[0]
+        elif (
+            leaf.original_tensor.dim()
+            and part.rows != Level.GRAPH
+            and not isinstance(part.layout, Padded)
+        ):
+            counts = [
+                leaf.original_tensor.shape[axis] for axis in part.axes or range(len(part.sides))
+            ]
             if part.is_flat:  # [N * F]
                 counts[0] //= part.row_shape[0]
             sizes.update(zip(part.sides, counts, strict=True))
@@ -246,7 +262,7 @@ def _ends(read: Sequence[Leaf], relation: Any) -> Array:
         if isinstance(part.layout, ByTarget):
             return listed_edges(leaf)
         if isinstance(part.kind, SparseEdges) and part.type == relation:
-            indices = to_array(stored_entries(leaf.given).indices)
+            indices = to_array(stored_entries(leaf.original_tensor).indices)
             return indices[::-1] if part.kind.transposed else indices
         if isinstance(part.kind, Ends) and (part.rows, part.type) == (Level.EDGE, relation):
             if part.kind.end is None:
@@ -259,7 +275,7 @@ def _ends(read: Sequence[Leaf], relation: Any) -> Array:
 
 def listed_edges(leaf: Leaf) -> Array:
     """``[2, E]``, from lists with the neighbours of each node. The neighbours are the sources."""
-    degrees = list(map(len, leaf.value))
+    degrees = list(map(len, leaf.original))
     return np.stack([leaf.array, group_of_each(degrees)])
 
 
@@ -279,11 +295,11 @@ def owner_of_rows(read: Sequence[Leaf], rows: Rows) -> Array | None:
     for leaf in read:
         kind = leaf.part.kind
         if isinstance(kind, Owner) and leaf.part.sides == (rows,):
-            return to_array(leaf.given).astype(np.int64)
+            return to_array(leaf.original_tensor).astype(np.int64)
         if isinstance(kind, Members) and leaf.part.sides == (rows,):
-            return group_of_each(list(map(len, leaf.value)))
+            return group_of_each(list(map(len, leaf.original)))
         if isinstance(kind, Starts) and Rows(kind.of) == rows:
-            return group_of_each(np.diff(to_array(leaf.given).ravel()))
+            return group_of_each(np.diff(to_array(leaf.original_tensor).ravel()))
         if isinstance(kind, Size) and Rows(kind.of) == rows:
-            return group_of_each(to_array(leaf.given).ravel())
+            return group_of_each(to_array(leaf.original_tensor).ravel())
     return None
