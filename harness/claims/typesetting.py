@@ -11,7 +11,7 @@ from collections import deque
 from markupsafe import Markup, escape
 
 from gnncheck.equations.printing import boxes
-from gnncheck.equations.printing.boxes import EMPTY, Box, Form
+from gnncheck.equations.printing.boxes import EMPTY, Box, BoxType
 from gnncheck.equations.printing.rendering import as_mathml
 
 _TOKEN = re.compile(
@@ -22,7 +22,7 @@ _TOKEN = re.compile(
     r"|\S\u0302?"  # Any other sign or letter, with its hat if it has one.
 )
 _SPACED_SIGNS = set("=≟≠<>≤≥+−·×⇒⇔←↦‖⊙⊗∈⊆∩∶")
-_FACTORS = (Form.LETTER, Form.SCRIPTS, Form.FRACTION)
+_FACTORS = (BoxType.LETTER, BoxType.SCRIPTS, BoxType.FRACTION)
 _BRACES = {"⦃": "{{", "⦄": "}}"}
 #: In prose, such as x_j or α_ij. A longer word before the underscore is a name from code.
 _SUBSCRIPTED = re.compile(r"(?<![\w.])([^\W\d_])_([A-Za-z]{1,2})\b")
@@ -55,8 +55,8 @@ def _row(tokens: deque[str]) -> Box:
         while tokens and tokens[0] in scripts:
             position = tokens.popleft()
             scripts[position] = _atom(tokens)
-        is_operator = base.form is Form.NAME or base.text == "Σ"
-        if is_operator and parts and parts[-1].form in _FACTORS:
+        is_operator = base.box_type is BoxType.NAME or base.text == "Σ"
+        if is_operator and parts and parts[-1].box_type in _FACTORS:
             parts.append(boxes.SPACE)
         parts.append(boxes.scripts(base, scripts["_"], scripts["^"]))
         factor_follows = bool(tokens) and tokens[0] not in ("(", ")", ",")
@@ -74,11 +74,11 @@ def _atom(tokens: deque[str]) -> Box:
             return group
         denominator = _row(tokens)
         tokens.popleft()  # Its closing brace.
-        return Box(Form.FRACTION, parts=(group, denominator))
+        return Box(BoxType.FRACTION, parts=(group, denominator))
     if token.startswith('"'):
         return boxes.words(token.strip('"'))
     if token[0].isdigit():
-        return Box(Form.NUMBER, token)
+        return Box(BoxType.NUMBER, token)
     if token.isascii() and len(token) > 1:
         return boxes.name(token)
     if token in _SPACED_SIGNS:

@@ -10,7 +10,7 @@ from gnncheck.equations.printing.boxes import EMPTY, called, letter, name, scrip
 from gnncheck.equations.printing.marking import marked
 from gnncheck.equations.printing.sheet import Entry, Formula, Labels, laid_out
 from gnncheck.equations.printing.symbols import InputLabel
-from gnncheck.equations.samples import Kind
+from gnncheck.equations.samples import GraphClass
 from gnncheck.equations.tree.powers import with_powers
 from gnncheck.equations.tree.terms import Input, Reach, Scope, Unread, walk
 from gnncheck.equations.verifying import Verified, verified_terms
@@ -30,12 +30,12 @@ def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True)
 
     call = verified.call
     inputs = {term: _label(term, field, call) for term, field in call.inputs.items()}
-    shapes = {name: values.shape for name, values in call.scene.weights.items()}
-    outputs = with_powers(verified.outputs, verified.sources)
+    shapes = {name: values.shape for name, values in call.evaluator.weights.items()}
+    outputs = with_powers(verified.outputs, verified.source_lines)
     powers_are_right = all(call.gives(path, term) for path, term in outputs.items())
     if not powers_are_right:
         outputs = dict(verified.outputs)
-    sheet = laid_out(outputs, Labels(dict(inputs.items()), shapes, verified.sources))
+    sheet = laid_out(outputs, Labels(dict(inputs.items()), shapes, verified.source_lines))
     unread = [each for each in walk(verified.outputs.values()) if isinstance(each, Unread)]
     return Equation(
         subject=model.binding.name,
@@ -93,11 +93,11 @@ def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
 
 def _letter(term: Input, field: Field | None, call: Call) -> str:
     is_category = field is not None and isinstance(field.kind, Category | OneOf) and not term.shape
-    if term.scope is Scope.PAIR:
+    if term.scope is Scope.PER_PAIR:
         if is_category:
             return "r"  # A relation.
         return "e" if term.shape else "w"  # Features, or a weight.
-    if term.scope is Scope.GRAPH:
+    if term.scope is Scope.PER_GRAPH:
         return "q"
     if field in call.spec.points and len(call.inputs) > 1:
         return "p"
@@ -110,7 +110,7 @@ def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
     if matrix := edge_matrix_of(call.spec):
         in_row = f"with an entry {matrix.name}[i, j]"
         in_column = f"with an entry {matrix.name}[j, i]"
-        is_row = call.by_rows != (matrix.axes == (1, 0))
+        is_row = call.reverses_edges != (matrix.axes == (1, 0))
         incoming, outgoing = (in_row, in_column) if is_row else (in_column, in_row)
     ways = {
         Reach.IN: ("", incoming),
@@ -129,7 +129,7 @@ def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
             grouping = grouping_of(call.spec)
             which = f"with one value of {grouping.name}" if grouping else "of the graph"
             yield Entry(letter("V"), f"the nodes {which}")
-        elif reach is Reach.CALL:
+        elif reach is Reach.BATCH:
             yield Entry(letter("B"), "the nodes of all graphs in the batch")
 
 
@@ -154,5 +154,5 @@ def _what_was_checked(calls: Sequence[Sequence[Graph]], takes_edges: bool) -> st
     if not takes_edges or not with_edges:
         return f"{agreed}, on inputs of {nodes}{batches}."
     degree = max(graph.degrees().max() for graph in with_edges)
-    kind = Kind.shown_by(with_edges).describe()
-    return f"{agreed}, on {kind}: {nodes}, degrees up to {degree:,}{batches}."
+    graph_class = GraphClass.shown_by(with_edges).describe()
+    return f"{agreed}, on {graph_class}: {nodes}, degrees up to {degree:,}{batches}."

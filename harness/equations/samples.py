@@ -48,7 +48,7 @@ class Purpose(Enum):
     OTHER_SIZES = auto()  # Very few or very many nodes, edges or graphs.
 
     @property
-    def can_be_read(self) -> bool:
+    def has_unambiguous_axes(self) -> bool:
         """Whether the lengths of a tensor's axes tell nodes, edges and features apart."""
         return self not in (Purpose.ONE_NODE, Purpose.OTHER_SIZES)
 
@@ -60,14 +60,14 @@ class Sample(NamedTuple):
     purpose: Purpose
 
 
-class Kind(NamedTuple):
+class GraphClass(NamedTuple):
     """A kind of graph. A model need not run on all."""
 
     directed: bool
     isolated: bool
 
     @classmethod
-    def shown_by(cls, graphs: Sequence[Graph]) -> "Kind":
+    def shown_by(cls, graphs: Sequence[Graph]) -> "GraphClass":
         """Whether any of these has a one-way edge, and whether any has a node that none reaches."""
         directed = isolated = False
         for graph in graphs:
@@ -84,18 +84,18 @@ class Kind(NamedTuple):
         """Whether these graphs have all that this kind asks for, which a domain may rule out."""
         if not any(graph.num_edges for graph in graphs):  # A model of sets has no edges.
             return True
-        shown = Kind.shown_by(graphs)
+        shown = GraphClass.shown_by(graphs)
         lacks_direction = self.directed and not shown.directed
         lacks_isolated = self.isolated and not shown.isolated
         return not lacks_direction and not lacks_isolated
 
 
 #: In order of preference: the first tells the most formulas apart.
-KINDS = (
-    Kind(directed=True, isolated=True),
-    Kind(directed=True, isolated=False),
-    Kind(directed=False, isolated=True),
-    Kind(directed=False, isolated=False),
+GRAPH_CLASSES = (
+    GraphClass(directed=True, isolated=True),
+    GraphClass(directed=True, isolated=False),
+    GraphClass(directed=False, isolated=True),
+    GraphClass(directed=False, isolated=False),
 )
 
 
@@ -110,32 +110,32 @@ class Sampler:
         # A graph that is read alone is one size larger, to have nearly as many nodes as a batch.
         self._sizes = unambiguous if self._takes_batches else unambiguous[1:]
 
-    def to_read(self, kind: Kind) -> list[Graph]:
+    def graphs_to_translate(self, graph_class: GraphClass) -> list[Graph]:
         """The call to read: one graph, or two of equal size if the model takes batches."""
         count = _GRAPHS_READ if self._takes_batches else 1
-        return self._call(kind, [self._sizes[0]] * count)
+        return self._call(graph_class, [self._sizes[0]] * count)
 
-    def ordinary(self, kind: Kind) -> Iterator[Sample]:
+    def ordinary(self, graph_class: GraphClass) -> Iterator[Sample]:
         """A larger call, an undirected one, one with a hub, and one with graphs of two sizes."""
         small, larger = self._sizes[:2]
         count = _MORE_GRAPHS if self._takes_batches else 1
-        yield Sample(self._call(kind, [larger] * count), Purpose.ORDINARY)
-        yield Sample(self._call(kind._replace(directed=False), [small]), Purpose.ORDINARY)
+        yield Sample(self._call(graph_class, [larger] * count), Purpose.ORDINARY)
+        yield Sample(self._call(graph_class._replace(directed=False), [small]), Purpose.ORDINARY)
         hub = next(size for size in self._sizes if size >= _HUB_NODES)
-        yield Sample(self._call(kind, [hub], has_hub=True), Purpose.ORDINARY)
+        yield Sample(self._call(graph_class, [hub], has_hub=True), Purpose.ORDINARY)
         if self._spec.batching is Batching.JOINED:
-            yield Sample([Graph.join(self._call(kind, [small, larger]))], Purpose.UNEVEN)
+            yield Sample([Graph.join(self._call(graph_class, [small, larger]))], Purpose.UNEVEN)
         elif self._spec.batching is Batching.ANY_SIZES:
-            yield Sample(self._call(kind, [larger, small]), Purpose.UNEVEN)
+            yield Sample(self._call(graph_class, [larger, small]), Purpose.UNEVEN)
 
-    def other_values(self, kind: Kind) -> Iterator[Sample]:
+    def other_values(self, graph_class: GraphClass) -> Iterator[Sample]:
         for style in _OTHER_VALUES:
-            graph = self._graph(kind, self._sizes[0], has_hub=False, style=style)
+            graph = self._graph(graph_class, self._sizes[0], has_hub=False, style=style)
             yield Sample([graph], Purpose.OTHER_VALUES)
 
-    def other_sizes(self, kind: Kind) -> Iterator[Sample]:
+    def other_sizes(self, graph_class: GraphClass) -> Iterator[Sample]:
         """One node, two nodes, a complete graph and many graphs, as far as the domain has them."""
-        if kind.isolated and (lone := self._input(Graph(1))):
+        if graph_class.isolated and (lone := self._input(Graph(1))):
             yield Sample([lone], Purpose.ONE_NODE)
         pair = self._input(complete(2))
         if pair:
@@ -168,10 +168,12 @@ class Sampler:
             return None
         return schema.make_input(structure, self._rng)
 
-    def _call(self, kind: Kind, sizes: Sequence[int], has_hub: bool = False) -> list[Graph]:
+    def _call(
+        self, graph_class: GraphClass, sizes: Sequence[int], has_hub: bool = False
+    ) -> list[Graph]:
         """Draw graphs, and retry if an axis of edges could be taken for nodes or features."""
         for _ in range(_MOST_DRAWS):
-            graphs = [self._graph(kind, size, has_hub) for size in sizes]
+            graphs = [self._graph(graph_class, size, has_hub) for size in sizes]
             nodes = sum(graph.num_nodes for graph in graphs)
             edges = sum(graph.num_edges for graph in graphs)
             is_unambiguous = edges != nodes and self._widths.isdisjoint({edges, edges + nodes})
@@ -179,14 +181,16 @@ class Sampler:
                 break
         return graphs
 
-    def _graph(self, kind: Kind, size: int, has_hub: bool, style: Style = ORDINARY) -> Graph:
+    def _graph(
+        self, graph_class: GraphClass, size: int, has_hub: bool, style: Style = ORDINARY
+    ) -> Graph:
         """A random graph with some fixed edges, or an ordinary one if the domain rejects that."""
         schema, domain, rng = self._spec.schema, self._spec.domain, self._rng
         size = min(max(size, domain.fewest_nodes), domain.max_nodes or size + domain.fewest_nodes)
-        linked = _random_links(kind, size, has_hub, rng)
+        linked = _random_links(graph_class, size, has_hub, rng)
         np.fill_diagonal(linked, domain.self_loops == "all")
         edges = rng.permutation(np.argwhere(linked)).T
-        structure = Graph(size, edges, directed=kind.directed)
+        structure = Graph(size, edges, directed=graph_class.directed)
         if not domain.admits(structure):
             # A term has one value for each pair of nodes, so no edge may be there twice.
             without_repeats = replace(domain, parallel_edges=False)
@@ -197,7 +201,9 @@ class Sampler:
         return schema.make_input(structure, rng, style)
 
 
-def _random_links(kind: Kind, size: int, has_hub: bool, rng: np.random.Generator) -> Array:
+def _random_links(
+    graph_class: GraphClass, size: int, has_hub: bool, rng: np.random.Generator
+) -> Array:
     """``[size, size]``, true at (source, target) for each edge."""
     linked = rng.random((size, size)) < min(_MEAN_DEGREE / size, _MOST_LINKED)
     has_room_for_fixed_edges = size >= _SIZES[0]
@@ -206,11 +212,11 @@ def _random_links(kind: Kind, size: int, has_hub: bool, rng: np.random.Generator
             linked[source, target] = True
         linked[size - 2, size - 1] = True  # Code may count the nodes by the last that has an edge.
         linked[:, _HUB] |= has_hub
-        if kind.isolated:
+        if graph_class.isolated:
             linked[:, [_SENDER, _LONE]] = False
             linked[[_RECEIVER, _LONE], :] = False
-    if not kind.isolated:  # A ring reaches every node.
+    if not graph_class.isolated:  # A ring reaches every node.
         linked |= np.roll(np.eye(size, dtype=bool), 1, axis=1)
-    if not kind.directed:
+    if not graph_class.directed:
         linked |= linked.T
     return linked

@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 
 from gnncheck.equations.calls import Call, edge_matrix_of
 from gnncheck.equations.other_calls import Other, OtherCalls
-from gnncheck.equations.reading.reader import Corrections
-from gnncheck.equations.reading.tape import Tape
-from gnncheck.equations.samples import KINDS, Kind, Purpose, Sample, Sampler
-from gnncheck.equations.sizes import misread_numbers, stand_in, varying_steps
+from gnncheck.equations.samples import GRAPH_CLASSES, GraphClass, Purpose, Sample, Sampler
+from gnncheck.equations.translating.tape import Tape
+from gnncheck.equations.translating.translator import Corrections
+from gnncheck.equations.translation import Translation
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Reach, Term, walk
-from gnncheck.equations.trial import Trial
+from gnncheck.equations.varying_scalars import misread_numbers, stand_in, varying_steps
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
@@ -46,15 +46,15 @@ class Verified:
     """
 
     outputs: Mapping[str, Term]
-    sources: dict[Term, str]
+    source_lines: dict[Term, str]
     call: Call
-    kind: Kind
+    graph_class: GraphClass
     sampler: Sampler
     checked: list[Sequence[Graph]] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
     @property
-    def is_all_read(self) -> bool:
+    def has_no_unread_part(self) -> bool:
         return not any(isinstance(each, t.Unread) for each in walk(self.outputs.values()))
 
 
@@ -70,14 +70,14 @@ class _Outcome:
 def verified_terms(model: TorchModel, seed: int = 0) -> Verified:
     """The checked term of each output. Raises InputError if the model runs on no graph tried."""
     sampler = Sampler(model.spec, _widths(model), seed)
-    found = _verified_on(model, sampler, KINDS, seed)
-    was_beyond_the_domain = found.kind.directed and not model.spec.domain.directed
-    if found.is_all_read or not was_beyond_the_domain:
+    found = _verified_on(model, sampler, GRAPH_CLASSES, seed)
+    was_beyond_the_domain = found.graph_class.directed and not model.spec.domain.directed
+    if found.has_no_unread_part or not was_beyond_the_domain:
         return found
     # Code that pairs each edge with its reverse, for one, means nothing on a directed graph.
-    kinds = [each for each in KINDS if not each.directed]
-    undirected = _verified_on(model, sampler, kinds, seed, whole_or_nothing=True)
-    if not undirected.is_all_read:
+    graph_classes = [each for each in GRAPH_CLASSES if not each.directed]
+    undirected = _verified_on(model, sampler, graph_classes, seed, whole_or_nothing=True)
+    if not undirected.has_no_unread_part:
         return found
     undirected.caveats.append("It is only for undirected graphs: on others it could not be read.")
     return undirected
@@ -86,96 +86,105 @@ def verified_terms(model: TorchModel, seed: int = 0) -> Verified:
 def _verified_on(
     model: TorchModel,
     sampler: Sampler,
-    kinds: Sequence[Kind],
+    graph_classes: Sequence[GraphClass],
     seed: int,
     whole_or_nothing: bool = False,
 ) -> Verified:
-    """Read and check on the first of ``kinds`` that the model runs on, until a reading holds.
+    """Read and check on the first of ``graph_classes`` that the model runs on, until a reading
+    holds.
 
     If none does, each output is one unread term. ``whole_or_nothing`` gives up at the first unread
     part or mismatch.
     """
-    call, kind, caveats = _first_call(model, sampler, kinds, seed)
-    other_calls = OtherCalls(model, call, sampler, kind, seed)
+    call, graph_class, caveats = _first_call(model, sampler, graph_classes, seed)
+    other_calls = OtherCalls(model, call, sampler, graph_class, seed)
     corrections = Corrections()
     cause = "no reading held on other graphs"
     for _ in range(_MOST_READINGS):
-        trial = Trial(call, corrections)
-        if trial.claims_nothing:
-            return Verified(trial.outputs, {}, call, kind, sampler, caveats=caveats)
-        if whole_or_nothing and not trial.is_all_read:
+        translation = Translation(call, corrections)
+        if translation.claims_nothing:
+            return Verified(translation.outputs, {}, call, graph_class, sampler, caveats=caveats)
+        if whole_or_nothing and not translation.has_no_unread_part:
             break
-        if _correct_numbers(trial, call, other_calls, corrections):
+        if _correct_numbers(translation, call, other_calls, corrections):
             continue
 
-        others = other_calls.of(trial)
-        outcome = _outcome(trial, others)
+        others = other_calls.of(translation)
+        outcome = _outcome(translation, others)
         if outcome.wrong is None:
             if not outcome.held:  # Nothing bears it out.
                 break
             checked = [each.sample.graphs for each in outcome.held]
-            caveats += [*outcome.exceptions, *_doubts(model, trial, others, outcome.held)]
-            return Verified(trial.outputs, trial.sources, call, kind, sampler, checked, caveats)
+            caveats += [*outcome.exceptions, *_doubts(model, translation, others, outcome.held)]
+            return Verified(
+                translation.outputs,
+                translation.source_lines,
+                call,
+                graph_class,
+                sampler,
+                checked,
+                caveats,
+            )
 
         sample = outcome.wrong.sample
         cause = f"what was read does not hold on {_in_words(sample)}"
-        if whole_or_nothing or not sample.purpose.can_be_read:
+        if whole_or_nothing or not sample.purpose.has_unambiguous_axes:
             break
-        recorded = other_calls.recorded(sample, trial)
-        culprit = recorded and trial.first_wrong_step(recorded)
+        recorded = other_calls.recorded(sample, translation)
+        culprit = recorded and translation.first_wrong_step(recorded)
         if culprit is None:
             break
-        corrections.distrusted.add(culprit)
+        corrections.distrusted_steps.add(culprit)
 
-    outputs = {path: call.wholly_unread(path, cause) for path in call.read_paths}
-    return Verified(outputs, {}, call, kind, sampler, caveats=caveats)
+    outputs = {path: call.wholly_unread(path, cause) for path in call.output_paths}
+    return Verified(outputs, {}, call, graph_class, sampler, caveats=caveats)
 
 
 def _correct_numbers(
-    trial: Trial, first: Call, other_calls: OtherCalls, corrections: Corrections
+    translation: Translation, first: Call, other_calls: OtherCalls, corrections: Corrections
 ) -> bool:
     """Add a correction for each number that the trial misread. False if there is none."""
 
     def calls() -> list[Call]:
         # In an uneven batch, no one number is the size of each graph.
-        others = other_calls.of(trial)
+        others = other_calls.of(translation)
         return [first, *(each.call for each in others if each.sample.purpose is not Purpose.UNEVEN)]
 
-    if varying := varying_steps(trial, calls()):
-        corrections.distrusted |= varying
+    if varying := varying_steps(translation, calls()):
+        corrections.distrusted_steps |= varying
         return True
-    if not misread_numbers(trial.reader, calls()):
+    if not misread_numbers(translation.translator, calls()):
         return False
     other_calls.watches_all = True
-    for key in misread_numbers(trial.reader, calls()):
-        corrections.stand_ins[key] = stand_in(key, trial.reader, calls())
+    for key in misread_numbers(translation.translator, calls()):
+        corrections.corrected_scalars[key] = stand_in(key, translation.translator, calls())
     return True
 
 
-def _outcome(trial: Trial, others: Sequence[Other]) -> _Outcome:
+def _outcome(translation: Translation, others: Sequence[Other]) -> _Outcome:
     """Try the reading on each call in turn, up to the first that refutes it."""
     outcome = _Outcome()
     for other in others:
         if not other.can_evaluate:
             continue
         purpose = other.sample.purpose
-        if trial.holds_on(other.call):
+        if translation.holds_on(other.call):
             outcome.held.append(other)
         elif purpose in _EXCEPTIONS:
             outcome.exceptions.append(_EXCEPTIONS[purpose])
-        elif purpose is Purpose.ORDINARY or not trial.may_be_rounding(other.call):
+        elif purpose is Purpose.ORDINARY or not translation.may_be_rounding(other.call):
             outcome.wrong = other
             break
-        other.call.scene.forget()
+        other.call.evaluator.clear()
     return outcome
 
 
 def _doubts(
-    model: TorchModel, trial: Trial, others: Sequence[Other], held: Sequence[Other]
+    model: TorchModel, translation: Translation, others: Sequence[Other], held: Sequence[Other]
 ) -> Iterator[str]:
     """A line for each sign that the code may do otherwise where the equation was not checked."""
-    if trial.reader.exits:
-        line = next(iter(trial.reader.exits))
+    if translation.translator.exits:
+        line = next(iter(translation.translator.exits))
         yield f"If the code branches on a value at {line}, one branch is shown."
 
     if (sample := _taking_other_steps(others, held)) is not None:
@@ -219,14 +228,14 @@ def _widths(model: TorchModel) -> set[int]:
 
 
 def _first_call(
-    model: TorchModel, sampler: Sampler, kinds: Sequence[Kind], seed: int
-) -> tuple[Call, Kind, list[str]]:
+    model: TorchModel, sampler: Sampler, graph_classes: Sequence[GraphClass], seed: int
+) -> tuple[Call, GraphClass, list[str]]:
     """The call to read, its kind of graph, and caveats. The first kind without NaN is taken."""
     caveats: list[str] = []
     first_with_nan = None
-    for kind in kinds:
-        graphs = sampler.to_read(kind)
-        if not kind.is_shown_by(graphs):
+    for graph_class in graph_classes:
+        graphs = sampler.graphs_to_translate(graph_class)
+        if not graph_class.is_shown_by(graphs):
             continue
         try:
             call = _oriented_call(model, graphs, seed + 1)
@@ -234,15 +243,15 @@ def _first_call(
             problem = str(error)
         else:
             if call.is_finite:
-                return call, kind, caveats[:1]
+                return call, graph_class, caveats[:1]
             problem = "it gives NaN"
-            first_with_nan = first_with_nan or (call, kind)
-        caveats.append(f"It was not checked on {kind.describe()}, where {problem}.")
+            first_with_nan = first_with_nan or (call, graph_class)
+        caveats.append(f"It was not checked on {graph_class.describe()}, where {problem}.")
     if first_with_nan is None:
         raise InputError(f"{model.binding.name} could not be described: {problem}")
-    call, kind = first_with_nan
-    call.tape.is_whole = False  # NaN agrees with too much.
-    return call, kind, ["The model gives NaN on every graph that was tried."]
+    call, graph_class = first_with_nan
+    call.tape.is_complete = False  # NaN agrees with too much.
+    return call, graph_class, ["The model gives NaN on every graph that was tried."]
 
 
 def _oriented_call(model: TorchModel, graphs: Sequence[Graph], seed: int) -> Call:
@@ -250,10 +259,16 @@ def _oriented_call(model: TorchModel, graphs: Sequence[Graph], seed: int) -> Cal
 
     A matrix does not say which way its edges run, so it is turned round if all sums run outwards.
     """
-    call = Call(model, graphs, seed, by_rows=edge_matrix_of(model.spec) is not None, tape=Tape())
-    if call.by_rows and call.is_finite:
+    call = Call(
+        model, graphs, seed, reverses_edges=edge_matrix_of(model.spec) is not None, tape=Tape()
+    )
+    if call.reverses_edges and call.is_finite:
         terms = walk(call.read(Corrections())[0].values())
-        sums = [each for each in terms if isinstance(each, t.Aggregate) and not each.is_structure]
+        sums = [
+            each
+            for each in terms
+            if isinstance(each, t.Aggregate) and not each.depends_only_on_edges
+        ]
         if {each.neighbourhood.reach for each in sums} == {Reach.OUT}:
-            return Call(model, graphs, seed, by_rows=False, tape=Tape())
+            return Call(model, graphs, seed, reverses_edges=False, tape=Tape())
     return call

@@ -9,9 +9,9 @@ from torch import nn
 
 import gnncheck
 from gnncheck.equations import verifying
-from gnncheck.equations.reading import context, grouping, pointwise
+from gnncheck.equations.translating import context, grouping, pointwise
 from gnncheck.equations.tree import graph_algebra
-from gnncheck.equations.tree.evaluating import Scene
+from gnncheck.equations.tree.evaluating import Evaluator
 from gnncheck.inference.binding import bind
 from models.formulas import summed, with_loops
 
@@ -85,13 +85,13 @@ def equation_equals_layer(seed):
     torch.manual_seed(seed)
     layer = RandomLayer(seed).double()
     verified = verifying.verified_terms(bind(layer, {"features": WIDTH}))
-    if not (verified.is_all_read and verified.kind.directed):
+    if not (verified.has_no_unread_part and verified.graph_class.directed):
         return None
     linked = (torch.rand(10, 10) < 0.25).fill_diagonal_(False)  # At (target, source).
     x = torch.randn(10, WIDTH, dtype=torch.float64)
     weights = {name: each.numpy() for name, each in layer.state_dict().items()}
-    scene = Scene(linked.numpy(), np.zeros(10, int), {"x": x.numpy()[:, None]}, weights)
-    found = scene.value(verified.outputs["output"])[:, 0]
+    evaluator = Evaluator(linked.numpy(), np.zeros(10, int), {"x": x.numpy()[:, None]}, weights)
+    found = evaluator.value(verified.outputs["output"])[:, 0]
     return np.allclose(found, layer(x, linked.nonzero().T.flip(0)).detach().numpy())
 
 
@@ -106,7 +106,7 @@ def reverse_neighbourhoods(monkeypatch):
     def backwards(kind, body, neighbourhood, *more):
         return aggregate(kind, body, neighbourhood.reversed(), *more)
 
-    monkeypatch.setattr(grouping.graphs, "aggregate", backwards)
+    monkeypatch.setattr(grouping.graph_algebra, "aggregate", backwards)
 
 
 def mistake_an_activation(monkeypatch):

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 import gnncheck
 from gnncheck.equations.tree import algebra, graph_algebra, terms
-from gnncheck.equations.tree.edge_scene import EdgeScene
-from gnncheck.equations.tree.evaluating import Scene
+from gnncheck.equations.tree.evaluating import Evaluator
+from gnncheck.equations.tree.sparse_evaluating import SparseEvaluator
 
 SUM = "Σ_{j∈N(i)} x_j"
 
@@ -90,14 +90,16 @@ def test_terms_have_the_same_values_along_the_edges_as_over_all_pairs():
     rng = np.random.default_rng(0)
     linked = (rng.random((9, 9)) < 0.2) & ~np.eye(9, dtype=bool)
     nodes, owner = np.arange(9), np.zeros(9, int)
-    x, values = terms.Input((), (3,), terms.Scope.NODE, "x"), rng.normal(size=(9, 3))
-    scenes = Scene(linked, owner), EdgeScene(*np.nonzero(linked), owner, {})
-    for scene in scenes:
-        scene.set_input(x, nodes, np.array([-1]), values)
+    x, values = terms.Input((), (3,), terms.Scope.PER_NODE, "x"), rng.normal(size=(9, 3))
+    evaluators = Evaluator(linked, owner), SparseEvaluator(*np.nonzero(linked), owner, {})
+    for evaluator in evaluators:
+        evaluator.set_input(x, nodes, np.array([-1]), values)
 
-    message = algebra.multiply(graph_algebra.at(x, "i"), graph_algebra.at(x, "j"))
+    message = algebra.multiply(graph_algebra.at_end(x, "i"), graph_algebra.at_end(x, "j"))
     for neighbourhood in terms.NEIGHBOURHOODS[1:7]:
         for over, kind in [("j", "max"), ("i", "mean")]:
             weights = graph_algebra.softmax(message, neighbourhood, over)
             term = graph_algebra.aggregate(kind, weights, neighbourhood)
-            assert np.allclose(*(scene.at(term, nodes, nodes) for scene in scenes))
+            assert np.allclose(
+                *(evaluator.value_at(term, nodes, nodes) for evaluator in evaluators)
+            )

@@ -17,7 +17,7 @@ from torch.nn import functional
 from gnncheck.compare.side import Run, Weight, cotangent
 from gnncheck.equations.known.catalogue import CATALOGUE, HEADS, HOPS, SLOPE, TAPS, Known, Layer
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.terms import Term, unshaped, walk
+from gnncheck.equations.tree.terms import Term, walk, without_reshape
 from gnncheck.properties.engine.tolerance import FLOAT64_EPSILON
 from gnncheck.reference.graphs.graph import Array
 
@@ -56,7 +56,7 @@ class Outline(NamedTuple):
         terms = walk([root])
         functions = [each for each in terms if isinstance(each, t.Apply)]
         slopes = [each.settings[0] for each in functions if each.function == "LeakyReLU"]
-        mlps = [each for each in terms if isinstance(each, t.Perceptron)]
+        mlps = [each for each in terms if isinstance(each, t.MLP)]
         inside_mlp = walk([mlps[-1].body]) if mlps else []
         activations = [each for each in inside_mlp if _activation_of(each)]
         return cls(
@@ -64,7 +64,7 @@ class Outline(NamedTuple):
             hops=_hops_of(root),
             heads=sum(each.size for each in terms if isinstance(each, t.Softmax)),
             slope=slopes[-1] if slopes else _USUAL_SLOPE,
-            last=_activation_of(unshaped(root)),
+            last=_activation_of(without_reshape(root)),
             hidden=[each.size for each in activations],
             inner=_activation_of(activations[0]) if activations else "",
         )
@@ -75,7 +75,7 @@ def _hops_of(root: Term) -> int:
     hops: dict[Term, int] = {}
     for term in walk([root]):  # Operands come first.
         hops[term] = max((hops[each] for each in term.operands), default=0)
-        if isinstance(term, t.Aggregate) and not term.is_structure:
+        if isinstance(term, t.Aggregate) and not term.depends_only_on_edges:
             hops[term] += 1
     return hops[root]
 

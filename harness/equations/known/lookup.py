@@ -10,10 +10,10 @@ from gnncheck.compare.side import CannotRun
 from gnncheck.compare.torch_side import Input, TorchSide
 from gnncheck.compare.unknowns import Unknowns
 from gnncheck.equations.known.candidates import Outline, candidates
-from gnncheck.equations.samples import Kind
+from gnncheck.equations.samples import GraphClass
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.algebra import ONE
-from gnncheck.equations.tree.functions import INPUT_COUNTS
+from gnncheck.equations.tree.functions import INPUTS_BEFORE_WEIGHTS
 from gnncheck.equations.tree.terms import Scope, Term, walk
 from gnncheck.equations.verifying import Verified
 from gnncheck.reference.graphs.graph import Graph
@@ -30,12 +30,14 @@ def known_as(model: TorchModel, verified: Verified) -> str | None:
 
     Only a single layer on node features can be known.
     """
-    if len(verified.outputs) != 1 or not verified.is_all_read:
+    if len(verified.outputs) != 1 or not verified.has_no_unread_part:
         return None
     [root] = verified.outputs.values()
     terms = walk([root])
     features = [each for each in terms if isinstance(each, t.Input) and not each.from_edges]
-    is_layer = root.scope is Scope.NODE and [each.scope for each in features] == [Scope.NODE]
+    is_layer = root.scope is Scope.PER_NODE and [each.scope for each in features] == [
+        Scope.PER_NODE
+    ]
     if not is_layer or any(map(_has_threshold, terms)) or any(map(_no_layer_has, terms)):
         return None
     outline = Outline.of(root)
@@ -43,11 +45,13 @@ def known_as(model: TorchModel, verified: Verified) -> str | None:
     if not is_small or not 0 < outline.hops <= _MOST_HOPS:
         return None
 
-    kinds = [verified.kind, verified.kind._replace(directed=False)]
-    for kind in dict.fromkeys(kinds):
-        graphs = [verified.sampler.to_read(kind)[0] for _ in range(_TRIAL_GRAPHS)]
+    graph_classes = [verified.graph_class, verified.graph_class._replace(directed=False)]
+    for graph_class in dict.fromkeys(graph_classes):
+        graphs = [
+            verified.sampler.graphs_to_translate(graph_class)[0] for _ in range(_TRIAL_GRAPHS)
+        ]
         if found := _first_match(model, verified, features[0], outline, graphs):
-            return found + _limits(kind)
+            return found + _limits(graph_class)
     return None
 
 
@@ -55,23 +59,25 @@ def _has_threshold(term: Term) -> bool:
     """Whether it is a clamp or a choice, which may act only on graphs that no match is tried on."""
     if not isinstance(term, t.Apply) or term.function not in ("min", "max", "where"):
         return False
-    only_guards_a_degree = term.function == "max" and term.is_structure and term.operand is ONE
+    only_guards_a_degree = (
+        term.function == "max" and term.depends_only_on_edges and term.operand is ONE
+    )
     return not only_guards_a_degree
 
 
 def _no_layer_has(term: Term) -> bool:
     """No layer of the catalogue has a norm, a recurrent cell, scalers or a readout."""
-    if isinstance(term, t.Apply | t.Along):
-        return term.function in INPUT_COUNTS
+    if isinstance(term, t.Apply | t.AlongAxis):
+        return term.function in INPUTS_BEFORE_WEIGHTS
     return isinstance(term, t.Pool | t.Outer)
 
 
-def _limits(kind: Kind) -> str:
+def _limits(graph_class: GraphClass) -> str:
     """A clause that limits a match to this kind of graph. Empty for the most general kind."""
-    if kind.directed and kind.isolated:
+    if graph_class.directed and graph_class.isolated:
         return ""
-    way = "" if kind.directed else "undirected "
-    return f", on {way}graphs{'' if kind.isolated else ' without isolated nodes'} only"
+    way = "" if graph_class.directed else "undirected "
+    return f", on {way}graphs{'' if graph_class.isolated else ' without isolated nodes'} only"
 
 
 def _first_match(
@@ -90,7 +96,7 @@ def _first_match(
         x = graph.node[field.name].reshape(graph.num_nodes, -1).astype(float)
         adjacency = graph.adjacency().astype(float)  # At (source, target).
         np.fill_diagonal(adjacency, 0)
-        a = adjacency if verified.call.by_rows else adjacency.T
+        a = adjacency if verified.call.reverses_edges else adjacency.T
         inputs.append((torch.from_numpy(x), torch.from_numpy(a)))
 
     own_weights = sum(each.numel() for each in model.binding.template.weights)

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 
-class Form(Enum):
+class BoxType(Enum):
     """What a box is. The first seven hold only text."""
 
     LETTER = auto()
@@ -29,40 +29,41 @@ class Form(Enum):
 class Box(NamedTuple):
     """A piece of notation.
 
-    A *reference* is a placeholder for a symbol that is chosen later. Its ``key`` is what it stands
+    A *reference* is a placeholder for a symbol that is chosen later. Its ``referent`` is what it
+    stands
     for, such as a weight. Its ``text`` is its *role*, such as "W" for a matrix or "b" for a bias.
     """
 
-    form: Form
+    box_type: BoxType
     text: str = ""
     parts: tuple["Box", ...] = ()
-    key: Hashable = None
+    referent: Hashable = None
 
 
-EMPTY = Box(Form.ROW)
+EMPTY = Box(BoxType.ROW)
 #: The role of a number that may differ from layer to layer. Its key is the number.
 COEFFICIENT = "c"
-SPACE = Box(Form.WORDS, " ")
+SPACE = Box(BoxType.WORDS, " ")
 
 
 def letter(text: str) -> Box:
-    return Box(Form.LETTER, text)
+    return Box(BoxType.LETTER, text)
 
 
 def name(text: str) -> Box:
-    return Box(Form.NAME, text)
+    return Box(BoxType.NAME, text)
 
 
 def sign(text: str) -> Box:
-    return Box(Form.SIGN, text)
+    return Box(BoxType.SIGN, text)
 
 
 def spaced(text: str) -> Box:
-    return Box(Form.SPACED_SIGN, text)
+    return Box(BoxType.SPACED_SIGN, text)
 
 
 def words(text: str) -> Box:
-    return Box(Form.WORDS, text)
+    return Box(BoxType.WORDS, text)
 
 
 def numeral(value: float) -> Box:
@@ -70,15 +71,15 @@ def numeral(value: float) -> Box:
     if float(value).is_integer() and abs(value) < 1e6:
         text = str(int(value))
     text = text.replace("inf", "∞").replace("nan", "NaN")
-    return Box(Form.NUMBER, "−" + text[1:] if text.startswith("-") else text)
+    return Box(BoxType.NUMBER, "−" + text[1:] if text.startswith("-") else text)
 
 
 def counter(number: int) -> Box:
-    return Box(Form.COUNTER, str(number))
+    return Box(BoxType.COUNTER, str(number))
 
 
 def row(*parts: Box) -> Box:
-    return parts[0] if len(parts) == 1 else Box(Form.ROW, parts=parts)
+    return parts[0] if len(parts) == 1 else Box(BoxType.ROW, parts=parts)
 
 
 def joined(between: Box, parts: Iterable[Box]) -> Box:
@@ -86,23 +87,23 @@ def joined(between: Box, parts: Iterable[Box]) -> Box:
 
 
 def scripts(base: Box, below: Box = EMPTY, above: Box = EMPTY) -> Box:
-    return base if below == above == EMPTY else Box(Form.SCRIPTS, parts=(base, below, above))
+    return base if below == above == EMPTY else Box(BoxType.SCRIPTS, parts=(base, below, above))
 
 
 def fenced(inside: Box, brackets: str = "()") -> Box:
-    return Box(Form.FENCED, brackets, (inside,))
+    return Box(BoxType.FENCED, brackets, (inside,))
 
 
 def called(function: Box, *arguments: Box) -> Box:
     return row(function, fenced(joined(row(sign(","), SPACE), arguments)))
 
 
-def reference(role: str, key: Hashable, index: Box = EMPTY) -> Box:
-    return Box(Form.REFERENCE, role, (index,), key)
+def reference(hint: str, referent: Hashable, index: Box = EMPTY) -> Box:
+    return Box(BoxType.REFERENCE, hint, (index,), referent)
 
 
 def references(box: Box) -> Iterator[Box]:
-    if box.form is Form.REFERENCE:
+    if box.box_type is BoxType.REFERENCE:
         yield box
     for part in box.parts:
         yield from references(part)
@@ -110,18 +111,18 @@ def references(box: Box) -> Iterator[Box]:
 
 def with_references(box: Box, change: Callable[[Box], Box]) -> Box:
     """Replace each reference by ``change(reference)``, in the order of :func:`references`."""
-    if box.form is Form.REFERENCE:
+    if box.box_type is BoxType.REFERENCE:
         return change(box)
     return box._replace(parts=tuple(with_references(part, change) for part in box.parts))
 
 
 def pattern_of(box: Box) -> Box:
     """What is left when it does not matter which weights and values are meant."""
-    return with_references(box, lambda each: each._replace(key=None))
+    return with_references(box, lambda each: each._replace(referent=None))
 
 
 def with_numerals(box: Box) -> Box:
     """Replace each reference whose key is a number by that number."""
     return with_references(
-        box, lambda each: numeral(each.key) if isinstance(each.key, float) else each
+        box, lambda each: numeral(each.referent) if isinstance(each.referent, float) else each
     )

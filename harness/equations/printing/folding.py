@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gnncheck.equations.printing.boxes import (
     Box,
-    Form,
+    BoxType,
     pattern_of,
     references,
     sign,
@@ -35,21 +35,21 @@ class Line(NamedTuple):
 _Repeat = Sequence[Line | None]
 
 
-class Family(NamedTuple):
+class LayerFamily(NamedTuple):
     """The keys that take one place in a block, one for each repeat: W^(1), W^(2) and so on."""
 
     members: tuple[Hashable, ...]
 
 
-class Member(NamedTuple):
+class FamilyMember(NamedTuple):
     """One of a family: ``layer`` is a number, ``"l"`` or ``"l−1"``."""
 
-    family: Family
+    family: LayerFamily
     layer: str
 
 
 @dataclass
-class Block:
+class LayerLoop:
     """Lines that are repeated ``count`` times. Their references are to members of families.
 
     Attributes:
@@ -57,9 +57,9 @@ class Block:
     """
 
     count: int
-    lines: list[tuple[Family, Box]] = field(default_factory=list)
-    starts: dict[Family, Hashable] = field(default_factory=dict)
-    families: list[Family] = field(default_factory=list)
+    lines: list[tuple[LayerFamily, Box]] = field(default_factory=list)
+    starts: dict[LayerFamily, Hashable] = field(default_factory=dict)
+    families: list[LayerFamily] = field(default_factory=list)
 
 
 class _Run(NamedTuple):
@@ -74,7 +74,7 @@ class _Run(NamedTuple):
         return self.period * (self.times - 1)
 
 
-def folded(lines: Sequence[Line]) -> list[Line | Block]:
+def folded(lines: Sequence[Line]) -> list[Line | LayerLoop]:
     """The lines, with a block in place of each run of repeats.
 
     The run that saves most lines is folded first, and then those before and after it.
@@ -125,16 +125,16 @@ def _unfinished_repeat(block: list[int], patterns: list[int], lines: Sequence[Li
     return repeat
 
 
-def _as_block(repeats: Sequence[_Repeat]) -> Block | None:
+def _as_block(repeats: Sequence[_Repeat]) -> LayerLoop | None:
     """The repeats as one block, or None if some reference cannot be indexed by the layer."""
-    block = Block(len(repeats))
+    block = LayerLoop(len(repeats))
     by_place = [
         [line for line in lines if line is not None] for lines in zip(*repeats, strict=True)
     ]
-    own = [Family(tuple(line.term for line in lines)) for lines in by_place]
+    own = [LayerFamily(tuple(line.term for line in lines)) for lines in by_place]
     for family, lines in zip(own, by_place, strict=True):
-        keys = [[each.key for each in references(line.box)] for line in lines]
-        shared = [_common_key(column, own, block) for column in zip(*keys, strict=True)]
+        referents = [[each.referent for each in references(line.box)] for line in lines]
+        shared = [_common_key(column, own, block) for column in zip(*referents, strict=True)]
         if None in shared:
             return None
         block.lines.append((family, with_numerals(_with_keys(lines[0].box, shared))))
@@ -142,12 +142,12 @@ def _as_block(repeats: Sequence[_Repeat]) -> Block | None:
     return block
 
 
-def _with_keys(box: Box, keys: Sequence[Hashable]) -> Box:
-    waiting = iter(keys)
-    return with_references(box, lambda each: each._replace(key=next(waiting)))
+def _with_keys(box: Box, referents: Sequence[Hashable]) -> Box:
+    waiting = iter(referents)
+    return with_references(box, lambda each: each._replace(referent=next(waiting)))
 
 
-def _common_key(column: tuple[Hashable, ...], own: list[Family], block: Block) -> Hashable:
+def _common_key(column: tuple[Hashable, ...], own: list[LayerFamily], block: LayerLoop) -> Hashable:
     """One key for what a reference means in every repeat, or None if no index can say that.
 
     ``column`` has its key in each repeat, and ``own`` are the families of the block's lines. Adds
@@ -157,28 +157,28 @@ def _common_key(column: tuple[Hashable, ...], own: list[Family], block: Block) -
         return column[0]
     for family in own:
         if column == family.members[: len(column)]:
-            return Member(family, "l")
+            return FamilyMember(family, "l")
         if column[1:] == family.members[: len(column) - 1]:
             has_one_start = block.starts.setdefault(family, column[0]) is column[0]
-            return Member(family, "l−1") if has_one_start else None
+            return FamilyMember(family, "l−1") if has_one_start else None
     if isinstance(column[0], float):
         # A number is indexed if it changes in every layer, and not if one layer departs.
         is_schedule = len(set(column)) == len(column) > 2
-        return Member(Family(column), "l") if is_schedule else None
+        return FamilyMember(LayerFamily(column), "l") if is_schedule else None
     if not _are_weights(column):
         return None
-    block.families.append(Family(column))
-    return Member(Family(column), "l")
+    block.families.append(LayerFamily(column))
+    return FamilyMember(LayerFamily(column), "l")
 
 
-def with_ellipses(box: Box, members: dict[Hashable, Member]) -> Box:
+def with_ellipses(box: Box, members: dict[Hashable, FamilyMember]) -> Box:
     """Shorten a long sum or concatenation to its first and last part, as over a network's layers.
 
     The weights of the parts become a new family in ``members``.
     """
     parts = [with_ellipses(each, members) for each in box.parts]
     start = 0
-    while box.form is Form.ROW and start < len(parts):
+    while box.box_type is BoxType.ROW and start < len(parts):
         end = start
         while _goes_on(parts, start, end):
             end += 2
@@ -205,36 +205,45 @@ def _as_if_first(box: Box, position: int) -> Box:
 
     The columns of an input may count up from part to part: columns 3, 4 and 5 all become 3.
     """
-    if box.form is Form.WORDS and box.text.isdigit():
+    if box.box_type is BoxType.WORDS and box.text.isdigit():
         return box._replace(text=str(int(box.text) - position))
-    return box._replace(key=None, parts=tuple(_as_if_first(each, position) for each in box.parts))
+    return box._replace(
+        referent=None, parts=tuple(_as_if_first(each, position) for each in box.parts)
+    )
 
 
-def _counts_up(run: Sequence[Box], members: dict[Hashable, Member]) -> bool:
+def _counts_up(run: Sequence[Box], members: dict[Hashable, FamilyMember]) -> bool:
     """Whether each reference is constant or goes layer by layer. If so, adds to ``members``."""
-    columns = list(zip(*([each.key for each in references(part)] for part in run), strict=True))
-    new: dict[Hashable, Member] = {}
+    columns = list(
+        zip(*([each.referent for each in references(part)] for part in run), strict=True)
+    )
+    new: dict[Hashable, FamilyMember] = {}
     for column in columns:
-        known = [members[key] for key in column if key in members]
+        known = [members[referent] for referent in column if referent in members]
         if len(set(column)) == 1:
             continue
         if len(known) == len(column):
             first = known[0]
-            layers = [Member(first.family, str(int(first.layer) + k)) for k in range(len(known))]
+            layers = [
+                FamilyMember(first.family, str(int(first.layer) + k)) for k in range(len(known))
+            ]
             if known != layers:
                 return False
         elif known or not _are_weights(column):
             return False
         else:
-            new |= {key: Member(Family(column), str(k)) for k, key in enumerate(column, 1)}
+            new |= {
+                referent: FamilyMember(LayerFamily(column), str(k))
+                for k, referent in enumerate(column, 1)
+            }
     members.update(new)
     return True
 
 
 def _are_weights(column: tuple[Hashable, ...]) -> bool:
     """Whether each repeat has one of its own, and none is a value that was computed."""
-    terms = [key for key in column if isinstance(key, Term)]
-    is_value = any(term.scope != Scope.NOTHING and not _is_mlp_body(term) for term in terms)
+    terms = [referent for referent in column if isinstance(referent, Term)]
+    is_value = any(term.scope != Scope.CONSTANT and not _is_mlp_body(term) for term in terms)
     return not is_value and len(set(column)) == len(column)
 
 

@@ -8,10 +8,17 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import count
 
-from gnncheck.equations.printing.boxes import Box, Form
+from gnncheck.equations.printing.boxes import Box, BoxType
 from gnncheck.equations.printing.sheet import Formula
 
-_SYMBOLS = (Form.LETTER, Form.NAME, Form.NUMBER, Form.SIGN, Form.SPACED_SIGN, Form.WORDS)
+_SYMBOLS = (
+    BoxType.LETTER,
+    BoxType.NAME,
+    BoxType.NUMBER,
+    BoxType.SIGN,
+    BoxType.SPACED_SIGN,
+    BoxType.WORDS,
+)
 
 
 def marked(first: Sequence[Formula], second: Sequence[Formula]) -> list[list[Formula]]:
@@ -28,7 +35,7 @@ def marked(first: Sequence[Formula], second: Sequence[Formula]) -> list[list[For
 
 
 def _is_symbol(box: Box) -> bool:
-    return box.form in _SYMBOLS and box.text.strip() not in ("", ",")
+    return box.box_type in _SYMBOLS and box.text.strip() not in ("", ",")
 
 
 def _symbols(box: Box) -> Iterator[Box]:
@@ -41,12 +48,12 @@ def _symbols(box: Box) -> Iterator[Box]:
 def _with_marks(box: Box, is_shared: Iterator[bool]) -> Box:
     """Mark the symbols that are not shared. Takes one flag from ``is_shared`` for each symbol."""
     if _is_symbol(box):
-        return box if next(is_shared) else Box(Form.MARKED, parts=(box,))
+        return box if next(is_shared) else Box(BoxType.MARKED, parts=(box,))
     parts = [_with_marks(each, is_shared) for each in box.parts]
     showing = [each for each in parts if any(_symbols(each))]
-    if showing and all(each.form is Form.MARKED for each in showing):
-        return Box(Form.MARKED, parts=(box,))
-    if box.form is Form.ROW:
+    if showing and all(each.box_type is BoxType.MARKED for each in showing):
+        return Box(BoxType.MARKED, parts=(box,))
+    if box.box_type is BoxType.ROW:
         parts = _with_runs_joined(parts)
     return box._replace(parts=tuple(parts))
 
@@ -56,13 +63,13 @@ def _with_runs_joined(parts: list[Box]) -> list[Box]:
     joined: list[Box] = []
     gap: list[Box] = []
     for part in parts:
-        follows_a_mark = bool(joined) and joined[-1].form is Form.MARKED
+        follows_a_mark = bool(joined) and joined[-1].box_type is BoxType.MARKED
         if follows_a_mark and not any(_symbols(part)):
             gap.append(part)
             continue
-        if follows_a_mark and part.form is Form.MARKED:
-            run = Box(Form.ROW, parts=(*joined.pop().parts, *gap, *part.parts))
-            joined.append(Box(Form.MARKED, parts=(run,)))
+        if follows_a_mark and part.box_type is BoxType.MARKED:
+            run = Box(BoxType.ROW, parts=(*joined.pop().parts, *gap, *part.parts))
+            joined.append(Box(BoxType.MARKED, parts=(run,)))
         else:
             joined += [*gap, part]
         gap = []

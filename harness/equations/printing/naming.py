@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gnncheck.equations.printing.picks import is_in_order
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.algebra import ONE
-from gnncheck.equations.tree.functions import INPUT_COUNTS
+from gnncheck.equations.tree.functions import INPUTS_BEFORE_WEIGHTS
 from gnncheck.equations.tree.graph_algebra import edge_count, graph_count
 from gnncheck.equations.tree.terms import Reach, Scope, Term, walk
 from gnncheck.equations.tree.tidying import count_uses
@@ -28,7 +28,7 @@ _ONE_OF_MANY = 3
 _DETAILS = (
     "function",
     "settings",
-    "kind",
+    "reduction",
     "neighbourhood",
     "end",
     "over",
@@ -38,32 +38,36 @@ _DETAILS = (
 )
 #: How many of the latest named terms a new term's form is compared with.
 _MOST_PATTERNS = 12
-_COUNTS = (edge_count(Reach.GRAPH), edge_count(Reach.CALL), graph_count())
+_COUNTS = (edge_count(Reach.GRAPH), edge_count(Reach.BATCH), graph_count())
 
 
 def is_count(term: Term) -> bool:
     """A degree, or the number of nodes, edges or graphs. Each has a symbol of its own."""
     if term in _COUNTS:
         return True
-    return isinstance(term, t.Aggregate | t.Pool) and term.kind == "sum" and term.operands == (ONE,)
+    return (
+        isinstance(term, t.Aggregate | t.Pool)
+        and term.reduction == "sum"
+        and term.operands == (ONE,)
+    )
 
 
 def shown_operands(term: Term) -> Sequence[Term]:
     """The operands that are printed. A norm's or a recurrent cell's weights go into the legend."""
-    if isinstance(term, t.Apply | t.Along) and has_own_weights(term):
-        return term.operands[: INPUT_COUNTS[term.function]]
+    if isinstance(term, t.Apply | t.AlongAxis) and has_module_weights(term):
+        return term.operands[: INPUTS_BEFORE_WEIGHTS[term.function]]
     return term.operands
 
 
-def has_own_weights(term: t.Apply | t.Along) -> bool:
-    others = term.operands[INPUT_COUNTS.get(term.function, len(term.operands)) :]
-    return bool(others) and all(each.scope is Scope.NOTHING for each in others)
+def has_module_weights(term: t.Apply | t.AlongAxis) -> bool:
+    others = term.operands[INPUTS_BEFORE_WEIGHTS.get(term.function, len(term.operands)) :]
+    return bool(others) and all(each.scope is Scope.CONSTANT for each in others)
 
 
 def _is_wrapper(term: Term) -> bool:
     """Whether it is a reshape, which is not printed, or prints only as an index on its operand."""
     is_reshape = isinstance(term, t.Pick) and is_in_order(term)
-    return is_reshape or isinstance(term, t.At | t.Swapped | t.Diagonal)
+    return is_reshape or isinstance(term, t.AtEnd | t.Swapped | t.Diagonal)
 
 
 def _core(term: Term) -> Term:
@@ -73,13 +77,13 @@ def _core(term: Term) -> Term:
     return term
 
 
-def state_behind(term: Term) -> Term:
+def before_linear_map(term: Term) -> Term:
     """What a layer was given, before its own linear map: ``h`` for ``W h + b``."""
     term = _core(term)
-    varying = [_core(each) for each in term.operands if each.scope is not Scope.NOTHING]
+    varying = [_core(each) for each in term.operands if each.scope is not Scope.CONSTANT]
     if len(varying) != 1 or not isinstance(term, t.Dot | t.Sum):
         return term
-    state = state_behind(varying[0])
+    state = before_linear_map(varying[0])
     ends_a_layer = isinstance(state, t.Aggregate | t.Concat) or state.scope is not term.scope
     return term if ends_a_layer else state
 
@@ -110,11 +114,11 @@ class _Naming:
 
     def _name_repeated(self, term: Term) -> None:
         """For a term that is used twice: name the layer output behind it, and it too if long."""
-        state = state_behind(term)
-        lacks_only_a_bias = isinstance(state, t.Dot) and state.scope is Scope.PAIR
+        state = before_linear_map(term)
+        lacks_only_a_bias = isinstance(state, t.Dot) and state.scope is Scope.PER_PAIR
         if state is not term and state.mixes_nodes and not lacks_only_a_bias:
             self.named.add(state)
-        limit = _LONGEST_REPEATED_STRUCTURE if term.is_structure else _LONGEST_REPEATED
+        limit = _LONGEST_REPEATED_STRUCTURE if term.depends_only_on_edges else _LONGEST_REPEATED
         if self._length(term) > limit:
             self.named.add(term)
 
@@ -125,7 +129,7 @@ class _Naming:
             return 1
         if isinstance(term, t.Aggregate | t.Softmax):
             own = _LENGTH_OF_LIMITS
-        elif isinstance(term, t.Sum | t.Product | t.Dot | t.Shifted) or _is_wrapper(term):
+        elif isinstance(term, t.Sum | t.Product | t.Dot | t.OperatorPower) or _is_wrapper(term):
             own = 0
         else:
             own = 1
@@ -147,29 +151,31 @@ class _Naming:
                 return
             self.named.add(_core(longest))
 
-    def _shows(self, term: Term, kind: type) -> bool:
+    def _shows(self, term: Term, reduction: type) -> bool:
         """Whether a term of this class would be written out where ``term`` is used."""
         if term in self.named or is_count(term):
             return False
-        return isinstance(term, kind) or any(self._shows(each, kind) for each in term.operands)
+        return isinstance(term, reduction) or any(
+            self._shows(each, reduction) for each in term.operands
+        )
 
     def _keep_indices_apart(self, term: Term) -> None:
         """Name what must be named so that no sum stands inside another with the same index."""
-        if isinstance(term, t.At | t.Shifted | t.Pool | t.Vec):
-            state = state_behind(term.operand)
-            is_sent = isinstance(term, t.At | t.Shifted)
-            is_layer = is_sent and state.mixes_nodes and state.scope is Scope.NODE
+        if isinstance(term, t.AtEnd | t.OperatorPower | t.Pool | t.FlattenedNodes):
+            state = before_linear_map(term.operand)
+            is_sent = isinstance(term, t.AtEnd | t.OperatorPower)
+            is_layer = is_sent and state.mixes_nodes and state.scope is Scope.PER_NODE
             if is_layer or self._shows(state, t.Aggregate):
                 self.named.add(state)
             if self._shows(term.operand, t.Aggregate):
                 self.named.add(_core(term.operand))
-        if term.scope > Scope.GRAPH or isinstance(term, t.Pool):
+        if term.scope > Scope.PER_GRAPH or isinstance(term, t.Pool):
             for operand in term.operands:
                 self._name_pools(operand)
 
     def _name_pools(self, term: Term) -> None:
         """Name a term of graphs that shows a sum over i. Of a product, name only such factors."""
-        if term.scope is not Scope.GRAPH or not self._shows(term, t.Pool):
+        if term.scope is not Scope.PER_GRAPH or not self._shows(term, t.Pool):
             return
         if isinstance(term, t.Product):
             for operand in term.operands:

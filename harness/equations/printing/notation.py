@@ -18,7 +18,7 @@ from gnncheck.equations.printing.boxes import (
     EMPTY,
     SPACE,
     Box,
-    Form,
+    BoxType,
     called,
     fenced,
     joined,
@@ -34,12 +34,12 @@ from gnncheck.equations.printing.boxes import (
     with_numerals,
     words,
 )
-from gnncheck.equations.printing.naming import has_own_weights, is_count, shown_operands
+from gnncheck.equations.printing.naming import has_module_weights, is_count, shown_operands
 from gnncheck.equations.printing.taps import Taps, taps_in
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.graph_algebra import graph_count
-from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term, unshaped, walk
+from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term, walk, without_reshape
 
 _INFIX = {sign: sign for sign in "=≠<≤>≥"} | {"and": "∧", "or": "∨", "mod": "mod"}
 _WAYS = {Reach.IN: EMPTY, Reach.OUT: name("out"), Reach.EITHER: name("any")}
@@ -50,7 +50,7 @@ _NORMALIZE_DEFAULTS = (2, 1e-12)
 _ROUNDING, _LARGEST_DENOMINATOR = 1e-6, 5000
 
 
-class Binds(IntEnum):
+class Precedence(IntEnum):
     """How tightly a piece of notation holds together."""
 
     CONDITION = 0
@@ -65,18 +65,18 @@ class Typeset(NamedTuple):
     """A term's notation, and how tightly it binds."""
 
     box: Box
-    binds: Binds = Binds.ATOM
+    precedence: Precedence = Precedence.ATOM
 
-    def within(self, least: Binds) -> Box:
+    def within(self, least: Precedence) -> Box:
         """The box, in brackets if it binds less tightly than ``least``."""
-        return self.box if self.binds >= least else fenced(self.box)
+        return self.box if self.precedence >= least else fenced(self.box)
 
-    def grouped(self, least: Binds) -> Box:
+    def grouped(self, least: Precedence) -> Box:
         """Like ``within``, but LaTeX and MathML omit the brackets, as in a fraction."""
-        return self.box if self.binds >= least else Box(Form.GROUPED, parts=(self.box,))
+        return self.box if self.precedence >= least else Box(BoxType.GROUPED, parts=(self.box,))
 
 
-class Ends(NamedTuple):
+class NodeLetters(NamedTuple):
     """The letters for the nodes of a pair. A term of nodes takes the first, and "" hides both."""
 
     i: str = "i"
@@ -85,15 +85,15 @@ class Ends(NamedTuple):
     def subscript(self, scope: Scope) -> Box:
         if not self.i:
             return EMPTY
-        if scope is Scope.PAIR:
+        if scope is Scope.PER_PAIR:
             return row(letter(self.i), letter(self.j))
-        return letter(self.i) if scope is Scope.NODE else EMPTY
+        return letter(self.i) if scope is Scope.PER_NODE else EMPTY
 
 
-_NO_ENDS = Ends("", "")
+NO_NODES = NodeLetters("", "")
 
 
-class OwnWeights(NamedTuple):
+class ModuleWeights(NamedTuple):
     """The key of a norm's or a recurrent cell's reference. It tells two of one kind apart."""
 
     function: str
@@ -134,29 +134,31 @@ class Notation:
 
     def line(self, term: Term) -> Box:
         """The right side of the line that defines a term."""
-        return self._spelt_out(term, Ends()).box
+        return self._spelt_out(term, NodeLetters()).box
 
     def _note(self, convention: str) -> None:
         self.conventions[convention] = None
 
-    def _typeset(self, term: Term, ends: Ends, role: str = "γ") -> Typeset:
+    def _typeset(self, term: Term, nodes: NodeLetters, hint: str = "γ") -> Typeset:
         """A term as an operand: a reference if it has a line of its own, and else in full.
 
-        ``role`` is the letter that the term gets if it is a weight.
+        ``hint`` is the letter that the term gets if it is a weight.
         """
         if term in self._named and not isinstance(term, t.Input):
-            return Typeset(reference("value", term, ends.subscript(term.scope)))
+            return Typeset(reference("value", term, nodes.subscript(term.scope)))
         if isinstance(term.operand if isinstance(term, t.Pick) else term, t.Weight):
-            return Typeset(self._weight(term, role))
-        return self._spelt_out(term, ends, role if term.scope is Scope.NOTHING else "")
+            return Typeset(self._weight(term, hint))
+        return self._spelt_out(term, nodes, hint if term.scope is Scope.CONSTANT else "")
 
-    def _spelt_out(self, term: Term, ends: Ends, role: str = "") -> Typeset:
+    def _spelt_out(self, term: Term, nodes: NodeLetters, hint: str = "") -> Typeset:
         """A term in full, even if it has a line of its own."""
         match term:
             case t.Number():
-                return Typeset(numeral(term.value), Binds.SUM if term.value < 0 else Binds.ATOM)
+                return Typeset(
+                    numeral(term.value), Precedence.SUM if term.value < 0 else Precedence.ATOM
+                )
             case t.Input():
-                return Typeset(reference("value", term, ends.subscript(term.scope)))
+                return Typeset(reference("value", term, nodes.subscript(term.scope)))
             case t.Weight():
                 return Typeset(self._weight(term, "b"))
             case t.Constant() if _is_identity(term):
@@ -164,80 +166,83 @@ class Notation:
             case t.Constant():
                 return Typeset(reference("C", term))
             case t.Argument():
-                return Typeset(scripts(letter("z"), ends.subscript(term.scope)))
-            case t.Linked():
-                return self._indicator(term.neighbourhood, ends)
-            case t.At():
-                return self._typeset(term.operand, Ends(getattr(ends, term.end)))
+                return Typeset(scripts(letter("z"), nodes.subscript(term.scope)))
+            case t.IsNeighbour():
+                return self._indicator(term.neighbourhood, nodes)
+            case t.AtEnd():
+                return self._typeset(term.operand, NodeLetters(getattr(nodes, term.end)))
             case t.Swapped():
-                return self._typeset(term.operand, Ends(ends.j, ends.i))
+                return self._typeset(term.operand, NodeLetters(nodes.j, nodes.i))
             case t.Diagonal():
-                return self._typeset(term.operand, Ends(ends.i, ends.i))
+                return self._typeset(term.operand, NodeLetters(nodes.i, nodes.i))
             case t.Pick():
-                return self._pick(term, ends, role)
+                return self._pick(term, nodes, hint)
             case t.Concat():
                 joining = self._joined_parts(term)
                 parts = [
-                    self._typeset(each, ends, role or "γ").within(Binds.SUM) for each in joining
+                    self._typeset(each, nodes, hint or "γ").within(Precedence.SUM)
+                    for each in joining
                 ]
                 return Typeset(fenced(joined(spaced("‖"), parts), "[]"))
             case t.Sum():
-                return self._sum(term, ends, role or "b")
+                return self._sum(term, nodes, hint or "b")
             case t.Product():
-                return self._product(term, ends)
-            case t.Apply() | t.Along():
-                return self._function(term, ends)
+                return self._product(term, nodes)
+            case t.Apply() | t.AlongAxis():
+                return self._function(term, nodes)
             case t.Dot():
-                return self._dot(term, ends)
+                return self._dot(term, nodes)
             case t.Reduce():
-                return self._reduce(term, ends)
+                return self._reduce(term, nodes)
             case t.Lookup() if _is_identity(term.operand):
-                return Typeset(called(name("onehot"), self._typeset(term.operands[1], ends).box))
+                return Typeset(called(name("onehot"), self._typeset(term.operands[1], nodes).box))
             case t.Lookup():
-                role = "W" if len(term.operand.shape) > 2 else "E"
-                table, index = (self._typeset(each, ends, role) for each in term.operands)
-                return Typeset(row(table.within(Binds.ATOM), fenced(index.box, "[]")))
+                hint = "W" if len(term.operand.shape) > 2 else "E"
+                table, index = (self._typeset(each, nodes, hint) for each in term.operands)
+                return Typeset(row(table.within(Precedence.ATOM), fenced(index.box, "[]")))
             case t.Aggregate() | t.Pool() if is_count(term):
-                return Typeset(self._count(term, ends))
+                return Typeset(self._count(term, nodes))
             case t.Aggregate() | t.Pool():
                 return self._aggregate(term)
-            case t.Vec():
-                return Typeset(called(name("vec"), self._typeset(term.operand, _NO_ENDS).box))
-            case t.Shifted():
-                return Typeset(self._shifted(term, numeral(term.power), ends))
+            case t.FlattenedNodes():
+                return Typeset(called(name("vec"), self._typeset(term.operand, NO_NODES).box))
+            case t.OperatorPower():
+                return Typeset(self._shifted(term, numeral(term.power), nodes))
             case t.Outer():
-                sides = [self._typeset(each, ends).within(Binds.PRODUCT) for each in term.operands]
-                return Typeset(joined(spaced("⊗"), sides), Binds.QUOTIENT)
+                sides = [
+                    self._typeset(each, nodes).within(Precedence.PRODUCT) for each in term.operands
+                ]
+                return Typeset(joined(spaced("⊗"), sides), Precedence.QUOTIENT)
             case t.Softmax():
-                return self._softmax(term, ends)
-            case t.Perceptron():
+                return self._softmax(term, nodes)
+            case t.MLP():
                 return Typeset(
-                    called(self._perceptron(term), self._typeset(term.operand, ends).box)
+                    called(self._perceptron(term), self._typeset(term.operand, nodes).box)
                 )
         assert isinstance(term, t.Unread)
-        return self._unread(term, ends)
+        return self._unread(term, nodes)
 
     # Weights and shapes.
 
-    def _weight(self, term: Term, role: str) -> Box:
+    def _weight(self, term: Term, hint: str) -> Box:
         """A reference to a weight or to some of it. A part or another order gets its own symbol."""
         positions = (
             picks.without_repeats(term) if isinstance(term, t.Pick) else algebra.positions_in(term)
         )
         weight = term.operand if isinstance(term, t.Pick) else term
-        role = "θ" if positions.size == 1 else role
+        hint = "θ" if positions.size == 1 else hint
         if positions.size < weight.size:
-            return reference(role, algebra.pick(weight, positions))
+            return reference(hint, algebra.pick(weight, positions))
         # How a weight is stored is no part of the formula, unless it is used in two ways.
         if self._orders.setdefault(weight, positions.tobytes()) == positions.tobytes():
-            return reference(role, weight)
+            return reference(hint, weight)
         if positions.ndim == 2 and self._orders[weight] == positions.T.tobytes():
-            return scripts(reference(role, weight), above=_TRANSPOSED)
-        return reference(role, algebra.pick(weight, positions))
+            return scripts(reference(hint, weight), above=_TRANSPOSED)
+        return reference(hint, algebra.pick(weight, positions))
 
-    def _pick(self, term: t.Pick, ends: Ends, role: str) -> Typeset:
+    def _pick(self, term: t.Pick, nodes: NodeLetters, hint: str) -> Typeset:
         """A reshape, transpose or slice. One that only changes how entries are stored is hidden."""
-        inner = self._typeset(term.operand, ends, role or "γ")
+        inner = self._typeset(term.operand, nodes, hint or "γ")
         positions = picks.without_repeats(term)
         if picks.is_in_order(term):
             had_axes = sum(size > 1 for size in term.operand.shape)
@@ -245,22 +250,22 @@ class Notation:
             if had_axes <= max(positions.ndim, 1) or is_stack:
                 return inner
             return self._over_parts(sign("‖"), inner)
-        weights_absorb_order = isinstance(term.operand, t.Lookup | t.Perceptron)
+        weights_absorb_order = isinstance(term.operand, t.Lookup | t.MLP)
         if picks.is_transpose(term) and (weights_absorb_order or self._parts_word == "heads"):
             return inner  # Which axis comes first is then a matter of storage.
         if picks.is_transpose(term):
-            return Typeset(scripts(inner.within(Binds.ATOM), above=_TRANSPOSED))
+            return Typeset(scripts(inner.within(Precedence.ATOM), above=_TRANSPOSED))
         is_ascending = bool((np.diff(positions.ravel()) > 0).all())
         text = picks.slice_text(positions, term.operand.shape) if is_ascending else None
         if text is None:
             is_repeated = len(np.unique(positions)) < positions.size
             return Typeset(called(name("repeat" if is_repeated else "rearrange"), inner.box))
-        return Typeset(row(inner.within(Binds.ATOM), fenced(words(text), "[]")))
+        return Typeset(row(inner.within(Precedence.ATOM), fenced(words(text), "[]")))
 
     def _joined_parts(self, term: t.Concat) -> Iterator[Term]:
         """The parts to print between ‖ signs, with inner concatenations and copies opened up."""
         for each in term.operands:
-            inner = unshaped(each)
+            inner = without_reshape(each)
             if isinstance(inner, t.Concat) and len(inner.shape) == 1 and inner not in self._named:
                 yield from self._joined_parts(inner)
             elif each in self._named:
@@ -274,23 +279,25 @@ class Notation:
     def _over_parts(self, operator: Box, inner: Typeset) -> Typeset:
         """An operator such as ‖ or Σ that runs over the heads or groups of a vector."""
         self._note_parts()
-        limits = Box(Form.LIMITS, parts=(operator, name(self._parts_word)))
-        return Typeset(row(limits, SPACE, inner.within(Binds.OPEN_ENDED)), Binds.OPEN_ENDED)
+        limits = Box(BoxType.LIMITS, parts=(operator, name(self._parts_word)))
+        return Typeset(
+            row(limits, SPACE, inner.within(Precedence.OPEN_ENDED)), Precedence.OPEN_ENDED
+        )
 
-    def _perceptron(self, term: t.Perceptron) -> Box:
+    def _perceptron(self, term: t.MLP) -> Box:
         """A reference to an MLP. Its formula is added to ``definitions``, if it is new."""
-        definition = pattern_of(with_numerals(self._spelt_out(term.body, _NO_ENDS).box))
-        role = self.definitions.setdefault(definition, f"MLP {len(self.definitions)}")
-        return reference(role, term.body)
+        definition = pattern_of(with_numerals(self._spelt_out(term.body, NO_NODES).box))
+        hint = self.definitions.setdefault(definition, f"MLP {len(self.definitions)}")
+        return reference(hint, term.body)
 
     # Arithmetic.
 
-    def _sum(self, term: t.Sum, ends: Ends, role: str) -> Typeset:
+    def _sum(self, term: t.Sum, nodes: NodeLetters, hint: str) -> Typeset:
         parts = list(term.operands)
         boxes: list[Box] = []
         if taps := taps_in(term, self._named):
             parts = [each for each in parts if each not in taps.parts]
-            over_taps = self._sum_over_taps(taps, ends)
+            over_taps = self._sum_over_taps(taps, nodes)
             if not parts:
                 return over_taps
             boxes = [spaced("+"), over_taps.box]
@@ -302,97 +309,99 @@ class Notation:
             is_subtracted = coefficient < 0 and bool(boxes) and part not in self._named
             if is_subtracted:
                 part = algebra.product(factors, -coefficient)
-            keeps_brackets = is_subtracted or isinstance(unshaped(part), t.Sum | t.At)
-            least = Binds.OPEN_ENDED if keeps_brackets else Binds.SUM
+            keeps_brackets = is_subtracted or isinstance(without_reshape(part), t.Sum | t.AtEnd)
+            least = Precedence.OPEN_ENDED if keeps_brackets else Precedence.SUM
             boxes.append(spaced("−" if is_subtracted else "+"))
-            boxes.append(self._typeset(part, ends, role).within(least))
-        return Typeset(row(*boxes[1:]), Binds.SUM)
+            boxes.append(self._typeset(part, nodes, hint).within(least))
+        return Typeset(row(*boxes[1:]), Precedence.SUM)
 
-    def _product(self, term: t.Product, ends: Ends) -> Typeset:
+    def _product(self, term: t.Product, nodes: NodeLetters) -> Typeset:
         factors = sorted(zip(term.operands, term.powers, strict=True), key=self._place_in_product)
         above = [(base, power) for base, power in factors if power > 0]
         below = [(base, -power) for base, power in factors if power < 0]
         size = abs(term.coefficient)
         before, under = _coefficient(size)
-        top = self._side_by_side(before, above, ends)
+        top = self._side_by_side(before, above, nodes)
         result = top
         if below or under:
-            bottom = self._side_by_side(under, below, ends)
-            parts = top.grouped(Binds.PRODUCT), bottom.grouped(Binds.ATOM)
-            result = Typeset(Box(Form.FRACTION, parts=parts), Binds.QUOTIENT)
+            bottom = self._side_by_side(under, below, nodes)
+            parts = top.grouped(Precedence.PRODUCT), bottom.grouped(Precedence.ATOM)
+            result = Typeset(Box(BoxType.FRACTION, parts=parts), Precedence.QUOTIENT)
         if term.coefficient < 0:
-            return Typeset(row(sign("−"), result.within(Binds.OPEN_ENDED)), Binds.SUM)
+            return Typeset(row(sign("−"), result.within(Precedence.OPEN_ENDED)), Precedence.SUM)
         return result
 
     def _place_in_product(self, factor: algebra.Factor) -> tuple[object, ...]:
         """A sort key: scales come before what they scale, i before j, and a sum last."""
         base = factor[0]
-        is_open = isinstance(unshaped(base), t.Aggregate | t.Pool) and not is_count(base)
-        is_open = is_open and unshaped(base) not in self._named
+        is_open = isinstance(without_reshape(base), t.Aggregate | t.Pool) and not is_count(base)
+        is_open = is_open and without_reshape(base) not in self._named
         return (
             is_open,
             base.size,
-            base.scope > Scope.NOTHING,
-            not base.is_structure,
-            -len(base.ends),
-            sorted(base.ends),
+            base.scope > Scope.CONSTANT,
+            not base.depends_only_on_edges,
+            -len(base.ends_used),
+            sorted(base.ends_used),
         )
 
     def _side_by_side(
-        self, number: list[Typeset], factors: list[algebra.Factor], ends: Ends
+        self, number: list[Typeset], factors: list[algebra.Factor], nodes: NodeLetters
     ) -> Typeset:
         """A product with no fraction bar: the number, all square roots as one, then the rest."""
         parts = [_Factor(each, is_vector=False) for each in number]
         roots = [(base, 1.0) for base, power in factors if power == 0.5]
         if roots:
-            inside = self._side_by_side([], roots, ends).grouped(Binds.ATOM)
+            inside = self._side_by_side([], roots, nodes).grouped(Precedence.ATOM)
             is_vector = any(base.size > 1 for base, _ in roots)
-            parts.append(_Factor(Typeset(Box(Form.ROOT, parts=(inside,))), is_vector))
-        parts += [self._power(base, power, ends) for base, power in factors if power != 0.5]
+            parts.append(_Factor(Typeset(Box(BoxType.ROOT, parts=(inside,))), is_vector))
+        parts += [self._power(base, power, nodes) for base, power in factors if power != 0.5]
         return _multiplied(parts)
 
-    def _power(self, base: Term, power: float, ends: Ends) -> _Factor:
-        typeset = self._typeset(base, ends)
+    def _power(self, base: Term, power: float, nodes: NodeLetters) -> _Factor:
+        typeset = self._typeset(base, nodes)
         if power != 1:
-            typeset = Typeset(scripts(typeset.within(Binds.ATOM), above=numeral(power)))
+            typeset = Typeset(scripts(typeset.within(Precedence.ATOM), above=numeral(power)))
         return _Factor(typeset, is_vector=bool(base.shape) and base.shape[-1] > 1)
 
-    def _dot(self, term: t.Dot, ends: Ends) -> Typeset:
+    def _dot(self, term: t.Dot, nodes: NodeLetters) -> Typeset:
         first, second = term.operands
         is_inner_product = first.shape == second.shape
         if is_inner_product and term.size > 1:
             self._note_parts()
-        left = self._typeset(first, ends, "a" if is_inner_product else "W")
+        left = self._typeset(first, nodes, "a" if is_inner_product else "W")
         if self._parts_word == "groups" and second.size == second.shape[-1]:
-            second = unshaped(second)  # A matrix that takes them all shows that they are joined.
-        right = self._typeset(second, ends, "W")
+            second = without_reshape(
+                second
+            )  # A matrix that takes them all shows that they are joined.
+        right = self._typeset(second, nodes, "W")
         if term.operands[0] is term.operands[1]:
             return Typeset(scripts(fenced(left.box, "‖‖"), above=numeral(2)))
-        if is_inner_product and first.scope > Scope.NOTHING:
+        if is_inner_product and first.scope > Scope.CONSTANT:
             return Typeset(fenced(row(left.box, sign(","), SPACE, right.box), "⟨⟩"))
-        matrix = left.within(Binds.ATOM)
+        matrix = left.within(Precedence.ATOM)
         if is_inner_product:
             matrix = scripts(matrix, above=_TRANSPOSED)
-        if right.binds is Binds.OPEN_ENDED:
-            return Typeset(row(matrix, SPACE, right.box), Binds.OPEN_ENDED)
-        return Typeset(row(matrix, SPACE, right.within(Binds.PRODUCT)), Binds.PRODUCT)
+        if right.precedence is Precedence.OPEN_ENDED:
+            return Typeset(row(matrix, SPACE, right.box), Precedence.OPEN_ENDED)
+        return Typeset(row(matrix, SPACE, right.within(Precedence.PRODUCT)), Precedence.PRODUCT)
 
-    def _reduce(self, term: t.Reduce, ends: Ends) -> Typeset:
+    def _reduce(self, term: t.Reduce, nodes: NodeLetters) -> Typeset:
         operand = term.operand
         if _reduces_a_stack(term) and operand not in self._named:  # Such as max(a, b, c).
-            stacked = [self._typeset(each, ends).box for each in operand.operands]
-            return Typeset(called(name(term.kind), *stacked))
-        inner = self._typeset(operand, ends)
+            stacked = [self._typeset(each, nodes).box for each in operand.operands]
+            return Typeset(called(name(term.reduction), *stacked))
+        inner = self._typeset(operand, nodes)
         parts = picks.head_axes(operand) or set(range(len(operand.shape) - 1))
         if parts.issuperset(term.axes):
-            return self._over_parts(_operator(term.kind), inner)
-        if term.kind == "norm":
+            return self._over_parts(_operator(term.reduction), inner)
+        if term.reduction == "norm":
             return Typeset(fenced(inner.box, "‖‖"))
-        return Typeset(called(scripts(name(term.kind), name("entries")), inner.box))
+        return Typeset(called(scripts(name(term.reduction), name("entries")), inner.box))
 
-    def _function(self, term: t.Apply | t.Along, ends: Ends) -> Typeset:
+    def _function(self, term: t.Apply | t.AlongAxis, nodes: NodeLetters) -> Typeset:
         function, settings = term.function, term.settings
-        parts = [self._typeset(each, ends) for each in shown_operands(term)]
+        parts = [self._typeset(each, nodes) for each in shown_operands(term)]
         if function == "divisor":
             self._note("Where a degree or another divisor is 0, the quotient is taken as 0.")
             return parts[0]
@@ -400,25 +409,27 @@ class Notation:
             self._note(f"A std of up to {settings[0]:.4g} is taken as 0.")
             return parts[0]
         if function in _INFIX:
-            sides = [each.within(Binds.SUM) for each in parts]
-            return Typeset(joined(spaced(_INFIX[function]), sides), Binds.CONDITION)
+            sides = [each.within(Precedence.SUM) for each in parts]
+            return Typeset(joined(spaced(_INFIX[function]), sides), Precedence.CONDITION)
         if function == "where":
             condition, then, otherwise = parts
-            is_link = isinstance(unshaped(term.operand), t.Linked)
+            is_link = isinstance(without_reshape(term.operand), t.IsNeighbour)
             test = condition.box.parts[0] if is_link else condition.box
-            start = then.within(Binds.SUM), words(" if "), test
-            return Typeset(row(*start, words(" else "), otherwise.box), Binds.CONDITION)
+            start = then.within(Precedence.SUM), words(" if "), test
+            return Typeset(row(*start, words(" else "), otherwise.box), Precedence.CONDITION)
         if function == "abs":
             return Typeset(fenced(parts[0].box, "||"))
 
         head = name(function)
-        if has_own_weights(term):
-            head = reference(function, OwnWeights(function, term.operands[len(parts) :], settings))
+        if has_module_weights(term):
+            head = reference(
+                function, ModuleWeights(function, term.operands[len(parts) :], settings)
+            )
         elif function == "dropout":
             rate, is_always_on = settings
             head = scripts(head, numeral(rate), name("always") if is_always_on else EMPTY)
             self._note("Dropout acts only in training, unless it is marked always.")
-        elif isinstance(term, t.Along) and term.axis != -1:
+        elif isinstance(term, t.AlongAxis) and term.axis != -1:
             head = scripts(head, name(self._parts_word))
         elif settings and settings != _NORMALIZE_DEFAULTS:
             head = scripts(head, joined(sign(","), map(numeral, settings)))
@@ -437,24 +448,24 @@ class Notation:
         nodes = letter("V" if reach is Reach.GRAPH else "B")
         return nodes if own else row(nodes, sign("∖"), itself)
 
-    def _indicator(self, neighbourhood: Neighbourhood, ends: Ends) -> Typeset:
+    def _indicator(self, neighbourhood: Neighbourhood, nodes: NodeLetters) -> Typeset:
         if neighbourhood == t.ITSELF:
-            return Typeset(fenced(row(letter(ends.j), spaced("="), letter(ends.i)), "[]"))
+            return Typeset(fenced(row(letter(nodes.j), spaced("="), letter(nodes.i)), "[]"))
         return Typeset(
-            fenced(row(letter(ends.j), sign("∈"), self._members(neighbourhood, ends.i)), "[]")
+            fenced(row(letter(nodes.j), sign("∈"), self._members(neighbourhood, nodes.i)), "[]")
         )
 
-    def _count(self, term: t.Aggregate | t.Pool, ends: Ends) -> Box:
+    def _count(self, term: t.Aggregate | t.Pool, nodes: NodeLetters) -> Box:
         """A degree, or the number of graphs, nodes or edges."""
         if isinstance(term, t.Aggregate):
             reach = term.neighbourhood.reach
             self.reaches[reach] = None
-            return scripts(letter("d"), letter(ends.i), _WAYS[reach])
+            return scripts(letter("d"), letter(nodes.i), _WAYS[reach])
         if term is graph_count():
             self._note("n_graphs is the number of graphs in the batch.")
             return scripts(letter("n"), name("graphs"))
         if term.operand is algebra.ONE:
-            return fenced(self._members(Neighbourhood(term.reach, own=True), "i"), "||")
+            return fenced(self._members(Neighbourhood(term.reach, with_self=True), "i"), "||")
         if term.reach is Reach.GRAPH:
             self._note("|E| counts the edges j → i of the graph, without self-loops.")
             return fenced(letter("E"), "||")
@@ -463,63 +474,70 @@ class Notation:
 
     def _aggregate(self, term: t.Aggregate | t.Pool) -> Typeset:
         if isinstance(term, t.Pool):
-            nodes = self._members(Neighbourhood(term.reach, own=True), "i")
+            nodes = self._members(Neighbourhood(term.reach, with_self=True), "i")
             over = row(letter("i"), sign("∈"), nodes)
         else:
             over = row(letter("j"), sign("∈"), self._members(term.neighbourhood, "i"))
             for condition in term.operands[1:]:
-                over = row(over, sign(","), SPACE, self._typeset(condition, Ends()).box)
-        limits = Box(Form.LIMITS, parts=(_operator(term.kind), over))
-        box = row(limits, SPACE, self._typeset(term.operand, Ends()).within(Binds.OPEN_ENDED))
-        if isinstance(term, t.Aggregate) and term.empty != 0:
+                over = row(over, sign(","), SPACE, self._typeset(condition, NodeLetters()).box)
+        limits = Box(BoxType.LIMITS, parts=(_operator(term.reduction), over))
+        box = row(
+            limits, SPACE, self._typeset(term.operand, NodeLetters()).within(Precedence.OPEN_ENDED)
+        )
+        if isinstance(term, t.Aggregate) and term.if_empty != 0:
             return Typeset(
-                row(box, words(", or "), numeral(term.empty), words(" for none")), Binds.CONDITION
+                row(box, words(", or "), numeral(term.if_empty), words(" for none")),
+                Precedence.CONDITION,
             )
-        if isinstance(term, t.Aggregate) and term.kind != "sum" and not term.neighbourhood.own:
-            kinds = "a var or std" if term.kind in ("var", "std") else "a mean, max or min"
+        if (
+            isinstance(term, t.Aggregate)
+            and term.reduction != "sum"
+            and not term.neighbourhood.with_self
+        ):
+            kinds = "a var or std" if term.reduction in ("var", "std") else "a mean, max or min"
             self._note(f"Over no neighbours, {kinds} is 0.")
-        return Typeset(box, Binds.OPEN_ENDED)
+        return Typeset(box, Precedence.OPEN_ENDED)
 
-    def _shifted(self, term: t.Shifted, power: Box, ends: Ends) -> Box:
+    def _shifted(self, term: t.OperatorPower, power: Box, nodes: NodeLetters) -> Box:
         """(Sᵏ x)_i. Operators that are defined alike share a symbol, whatever their widths."""
         operator = Operator(with_numerals(self.line(term.body)))
-        role = self.operators.setdefault(operator, f"S {len(self.operators)}")
-        symbol = scripts(reference(role, operator), above=EMPTY if power == numeral(1) else power)
-        signal = self._typeset(term.operand, _NO_ENDS).within(Binds.PRODUCT)
-        return scripts(fenced(row(symbol, SPACE, signal)), ends.subscript(term.scope))
+        hint = self.operators.setdefault(operator, f"S {len(self.operators)}")
+        symbol = scripts(reference(hint, operator), above=EMPTY if power == numeral(1) else power)
+        signal = self._typeset(term.operand, NO_NODES).within(Precedence.PRODUCT)
+        return scripts(fenced(row(symbol, SPACE, signal)), nodes.subscript(term.scope))
 
-    def _sum_over_taps(self, taps: Taps, ends: Ends) -> Typeset:
+    def _sum_over_taps(self, taps: Taps, nodes: NodeLetters) -> Typeset:
         k = letter("k")
         start = [numeral(taps.first), sign("≤")] if taps.first else []
         over = row(*start, k, sign("<"), numeral(taps.last.power + 1))
-        parts = [Box(Form.LIMITS, parts=(sign("Σ"), over))]
+        parts = [Box(BoxType.LIMITS, parts=(sign("Σ"), over))]
         if taps.coefficient != 1:
             parts.insert(0, numeral(taps.coefficient))
         if taps.weights:
-            role = "H" if taps.weights.weights[0].shape else "θ"
-            parts.append(reference(role, taps.weights, k))
-        binds = Binds.OPEN_ENDED if taps.coefficient > 0 else Binds.SUM
-        return Typeset(joined(SPACE, [*parts, self._shifted(taps.last, k, ends)]), binds)
+            hint = "H" if taps.weights.weights[0].shape else "θ"
+            parts.append(reference(hint, taps.weights, k))
+        precedence = Precedence.OPEN_ENDED if taps.coefficient > 0 else Precedence.SUM
+        return Typeset(joined(SPACE, [*parts, self._shifted(taps.last, k, nodes)]), precedence)
 
-    def _softmax(self, term: t.Softmax, ends: Ends) -> Typeset:
-        if term.scope is Scope.NODE:
+    def _softmax(self, term: t.Softmax, nodes: NodeLetters) -> Typeset:
+        if term.scope is Scope.PER_NODE:
             over = row(letter("i"), sign("∈"), self._members(term.neighbourhood, "i"))
         elif term.over == "j":
             over = row(letter("j"), sign("∈"), self._members(term.neighbourhood, "i"))
         else:
             over = row(letter("i"), sign("∈"), self._members(term.neighbourhood.reversed(), "j"))
-        limits = Box(Form.LIMITS, parts=(name("softmax"), over))
-        return Typeset(called(limits, self._typeset(term.operand, ends).box))
+        limits = Box(BoxType.LIMITS, parts=(name("softmax"), over))
+        return Typeset(called(limits, self._typeset(term.operand, nodes).box))
 
-    def _unread(self, term: t.Unread, ends: Ends) -> Typeset:
+    def _unread(self, term: t.Unread, nodes: NodeLetters) -> Typeset:
         """An unread function may look at all nodes, so only its result has an index."""
-        arguments = [self._typeset(each, _NO_ENDS).box for each in term.operands]
+        arguments = [self._typeset(each, NO_NODES).box for each in term.operands]
         arguments.append(letter("G"))
         if term.has_hidden_inputs:
             arguments.append(sign("…"))
-        key: Hashable = "unread", term
+        referent: Hashable = "unread", term
         return Typeset(
-            scripts(called(reference("UNREAD", key), *arguments), ends.subscript(term.scope))
+            scripts(called(reference("UNREAD", referent), *arguments), nodes.subscript(term.scope))
         )
 
 
@@ -536,7 +554,7 @@ def _number_goes_first(parts: list[Term]) -> bool:
     first, last = parts[0], parts[-1]
     if not isinstance(last, t.Number) or last.value <= 0:
         return False
-    return algebra.factors_of(first)[0] < 0 or first.scope is Scope.NOTHING
+    return algebra.factors_of(first)[0] < 0 or first.scope is Scope.CONSTANT
 
 
 def _multiplied(factors: list[_Factor]) -> Typeset:
@@ -546,16 +564,16 @@ def _multiplied(factors: list[_Factor]) -> Typeset:
     if len(factors) == 1:
         return factors[0].typeset
 
-    boxes = [each.typeset.within(Binds.PRODUCT) for each in factors]
+    boxes = [each.typeset.within(Precedence.PRODUCT) for each in factors]
     last = factors[-1].typeset
-    is_open_ended = last.binds is Binds.OPEN_ENDED
+    is_open_ended = last.precedence is Precedence.OPEN_ENDED
     if is_open_ended:  # A Σ at the end needs no brackets.
         boxes[-1] = last.box
     later_vectors = [place for place, each in enumerate(factors) if each.is_vector][1:]
 
     parts = [boxes[0]]
     for place in range(1, len(boxes)):
-        are_both_in_brackets = boxes[place - 1].form is boxes[place].form is Form.FENCED
+        are_both_in_brackets = boxes[place - 1].box_type is boxes[place].box_type is BoxType.FENCED
         if place in later_vectors:
             parts.append(spaced("⊙"))
         elif not are_both_in_brackets:
@@ -563,15 +581,17 @@ def _multiplied(factors: list[_Factor]) -> Typeset:
         parts.append(boxes[place])
 
     if is_open_ended:
-        return Typeset(row(*parts), Binds.OPEN_ENDED)
-    return Typeset(row(*parts), Binds.QUOTIENT if later_vectors else Binds.PRODUCT)
+        return Typeset(row(*parts), Precedence.OPEN_ENDED)
+    return Typeset(row(*parts), Precedence.QUOTIENT if later_vectors else Precedence.PRODUCT)
 
 
 def _has_heads(term: Term) -> bool:
     """Whether it scores each pair several times over. No softmax need follow."""
-    if isinstance(term, t.Dot) and term.scope is Scope.PAIR and term.size > 1:
+    if isinstance(term, t.Dot) and term.scope is Scope.PER_PAIR and term.size > 1:
         first, second = term.operands
-        compares_ends = bool(first.ends and second.ends) and first.ends != second.ends
+        compares_ends = (
+            bool(first.ends_used and second.ends_used) and first.ends_used != second.ends_used
+        )
         return compares_ends and first.shape == second.shape
     return isinstance(term, t.Softmax) and bool(term.shape)
 
@@ -582,8 +602,8 @@ def _is_identity(term: Term) -> bool:
     return np.array_equal(term.values.values, np.eye(term.shape[0]))
 
 
-def _operator(kind: str) -> Box:
-    return {"sum": sign("Σ"), "prod": sign("Π")}.get(kind, name(kind))
+def _operator(reduction: str) -> Box:
+    return {"sum": sign("Σ"), "prod": sign("Π")}.get(reduction, name(reduction))
 
 
 def _coefficient(size: float) -> tuple[list[Typeset], list[Typeset]]:
@@ -595,6 +615,6 @@ def _coefficient(size: float) -> tuple[list[Typeset], list[Typeset]]:
         for power in (1, 2):
             whole = round(size**-power)
             if abs(whole * size**power - 1) < _ROUNDING and whole < _LARGEST_DENOMINATOR:
-                box = numeral(whole) if power == 1 else Box(Form.ROOT, parts=(numeral(whole),))
+                box = numeral(whole) if power == 1 else Box(BoxType.ROOT, parts=(numeral(whole),))
                 return [], [Typeset(box)]
     return [Typeset(reference(COEFFICIENT, float(size)))], []

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from gnncheck.equations.printing.boxes import EMPTY, Box, Form
+from gnncheck.equations.printing.boxes import EMPTY, Box, BoxType
 
 _RAISED = {"2": "²", "3": "³", "⊤": "ᵀ"}
 _LATEX_SIGNS = {
@@ -17,24 +17,24 @@ _LATEX_SIGNS = {
 
 def as_text(box: Box) -> str:
     parts = [as_text(part) for part in box.parts]
-    match box.form:
-        case Form.SPACED_SIGN:
+    match box.box_type:
+        case BoxType.SPACED_SIGN:
             return f" {box.text} "
-        case Form.ROW:
+        case BoxType.ROW:
             return "".join(parts)
-        case Form.SCRIPTS:
+        case BoxType.SCRIPTS:
             return _text_with_scripts(box, *parts)
-        case Form.LIMITS:
+        case BoxType.LIMITS:
             return f"{parts[0]}_{_braced(parts[1])}"
-        case Form.FRACTION:
+        case BoxType.FRACTION:
             return f"{parts[0]} / {parts[1]}"
-        case Form.ROOT:
+        case BoxType.ROOT:
             return f"√{parts[0]}"
-        case Form.FENCED:
+        case BoxType.FENCED:
             return f"{box.text[0]}{parts[0]}{box.text[1]}"
-        case Form.GROUPED:
+        case BoxType.GROUPED:
             return f"({parts[0]})"
-        case Form.MARKED:
+        case BoxType.MARKED:
             inside = parts[0].strip()
             return parts[0].replace(inside, f"«{inside}»")
     return box.text
@@ -42,7 +42,7 @@ def as_text(box: Box) -> str:
 
 def _text_with_scripts(box: Box, base: str, below: str, above: str) -> str:
     subscript = box.parts[1]
-    if Form.COUNTER in [each.form for each in (subscript, *subscript.parts)]:  # As in h1_i.
+    if BoxType.COUNTER in [each.box_type for each in (subscript, *subscript.parts)]:  # As in h1_i.
         number, _, below = below.partition(",")
         base += number
     if below:
@@ -59,10 +59,10 @@ def _braced(text: str) -> str:
 
 def as_latex(box: Box) -> str:
     parts = [as_latex(part) for part in box.parts]
-    match box.form:
-        case Form.NAME:
+    match box.box_type:
+        case BoxType.NAME:
             return rf"\mathrm{{{_latex_signs(box.text)}}}"
-        case Form.NUMBER:
+        case BoxType.NUMBER:
             digits, _, exponent = box.text.partition("e")
             digits = _latex_signs(digits)
             return (
@@ -70,32 +70,32 @@ def as_latex(box: Box) -> str:
                 if exponent
                 else digits
             )
-        case Form.WORDS:
+        case BoxType.WORDS:
             return r"\," if box.text == " " else rf"\text{{{box.text}}}"
-        case Form.SPACED_SIGN:
+        case BoxType.SPACED_SIGN:
             return (
                 r" \mathbin{\Vert} " if box.text == "‖" else f" {_latex_signs(box.text).strip()} "
             )
-        case Form.ROW | Form.GROUPED:
+        case BoxType.ROW | BoxType.GROUPED:
             return "".join(parts)
-        case Form.SCRIPTS:
+        case BoxType.SCRIPTS:
             base, below, above = parts
-            base = f"{{{base}}}" if box.parts[0].form is Form.SCRIPTS else base
+            base = f"{{{base}}}" if box.parts[0].box_type is BoxType.SCRIPTS else base
             return base + (f"_{{{below}}}" if below else "") + (f"^{{{above}}}" if above else "")
-        case Form.LIMITS:
-            is_word = box.parts[0].form is Form.NAME
+        case BoxType.LIMITS:
+            is_word = box.parts[0].box_type is BoxType.NAME
             operator = rf"\operatorname*{{{box.parts[0].text}}}" if is_word else parts[0].strip()
             return rf"{operator}_{{{parts[1]}}}".replace(r"\Vert_", r"\mathop{\big\Vert}_")
-        case Form.FRACTION:
+        case BoxType.FRACTION:
             return rf"\frac{{{parts[0]}}}{{{parts[1]}}}"
-        case Form.ROOT:
+        case BoxType.ROOT:
             return rf"\sqrt{{{parts[0]}}}"
-        case Form.FENCED:
+        case BoxType.FENCED:
             left, right = map(_latex_signs, box.text)
             return (
                 rf"\left{left}{parts[0]}\right{right}" if _is_tall(box) else left + parts[0] + right
             )
-        case Form.MARKED:
+        case BoxType.MARKED:
             return rf"\boxed{{{parts[0]}}}"
     return _latex_signs(box.text)
 
@@ -105,50 +105,50 @@ def _latex_signs(text: str) -> str:
 
 
 def _is_tall(box: Box) -> bool:
-    return box.form in (Form.FRACTION, Form.LIMITS) or any(map(_is_tall, box.parts))
+    return box.box_type in (BoxType.FRACTION, BoxType.LIMITS) or any(map(_is_tall, box.parts))
 
 
 def as_mathml(box: Box) -> str:
     """The box as exactly one MathML element, so that it can be one argument of another."""
     parts = [as_mathml(part) for part in box.parts]
     text = escape(box.text)
-    match box.form:
-        case Form.LETTER:
+    match box.box_type:
+        case BoxType.LETTER:
             return f"<mi>{text}</mi>"
-        case Form.NAME:
+        case BoxType.NAME:
             return f'<mi mathvariant="normal">{text}</mi>'
-        case Form.NUMBER | Form.COUNTER:
+        case BoxType.NUMBER | BoxType.COUNTER:
             return f"<mn>{text}</mn>"
-        case Form.SIGN:
+        case BoxType.SIGN:
             big = text.replace("Σ", "∑").replace("Π", "∏")
             return f'<mo lspace="0" rspace="0" stretchy="false">{big}</mo>'
-        case Form.SPACED_SIGN:
+        case BoxType.SPACED_SIGN:
             return f'<mo lspace="0.25em" rspace="0.25em" stretchy="false">{text}</mo>'
-        case Form.WORDS if box.text == " ":
+        case BoxType.WORDS if box.text == " ":
             return '<mspace width="0.17em"></mspace>'
-        case Form.WORDS:
+        case BoxType.WORDS:
             return f"<mtext>{text.replace(' ', '&#160;')}</mtext>"
-        case Form.SCRIPTS if box.parts[2] == EMPTY:
+        case BoxType.SCRIPTS if box.parts[2] == EMPTY:
             return f"<msub>{parts[0]}{parts[1]}</msub>"
-        case Form.SCRIPTS if box.parts[1] == EMPTY:
+        case BoxType.SCRIPTS if box.parts[1] == EMPTY:
             return f"<msup>{parts[0]}{parts[2]}</msup>"
-        case Form.FENCED:
+        case BoxType.FENCED:
             stretchy = str(_is_tall(box)).lower()
             left, right = (
                 f'<mo lspace="0" rspace="0" stretchy="{stretchy}">{each}</mo>' for each in box.text
             )
             return f"<mrow>{left}{parts[0]}{right}</mrow>"
-        case Form.MARKED:
+        case BoxType.MARKED:
             return (
                 f'<mrow class="differs" style="background: #ffe08a; color: #000">{parts[0]}</mrow>'
             )
-    tag = _MATHML_TAGS.get(box.form, "mrow")
+    tag = _MATHML_TAGS.get(box.box_type, "mrow")
     return f"<{tag}>{''.join(parts)}</{tag}>"
 
 
 _MATHML_TAGS = {
-    Form.SCRIPTS: "msubsup",
-    Form.LIMITS: "munder",
-    Form.FRACTION: "mfrac",
-    Form.ROOT: "msqrt",
+    BoxType.SCRIPTS: "msubsup",
+    BoxType.LIMITS: "munder",
+    BoxType.FRACTION: "mfrac",
+    BoxType.ROOT: "msqrt",
 }

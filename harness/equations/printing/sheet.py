@@ -2,7 +2,8 @@
 
 Lines are first drafted with *references* in place of symbols. Each has a *key*, which is what it
 stands for, and a *role*: a weight's letter, or "value" for an input or a line. Repeated layers are
-folded into a ``Block``, in which a ``Family`` of keys, one for each layer, shares one symbol.
+folded into a ``LayerLoop``, in which a ``LayerFamily`` of keys, one for each layer, shares one
+symbol.
 """
 
 from collections import Counter
@@ -28,9 +29,16 @@ from gnncheck.equations.printing.boxes import (
     with_references,
     words,
 )
-from gnncheck.equations.printing.folding import Block, Family, Line, Member, folded, with_ellipses
-from gnncheck.equations.printing.naming import named_terms, state_behind
-from gnncheck.equations.printing.notation import Ends, Notation, Operator
+from gnncheck.equations.printing.folding import (
+    FamilyMember,
+    LayerFamily,
+    LayerLoop,
+    Line,
+    folded,
+    with_ellipses,
+)
+from gnncheck.equations.printing.naming import before_linear_map, named_terms
+from gnncheck.equations.printing.notation import NodeLetters, Notation, Operator
 from gnncheck.equations.printing.rendering import as_text
 from gnncheck.equations.printing.symbols import (
     InputLabel,
@@ -45,7 +53,7 @@ from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Reach, Term, walk
 
 #: The roles of a weight in a product: W for a matrix, and a for the vector of an inner product.
-_MATRIX_ROLES = ("W", "a")
+_MATRIX_HINTS = ("W", "a")
 
 
 class Formula(NamedTuple):
@@ -79,7 +87,7 @@ class Labels(NamedTuple):
 
     inputs: Mapping[Term, InputLabel]
     shapes: Mapping[str, tuple[int, ...]]
-    sources: Mapping[Term, str]
+    source_lines: Mapping[Term, str]
 
 
 class _Output(NamedTuple):
@@ -115,79 +123,92 @@ def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
     ]
     drafts += [_operator_draft(*each) for each in notation.operators.items()]
 
-    roles = _roles(drafts, members)
+    hints = _hints(drafts, members)
     states = _states(roots)
-    states |= {first_of(each) for item in items if isinstance(item, Block) for each in item.starts}
-    letters = {key: _letter(key, role, labels, output_lines, states) for key, role in roles.items()}
+    states |= {
+        first_of(each) for item in items if isinstance(item, LayerLoop) for each in item.starts
+    }
+    letters = {
+        referent: _letter(referent, hint, labels, output_lines, states)
+        for referent, hint in hints.items()
+    }
     symbols = Symbols(letters, members)
 
     def resolved(box: Box) -> Box:
-        return with_references(box, lambda each: symbols.box(each.key, each.parts[0]))
+        return with_references(box, lambda each: symbols.box(each.referent, each.parts[0]))
 
     formulas = [
         each._replace(left=resolved(each.left), right=resolved(each.right)) for each in drafts
     ]
-    formulas += _definitions(notation, roles, symbols)
+    formulas += _definitions(notation, hints, symbols)
     paths: dict[Hashable, str] = {_Output(path): path for path in outputs}
     paths.update(output_lines.items())
-    legend = _legend(roles, symbols, labels, paths if len(outputs) > 1 else {})
+    legend = _legend(hints, symbols, labels, paths if len(outputs) > 1 else {})
     return Sheet(formulas, legend, list(notation.conventions), list(notation.reaches))
 
 
-def _members(items: Sequence[Line | Block]) -> dict[Hashable, Member]:
+def _members(items: Sequence[Line | LayerLoop]) -> dict[Hashable, FamilyMember]:
     """The family and layer of each key in a block. What the first layer takes is layer 0."""
-    members: dict[Hashable, Member] = {}
-    blocks = [item for item in items if isinstance(item, Block)]
+    members: dict[Hashable, FamilyMember] = {}
+    blocks = [item for item in items if isinstance(item, LayerLoop)]
     for block in blocks:
         for family in block.families:
-            for place, key in enumerate(family.members, 1):
-                members.setdefault(key, Member(family, str(place)))
+            for place, referent in enumerate(family.members, 1):
+                members.setdefault(referent, FamilyMember(family, str(place)))
     for block in blocks:
         for family, start in block.starts.items():
             if not isinstance(start, t.Input):
-                members.setdefault(start, Member(family, "0"))
+                members.setdefault(start, FamilyMember(family, "0"))
     return members
 
 
-def _drafts(items: Sequence[Line | Block], members: Mapping[Hashable, Member]) -> Iterator[Formula]:
+def _drafts(
+    items: Sequence[Line | LayerLoop], members: Mapping[Hashable, FamilyMember]
+) -> Iterator[Formula]:
     """The lines, with references still in place of symbols."""
 
-    def left(key: Hashable, term: Hashable) -> Box:
+    def left(referent: Hashable, term: Hashable) -> Box:
         assert isinstance(term, Term)
-        return reference("value", key, Ends().subscript(term.scope))
+        return reference("value", referent, NodeLetters().subscript(term.scope))
 
     for item in items:
         if isinstance(item, Line):
             yield Formula(left(item.term, item.term), item.box, _remark(item.term))
             continue
         for family, start in item.starts.items():
-            if members.get(start) != Member(family, "0"):
-                yield Formula(left(Member(family, "0"), start), left(start, start))
+            if members.get(start) != FamilyMember(family, "0"):
+                yield Formula(left(FamilyMember(family, "0"), start), left(start, start))
         yield Formula(EMPTY, EMPTY, f"for l = 1, …, {item.count}:".replace("…, 2:", "2:"))
         for family, box in item.lines:
             term = first_of(family)
-            yield Formula(left(Member(family, "l"), term), box, _remark(term), is_repeated=True)
+            yield Formula(
+                left(FamilyMember(family, "l"), term), box, _remark(term), is_repeated=True
+            )
 
 
 def _output_draft(path: str, term: Term) -> Formula:
     """The extra line that sets an output equal to its term."""
-    index = Ends().subscript(term.scope)
+    index = NodeLetters().subscript(term.scope)
     return Formula(reference("value", _Output(path), index), reference("value", term, index))
 
 
-def _operator_draft(operator: Operator, role: str) -> Formula:
-    applied = fenced(row(reference(role, operator), SPACE, letter("z")))
+def _operator_draft(operator: Operator, hint: str) -> Formula:
+    applied = fenced(row(reference(hint, operator), SPACE, letter("z")))
     return Formula(scripts(applied, letter("i")), operator.definition)
 
 
-def _roles(drafts: Sequence[Formula], members: Mapping[Hashable, Member]) -> dict[Hashable, str]:
+def _hints(
+    drafts: Sequence[Formula], members: Mapping[Hashable, FamilyMember]
+) -> dict[Hashable, str]:
     """The role of each key, in the order of first use. A family stands for all its members."""
-    roles: dict[Hashable, str] = {}
+    hints: dict[Hashable, str] = {}
     for draft in drafts:
         for each in (*references(draft.left), *references(draft.right)):
-            key = members.get(each.key, each.key)
-            roles.setdefault(key.family if isinstance(key, Member) else key, each.text)
-    return roles
+            referent = members.get(each.referent, each.referent)
+            hints.setdefault(
+                referent.family if isinstance(referent, FamilyMember) else referent, each.text
+            )
+    return hints
 
 
 def _remark(term: Hashable) -> str:
@@ -198,18 +219,22 @@ def _remark(term: Hashable) -> str:
 
 def _states(roots: list[Term]) -> set[Hashable]:
     """The terms that have been through a layer, and that neighbours or a readout then take."""
-    takers = [each for each in walk(roots) if isinstance(each, t.At | t.Shifted | t.Pool)]
-    return {state_behind(each.operand) for each in takers if each.operand.mixes_nodes}
+    takers = [each for each in walk(roots) if isinstance(each, t.AtEnd | t.OperatorPower | t.Pool)]
+    return {before_linear_map(each.operand) for each in takers if each.operand.mixes_nodes}
 
 
 def _letter(
-    key: Hashable, role: str, labels: Labels, outputs: Mapping[Term, str], states: set[Hashable]
+    referent: Hashable,
+    hint: str,
+    labels: Labels,
+    outputs: Mapping[Term, str],
+    states: set[Hashable],
 ) -> str:
     """The letter for a key, which may be a weight, an output, an input or another line."""
-    term = first_of(key)
-    if role != "value":
-        return weight_letter(role, key)
-    if isinstance(key, _Output) or key in outputs:
+    term = first_of(referent)
+    if hint != "value":
+        return weight_letter(hint, referent)
+    if isinstance(referent, _Output) or referent in outputs:
         return "y"
     assert isinstance(term, Term)
     if term in labels.inputs:
@@ -218,26 +243,28 @@ def _letter(
 
 
 def _definitions(
-    notation: Notation, roles: Mapping[Hashable, str], symbols: Symbols
+    notation: Notation, hints: Mapping[Hashable, str], symbols: Symbols
 ) -> Iterator[Formula]:
     """One line for each form of MLP, with U for its matrices and c for its other weights."""
-    for box, role in notation.definitions.items():
-        first, *others = [_symbol_of(key, symbols) for key, each in roles.items() if each == role]
+    for box, hint in notation.definitions.items():
+        first, *others = [
+            _symbol_of(referent, symbols) for referent, each in hints.items() if each == hint
+        ]
         remark = f"{', '.join(map(as_text, others))} alike" if others else ""
         yield Formula(called(first, letter("z")), _numbered_inwards(box), remark)
 
 
 def _numbered_inwards(box: Box) -> Box:
     """Number an MLP's weights from its first layer on, as in U2 ReLU(U1 z + c1) + c2."""
-    roles = [each.text for each in references(box)]
-    matrices = sum(role in _MATRIX_ROLES for role in roles)
+    hints = [each.text for each in references(box)]
+    matrices = sum(hint in _MATRIX_HINTS for hint in hints)
     seen: Counter[str] = Counter()
 
     def generic(each: Box) -> Box:
         is_named_layer = len(each.text) > 1  # Such as LayerNorm. A weight's role is one letter.
         if is_named_layer:
             return name(each.text)
-        is_matrix = each.text in _MATRIX_ROLES
+        is_matrix = each.text in _MATRIX_HINTS
         symbol = "U" if is_matrix else "c"
         seen[symbol] += 1
         # From left to right, the matrices count down and the other weights count up.
@@ -247,40 +274,44 @@ def _numbered_inwards(box: Box) -> Box:
     return with_references(box, generic)
 
 
-def _symbol_of(key: Hashable, symbols: Symbols) -> Box:
-    return symbols.box(Member(key, "l") if isinstance(key, Family) else key)
+def _symbol_of(referent: Hashable, symbols: Symbols) -> Box:
+    return symbols.box(
+        FamilyMember(referent, "l") if isinstance(referent, LayerFamily) else referent
+    )
 
 
 def _legend(
-    roles: Mapping[Hashable, str], symbols: Symbols, labels: Labels, paths: Mapping[Hashable, str]
+    hints: Mapping[Hashable, str], symbols: Symbols, labels: Labels, paths: Mapping[Hashable, str]
 ) -> list[Entry]:
     """The inputs and the outputs in ``paths``, then the weights, then each line's source code."""
     inputs, weights = [], []
     by_source: dict[str, list[Box]] = {}
-    for key, role in roles.items():
-        symbol, term = _symbol_of(key, symbols), first_of(key)
-        if role != "value":
-            weights.append(Entry(symbol, meaning_of(key, labels.shapes)))
+    for referent, hint in hints.items():
+        symbol, term = _symbol_of(referent, symbols), first_of(referent)
+        if hint != "value":
+            weights.append(Entry(symbol, meaning_of(referent, labels.shapes)))
         elif isinstance(term, t.Input):
             inputs.append(Entry(symbol, labels.inputs[term].meaning))
         elif isinstance(term, Term):
-            terms = key.members if isinstance(key, Family) else (key,)
-            lines = [_source_of(each, labels.sources) for each in terms if isinstance(each, Term)]
+            terms = referent.members if isinstance(referent, LayerFamily) else (referent,)
+            lines = [
+                _source_of(each, labels.source_lines) for each in terms if isinstance(each, Term)
+            ]
             if source := merged([each for each in lines if each]):
                 by_source.setdefault(source, []).append(symbol)
-        if key in paths:
-            inputs.append(Entry(symbol, paths[key]))
+        if referent in paths:
+            inputs.append(Entry(symbol, paths[referent]))
     made = [
         Entry(joined(words(", "), each), f"from {source}") for source, each in by_source.items()
     ]
     return [*inputs, *_with_biases_beside(weights), *made]
 
 
-def _source_of(term: Term, sources: Mapping[Term, str]) -> str:
+def _source_of(term: Term, source_lines: Mapping[Term, str]) -> str:
     """The line of code that computed the term, or else its deepest operand, and so on."""
-    while term not in sources and term.operands:
+    while term not in source_lines and term.operands:
         term = max(term.operands, key=lambda each: each.depth)
-    return sources.get(term, "")
+    return source_lines.get(term, "")
 
 
 def _with_biases_beside(entries: list[Entry]) -> list[Entry]:

@@ -1,7 +1,8 @@
 """Gives a letter to each weight, input and line, and says in a legend what it stands for.
 
 A *key* is what a symbol stands for, most often a term. Where layers are folded into a loop, a
-``Family`` holds one key for each layer, and they share a letter. A ``Member`` is one of them, and
+``LayerFamily`` holds one key for each layer, and they share a letter. A ``FamilyMember`` is one of
+them, and
 prints with its layer above, as W^(l) does.
 """
 
@@ -25,8 +26,8 @@ from gnncheck.equations.printing.boxes import (
     scripts,
     sign,
 )
-from gnncheck.equations.printing.folding import Family, Member
-from gnncheck.equations.printing.notation import Operator, OwnWeights
+from gnncheck.equations.printing.folding import FamilyMember, LayerFamily
+from gnncheck.equations.printing.notation import ModuleWeights, Operator
 from gnncheck.equations.printing.taps import TapWeights
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Scope, Term, walk
@@ -51,25 +52,27 @@ class Symbols:
         members: the keys that are known by their place in a family.
     """
 
-    def __init__(self, letters: Mapping[Hashable, str], members: Mapping[Hashable, Member]) -> None:
+    def __init__(
+        self, letters: Mapping[Hashable, str], members: Mapping[Hashable, FamilyMember]
+    ) -> None:
         self._letters, self._members = letters, members
         totals = Counter(letters.values())
         seen: Counter[str] = Counter()
         self._numbers: dict[Hashable, int] = {}
-        for key, each in letters.items():
+        for referent, each in letters.items():
             seen[each] += 1
             if totals[each] > 1:
-                self._numbers[key] = seen[each]
+                self._numbers[referent] = seen[each]
 
-    def box(self, key: Hashable, index: Box = EMPTY) -> Box:
+    def box(self, referent: Hashable, index: Box = EMPTY) -> Box:
         """A key's letter, with its number and ``index`` below, and its layer above."""
-        key = self._members.get(key, key)
+        referent = self._members.get(referent, referent)
         above = EMPTY
-        if isinstance(key, Member):
-            above = fenced(_layer(key.layer))
-            key = key.family
-        text = self._letters[key]
-        below = [counter(self._numbers[key])] if key in self._numbers else []
+        if isinstance(referent, FamilyMember):
+            above = fenced(_layer(referent.layer))
+            referent = referent.family
+        text = self._letters[referent]
+        below = [counter(self._numbers[referent])] if referent in self._numbers else []
         if index != EMPTY:
             below.append(index)
         base = letter(text) if len(text) == 1 else name(text)
@@ -77,39 +80,39 @@ class Symbols:
 
 
 def _layer(text: str) -> Box:
-    """The box for a ``Member``'s layer, which is a number, "l" or "l−1"."""
+    """The box for a ``FamilyMember``'s layer, which is a number, "l" or "l−1"."""
     if text.isdigit():
         return numeral(int(text))
     return letter("l") if text == "l" else row(letter("l"), sign("−"), numeral(1))
 
 
-def first_of(key: Hashable) -> Hashable:
+def first_of(referent: Hashable) -> Hashable:
     """The first member of a family. Any other key is returned as it is."""
-    return key.members[0] if isinstance(key, Family) else key
+    return referent.members[0] if isinstance(referent, LayerFamily) else referent
 
 
-def weight_letter(role: str, key: Hashable) -> str:
+def weight_letter(hint: str, referent: Hashable) -> str:
     """The role's first word, as MLP for "MLP 0". A scalar named like ``eps`` gets that letter."""
-    weight = first_of(key)
-    if role == "θ" and isinstance(weight, t.Weight):
-        return _GREEK.get(weight.name.rpartition(".")[2].strip("_"), role)
-    return role.partition(" ")[0]
+    weight = first_of(referent)
+    if hint == "θ" and isinstance(weight, t.Weight):
+        return _GREEK.get(weight.name.rpartition(".")[2].strip("_"), hint)
+    return hint.partition(" ")[0]
 
 
 def line_letter(term: Term, is_state: bool) -> str:
     """The letter for a term that has its own line. A *state* is what a layer hands to the next."""
     if isinstance(term, t.Softmax):
         return "α"
-    if term.is_structure or (term.scope is Scope.NODE and not term.shape):
+    if term.depends_only_on_edges or (term.scope is Scope.PER_NODE and not term.shape):
         return "s"
-    if term.scope is Scope.NODE:
+    if term.scope is Scope.PER_NODE:
         return "h" if is_state else "u"
-    return {Scope.PAIR: "m", Scope.GRAPH: "g", Scope.NOTHING: "M"}[term.scope]
+    return {Scope.PER_PAIR: "m", Scope.PER_GRAPH: "g", Scope.CONSTANT: "M"}[term.scope]
 
 
-def meaning_of(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> str:
+def meaning_of(referent: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> str:
     """Which parameters a symbol stands for. ``shapes`` are theirs, as the model stores them."""
-    members = key.members if isinstance(key, Family) else (key,)
+    members = referent.members if isinstance(referent, LayerFamily) else (referent,)
     numbers = [f"{each:.4g}" for each in members if isinstance(each, float)]
     if len(numbers) > _MOST_NUMBERS:
         numbers = [*numbers[: _MOST_NUMBERS - 1], "…", numbers[-1]]
@@ -121,33 +124,35 @@ def meaning_of(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> str:
     return f"{names}  {' then '.join(details)}".strip()
 
 
-def _meaning(key: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str, str]:
+def _meaning(referent: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str, str]:
     """A name and a detail for the legend, such as ``lin.weight`` and ``[4, 8]``."""
-    match key:
+    match referent:
         case t.Weight():
-            return key.name, str(list(shapes[key.name]))
+            return referent.name, str(list(shapes[referent.name]))
         case t.Pick(operands=[t.Weight() as weight]):
             shape = shapes[weight.name]
-            if key.size == weight.size:
-                return f"{weight.name}, rearranged", str(list(key.shape))
-            part = picks.slice_text(key.positions.values, shape)
+            if referent.size == weight.size:
+                return f"{weight.name}, rearranged", str(list(referent.shape))
+            part = picks.slice_text(referent.positions.values, shape)
             text = f"part of {weight.name}" if part is None else f"{weight.name}[{part}]"
-            return text, str(list(key.shape))
+            return text, str(list(referent.shape))
         case TapWeights():
-            described = [_meaning(_as_stored(each), shapes) for each in key.weights]
+            described = [_meaning(_as_stored(each), shapes) for each in referent.weights]
             return merged([each for each, _ in described]), described[0][1]
         case Operator():
             return "a linear operator on the graph, as defined above", ""
         case t.Constant():
-            values = ", ".join(f"{each:.4g}" for each in key.values.values.ravel()[:_MOST_NUMBERS])
-            return "a constant", f"[{values}{', …' if key.size > _MOST_NUMBERS else ''}]"
-        case OwnWeights():
-            eps = "".join(f"eps {each:g}" for each in key.settings)
-            return _owner(key.weights) or "with no weights", eps
+            values = ", ".join(
+                f"{each:.4g}" for each in referent.values.values.ravel()[:_MOST_NUMBERS]
+            )
+            return "a constant", f"[{values}{', …' if referent.size > _MOST_NUMBERS else ''}]"
+        case ModuleWeights():
+            eps = "".join(f"eps {each:g}" for each in referent.settings)
+            return _owner(referent.weights) or "with no weights", eps
         case ("unread", t.Unread() as unread):
             return f"NOT READ: {unread.cause}", ""
-    assert isinstance(key, Term)  # The body of an MLP.
-    maps = [each for each in walk([key]) if isinstance(each, t.Dot)]
+    assert isinstance(referent, Term)  # The body of an MLP.
+    maps = [each for each in walk([referent]) if isinstance(each, t.Dot)]
     widths = [maps[0].operands[1].size, *(each.size for each in maps)]
     return _owner([each.operand for each in maps]), " → ".join(map(str, widths))
 

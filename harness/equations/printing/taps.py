@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.terms import Term, unshaped
+from gnncheck.equations.tree.terms import Term, without_reshape
 
 _FEWEST_TAPS = 3
 
@@ -25,7 +25,7 @@ class Taps(NamedTuple):
 
     parts: Sequence[Term]
     first: int
-    last: t.Shifted
+    last: t.OperatorPower
     coefficient: float
     weights: TapWeights | None
 
@@ -40,7 +40,9 @@ class _Tap(NamedTuple):
 def taps_in(total: t.Sum, named: Collection[Term]) -> Taps | None:
     """The taps of one filter, if they have one form and leave out no power."""
     taps = [tap for part in total.operands if part not in named and (tap := _as_tap(part))]
-    powers = [tap.shifted for tap in taps if isinstance(tap.shifted, t.Shifted)]  # Each is Sᵏ x.
+    powers = [
+        tap.shifted for tap in taps if isinstance(tap.shifted, t.OperatorPower)
+    ]  # Each is Sᵏ x.
     if not powers or any(each in named for each in powers):
         return None
     last = max(powers, key=lambda each: each.power)
@@ -59,11 +61,11 @@ def taps_in(total: t.Sum, named: Collection[Term]) -> Taps | None:
     return Taps([tap.part for tap in taps], first, last, taps[0].coefficient, own)
 
 
-def _power_of(term: Term, like: t.Shifted) -> int | None:
+def _power_of(term: Term, like: t.OperatorPower) -> int | None:
     """k, if the term is Sᵏ x for the operator and the signal of ``like``."""
     if term is like.operand:
         return 0
-    if isinstance(term, t.Shifted) and (term.body, term.operand) == (like.body, like.operand):
+    if isinstance(term, t.OperatorPower) and (term.body, term.operand) == (like.body, like.operand):
         return term.power
     return None
 
@@ -73,7 +75,7 @@ def _as_tap(part: Term) -> _Tap | None:
     coefficient, factors = algebra.factors_of(part)
     match sorted(factors, key=lambda each: each[0].scope):
         case [(t.Dot(operands=[matrix, vector]), 1)] if _is_weight_matrix(matrix):
-            return _Tap(part, coefficient, matrix, unshaped(vector))
+            return _Tap(part, coefficient, matrix, without_reshape(vector))
         case [(scale, 1), (signal, 1)] if _is_weight(scale) and not scale.shape:
             return _Tap(part, coefficient, scale, signal)
         case [(signal, 1)]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.functions import POINTWISE
-from gnncheck.equations.tree.terms import Frozen, Reach, Scope, Term
+from gnncheck.equations.tree.terms import FrozenArray, Reach, Scope, Term
 from gnncheck.reference.graphs.graph import Array
 
 Factor = tuple[Term, float]
@@ -20,13 +20,13 @@ Factor = tuple[Term, float]
 def number(value: float) -> t.Number:
     # No NaN equals another, but a tuple finds the very same object equal to itself.
     # Adding 0.0 turns -0.0 into 0.0.
-    return t.Number((), (), Scope.NOTHING, nan if isnan(value) else float(value) + 0.0)
+    return t.Number((), (), Scope.CONSTANT, nan if isnan(value) else float(value) + 0.0)
 
 
 ZERO, ONE = number(0), number(1)
 
 
-def widest(operands: Iterable[Term]) -> Scope:
+def widest_scope(operands: Iterable[Term]) -> Scope:
     return max(each.scope for each in operands)
 
 
@@ -42,13 +42,17 @@ def add(*operands: Term) -> Term:
     """
     parts: list[Term] = []
     for each in map(_without_broadcast, operands):
-        may_flatten = each.is_structure or each.scope is Scope.NOTHING
+        may_flatten = each.depends_only_on_edges or each.scope is Scope.CONSTANT
         parts += each.operands if isinstance(each, t.Sum) and may_flatten else [each]
     constant = sum(each.value for each in parts if isinstance(each, t.Number))
     parts = [each for each in parts if not isinstance(each, t.Number)]
     if constant or not parts:
         parts.append(number(constant))
-    total = parts[0] if len(parts) == 1 else t.Sum(tuple(parts), _joint_shape(parts), widest(parts))
+    total = (
+        parts[0]
+        if len(parts) == 1
+        else t.Sum(tuple(parts), _joint_shape(parts), widest_scope(parts))
+    )
     return broadcast(total, _joint_shape(operands))
 
 
@@ -88,7 +92,7 @@ def product(factors: Iterable[Factor], coefficient: float = 1.0) -> Term:
     powers: dict[tuple[Term, bool], float] = {}
     for base, exponent in factors:
         scale, inner = factors_of(base)
-        is_unsigned = scale >= 0 and all(least(each) >= 0 for each, _ in inner)
+        is_unsigned = scale >= 0 and all(lower_bound(each) >= 0 for each, _ in inner)
         if not (float(exponent).is_integer() or is_unsigned):  # √(x²) is not x.
             scale, inner = 1.0, [(base, 1.0)]
         with np.errstate(all="ignore"):
@@ -105,29 +109,29 @@ def product(factors: Iterable[Factor], coefficient: float = 1.0) -> Term:
     exponents = tuple(powers.values())
     if coefficient == 1 and exponents == (1,):
         return bases[0]
-    return t.Product(bases, _joint_shape(bases), widest(bases), coefficient, exponents)
+    return t.Product(bases, _joint_shape(bases), widest_scope(bases), coefficient, exponents)
 
 
-def least(term: Term) -> float:
+def lower_bound(term: Term) -> float:
     """A bound that the term is never below."""
-    if not term.is_structure:
+    if not term.depends_only_on_edges:
         return -inf
     match term:
         case t.Number():
             return term.value
-        case t.Linked():
+        case t.IsNeighbour():
             return 0.0
-        case t.At() | t.Apply(function="divisor"):
-            return least(term.operand)
-        case t.Aggregate(kind="sum") if least(term.operand) >= 0:
+        case t.AtEnd() | t.Apply(function="divisor"):
+            return lower_bound(term.operand)
+        case t.Aggregate(reduction="sum") if lower_bound(term.operand) >= 0:
             return 0.0
-        case t.Pool(kind="sum") if least(term.operand) >= 0:
-            return least(term.operand)
+        case t.Pool(reduction="sum") if lower_bound(term.operand) >= 0:
+            return lower_bound(term.operand)
         case t.Sum():
-            return sum(map(least, term.operands))
+            return sum(map(lower_bound, term.operands))
         case t.Apply(function="max"):
-            return max(map(least, term.operands))
-        case t.Product() if term.coefficient > 0 and min(map(least, term.operands)) >= 0:
+            return max(map(lower_bound, term.operands))
+        case t.Product() if term.coefficient > 0 and min(map(lower_bound, term.operands)) >= 0:
             return 0.0
     return -inf
 
@@ -140,28 +144,32 @@ def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Ter
             return number(float(POINTWISE[function](*map(np.float64, numbers), *settings)))
     if function == "where" and isinstance(operands[0], t.Number):
         return operands[1] if operands[0].value else operands[2]
-    if function == "divisor" and least(operands[0]) > 0:
+    if function == "divisor" and lower_bound(operands[0]) > 0:
         return operands[0]
     if function == "min" and all(_is_size(each) for each in operands):
         # A graph has no more nodes than its batch.
-        return min(operands, key=lambda each: isinstance(each, t.Pool) and each.reach is Reach.CALL)
+        return min(
+            operands, key=lambda each: isinstance(each, t.Pool) and each.reach is Reach.BATCH
+        )
     if function == "max" and numbers:
         [other] = [each for each in operands if not isinstance(each, t.Number)]
-        if least(other) >= numbers[0]:
+        if lower_bound(other) >= numbers[0]:
             return other
         if numbers[0] == 0:
             return apply("ReLU", other)
         operands = number(numbers[0]), other
-    return t.Apply(operands, _joint_shape(operands), widest(operands), function, settings)
+    return t.Apply(operands, _joint_shape(operands), widest_scope(operands), function, settings)
 
 
 def _is_size(term: Term) -> bool:
     """Whether it is the number of nodes of a graph or of a batch."""
-    return isinstance(term, t.Pool) and term.kind == "sum" and term.operand is ONE
+    return isinstance(term, t.Pool) and term.reduction == "sum" and term.operand is ONE
 
 
 def along(function: str, axis: int, *operands: Term, settings: tuple[Any, ...] = ()) -> Term:
-    return t.Along(operands, _joint_shape(operands), widest(operands), function, axis, settings)
+    return t.AlongAxis(
+        operands, _joint_shape(operands), widest_scope(operands), function, axis, settings
+    )
 
 
 def positions_in(term: Term) -> Array:
@@ -176,8 +184,8 @@ def pick(term: Term, positions: Array) -> Term:
     match term:
         case t.Pick():
             return pick(term.operand, term.positions.values.ravel()[positions])
-        case t.At():
-            return t.At((pick(term.operand, positions),), positions.shape, term.scope, term.end)
+        case t.AtEnd():
+            return t.AtEnd((pick(term.operand, positions),), positions.shape, term.scope, term.end)
         case t.Constant():
             return constant(term.values.values.ravel()[positions])
         case t.Product() if term.coefficient != 1 and term.shape and term.powers == (1,):
@@ -185,7 +193,7 @@ def pick(term: Term, positions: Array) -> Term:
         case t.Concat():
             if part := _part_picked(term, positions):
                 return part
-    return t.Pick((term,), positions.shape, term.scope, Frozen(positions))
+    return t.Pick((term,), positions.shape, term.scope, FrozenArray(positions))
 
 
 def _part_picked(term: t.Concat, positions: Array) -> Term | None:
@@ -204,7 +212,7 @@ def _part_picked(term: t.Concat, positions: Array) -> Term | None:
 def constant(values: Array) -> Term:
     if (values == values.flat[0]).all():
         return broadcast(number(values.flat[0]), values.shape)
-    return t.Constant((), values.shape, Scope.NOTHING, Frozen(np.array(values, float)))
+    return t.Constant((), values.shape, Scope.CONSTANT, FrozenArray(np.array(values, float)))
 
 
 def reshape(term: Term, shape: Sequence[int]) -> Term:
@@ -238,7 +246,7 @@ def concat(operands: Sequence[Term], axis: int) -> Term:
     operands = [part for each in operands for part in _copies_in(each, axis)]
     shape = list(operands[0].shape)
     shape[axis] = sum(each.shape[axis] for each in operands)
-    return t.Concat(tuple(operands), tuple(shape), widest(operands), axis)
+    return t.Concat(tuple(operands), tuple(shape), widest_scope(operands), axis)
 
 
 def dot(first: Term, second: Term, axes: Sequence[int], sizes: Sequence[int]) -> Term:
@@ -246,18 +254,18 @@ def dot(first: Term, second: Term, axes: Sequence[int], sizes: Sequence[int]) ->
     if not axes:
         return multiply(first, second)
     # A matrix stands before the vector that it acts on, and weights before features.
-    second_leads = second.scope is Scope.NOTHING or second.size > first.size
-    if first.scope is not Scope.NOTHING and second_leads:
+    second_leads = second.scope is Scope.CONSTANT or second.size > first.size
+    if first.scope is not Scope.CONSTANT and second_leads:
         first, second = second, first
     coefficient = 1.0
-    if first.scope is not Scope.NOTHING:  # Attention may scale the query, the key, or both.
+    if first.scope is not Scope.CONSTANT:  # Attention may scale the query, the key, or both.
         (scale, factors), (other_scale, others) = factors_of(first), factors_of(second)
         if factors and others:
             first, second, coefficient = product(factors), product(others), scale * other_scale
     operands = tuple(_summed_axes_last(each, axes, sizes) for each in (first, second))
-    if first.scope is Scope.NOTHING:
+    if first.scope is Scope.CONSTANT:
         operands = _with_order_in_weights(*operands)
-    summed = t.Dot(operands, _joint_shape(operands)[:-1], widest(operands))
+    summed = t.Dot(operands, _joint_shape(operands)[:-1], widest_scope(operands))
     return product([(summed, 1.0)], coefficient)
 
 
@@ -282,12 +290,12 @@ def _summed_axes_last(term: Term, axes: Sequence[int], sizes: Sequence[int]) -> 
     return pick(term, moved.reshape(*moved.shape[: -len(axes)], -1))
 
 
-def reduce(kind: str, term: Term, axes: Sequence[int], sizes: Sequence[int]) -> Term:
+def reduce(reduction: str, term: Term, axes: Sequence[int], sizes: Sequence[int]) -> Term:
     """Combine the entries along these axes of ``sizes``, the shape that the term spreads to."""
     if not axes:
         return term
     coefficient, factors = factors_of(term)
-    if kind == "sum":  # The sum of a product of arrays, or of a square, becomes a dot product.
+    if reduction == "sum":  # The sum of a product of arrays, or of a square, becomes a dot product.
         varying = [each for each in factors if each[0].shape == tuple(sizes)]
         rest = [each for each in factors if each not in varying]
         if [exponent for _, exponent in varying] == [2]:
@@ -298,11 +306,11 @@ def reduce(kind: str, term: Term, axes: Sequence[int], sizes: Sequence[int]) -> 
     own = term.shape or (1,) * len(sizes)
     spread = [sizes[axis] if axis in axes else size for axis, size in enumerate(own)]
     shape = tuple(size for axis, size in enumerate(own) if axis not in axes)
-    return t.Reduce((broadcast(term, spread),), shape, term.scope, kind, tuple(axes))
+    return t.Reduce((broadcast(term, spread),), shape, term.scope, reduction, tuple(axes))
 
 
 def one_hot(index: Term, count: int) -> Term:
-    return lookup(t.Constant((), (count, count), Scope.NOTHING, Frozen(np.eye(count))), index)
+    return lookup(t.Constant((), (count, count), Scope.CONSTANT, FrozenArray(np.eye(count))), index)
 
 
 def lookup(table: Term, row: Term) -> Term:

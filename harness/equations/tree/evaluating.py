@@ -20,60 +20,60 @@ from gnncheck.reference.graphs.graph import Array
 
 
 @dataclass
-class Scene:
+class Evaluator:
     """The graphs of one call, with the values of the inputs and weights.
 
     Attributes:
-        linked: ``[n, n]``, true at (i, j) if there is an edge j → i. Loops are left out.
-        owner: ``[n]``, the graph of each node.
-        unread: the values of the unread parts, by their keys, as the model gave them.
+        adjacency: ``[n, n]``, true at (i, j) if there is an edge j → i. Loops are left out.
+        graph_of_node: ``[n]``, the graph of each node.
+        unread_values: the values of the unread parts, by their keys, as the model gave them.
     """
 
-    linked: Array
-    owner: Array
+    adjacency: Array
+    graph_of_node: Array
     inputs: dict[str, Array] = field(default_factory=dict)
     weights: Mapping[str, Array] = field(default_factory=dict)
-    unread: dict[Hashable, Array] = field(default_factory=dict)
+    unread_values: dict[Hashable, Array] = field(default_factory=dict)
     _values: dict[Term, Array] = field(default_factory=dict, init=False)
 
     @property
     def num_nodes(self) -> int:
-        return len(self.owner)
+        return len(self.graph_of_node)
 
     @property
     def first_nodes(self) -> Array:
         """Of each graph. A row that belongs to a graph is known by this node."""
-        return np.unique(self.owner, return_index=True)[1]
+        return np.unique(self.graph_of_node, return_index=True)[1]
 
     def set_input(self, term: t.Input, i: Array, j: Array, values: Array) -> None:
         """Give an input its ``values``, which are ``[rows, *shape]``, at these nodes."""
         n = self.num_nodes
-        table = np.zeros((n, n if term.scope is Scope.PAIR else 1, *term.shape))
+        table = np.zeros((n, n if term.scope is Scope.PER_PAIR else 1, *term.shape))
         table[i, j] = values
-        if term.scope is Scope.GRAPH:
-            table = table[self.first_nodes[self.owner]]
+        if term.scope is Scope.PER_GRAPH:
+            table = table[self.first_nodes[self.graph_of_node]]
         self.inputs[term.name] = table
 
-    def members(self, neighbourhood: Neighbourhood) -> Array:
+    def neighbour_mask(self, neighbourhood: Neighbourhood) -> Array:
         """``[n, n]``: whether j is in the neighbourhood of i."""
         match neighbourhood.reach:
             case Reach.IN:
-                members = self.linked.copy()
+                members = self.adjacency.copy()
             case Reach.OUT:
-                members = self.linked.T.copy()
+                members = self.adjacency.T.copy()
             case Reach.EITHER:
-                members = self.linked | self.linked.T
+                members = self.adjacency | self.adjacency.T
             case Reach.GRAPH:
-                members = self.owner[:, None] == self.owner
+                members = self.graph_of_node[:, None] == self.graph_of_node
             case _:
-                members = np.full(self.linked.shape, neighbourhood.reach is Reach.CALL)
-        np.fill_diagonal(members, neighbourhood.own)
+                members = np.full(self.adjacency.shape, neighbourhood.reach is Reach.BATCH)
+        np.fill_diagonal(members, neighbourhood.with_self)
         return members
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """Drop all that was worked out, and the unread parts."""
         self._values.clear()
-        self.unread.clear()
+        self.unread_values.clear()
 
     def value(self, term: Term) -> Array:
         """The term's value, which is cached until ``forget``.
@@ -95,7 +95,7 @@ class Scene:
                     self._values[last] = np.broadcast_to(values, (*values.shape[:2], *last.shape))
         return self._values[term]
 
-    def at(self, term: Term, i: Array, j: Array) -> Array:
+    def value_at(self, term: Term, i: Array, j: Array) -> Array:
         """``[*rows, *shape]``: the value at these nodes. An end that does not matter may be -1."""
         n = self.num_nodes
         return np.asarray(np.broadcast_to(self.value(term), (n, n, *term.shape))[i, j])
@@ -112,35 +112,37 @@ class Scene:
             case t.Input():
                 return self.inputs[term.name]
             case t.Unread():
-                return self.unread[term.key]
-            case t.Linked():
-                return self.members(term.neighbourhood)
-            case t.At(end="i"):
+                return self.unread_values[term.key]
+            case t.IsNeighbour():
+                return self.neighbour_mask(term.neighbourhood)
+            case t.AtEnd(end="i"):
                 return values[0]
-            case t.At() | t.Swapped():
+            case t.AtEnd() | t.Swapped():
                 return values[0].swapaxes(0, 1)
             case t.Diagonal():
                 nodes = np.arange(self.num_nodes)
-                return self.at(term.operand, nodes, nodes)[:, None]
-            case t.Aggregate(kind="var" | "std"):
+                return self.value_at(term.operand, nodes, nodes)[:, None]
+            case t.Aggregate(reduction="var" | "std"):
                 return self._spread(term)
             case t.Aggregate():
-                members = self.members(term.neighbourhood)
+                members = self.neighbour_mask(term.neighbourhood)
                 for condition in values[1:]:
                     members = members & (condition != 0)
-                return _over_members(term.kind, values[0], members, term.empty)
+                return _over_members(term.reduction, values[0], members, term.if_empty)
             case t.Pool():
-                members = self.members(Neighbourhood(term.reach, own=True))
-                return _over_members(term.kind, values[0].swapaxes(0, 1), members)
-            case t.Vec():
-                nodes = np.argsort(self.owner, kind="stable")
-                by_graph = self.at(term.operand, nodes, nodes).reshape(len(self.first_nodes), -1)
-                return by_graph[self.owner][:, None]
+                members = self.neighbour_mask(Neighbourhood(term.reach, with_self=True))
+                return _over_members(term.reduction, values[0].swapaxes(0, 1), members)
+            case t.FlattenedNodes():
+                nodes = np.argsort(self.graph_of_node, kind="stable")
+                by_graph = self.value_at(term.operand, nodes, nodes).reshape(
+                    len(self.first_nodes), -1
+                )
+                return by_graph[self.graph_of_node][:, None]
             case t.Softmax():
                 return self._softmax(term, values[0])
-            case t.Perceptron():
+            case t.MLP():
                 return self._applied(term.body, values[0])
-            case t.Shifted():
+            case t.OperatorPower():
                 signal = values[0]
                 for _ in range(term.power):
                     signal = self._applied(term.body, signal)
@@ -150,10 +152,10 @@ class Scene:
     def _spread(self, term: t.Aggregate) -> Any:
         """A variance or a standard deviation, by way of two means."""
         message, *conditions = term.operands
-        mean = replace(term, kind="mean")
-        from_mean = algebra.subtract(message, t.At((mean,), mean.shape, Scope.PAIR, "i"))
+        mean = replace(term, reduction="mean")
+        from_mean = algebra.subtract(message, t.AtEnd((mean,), mean.shape, Scope.PER_PAIR, "i"))
         variance = self.value(replace(mean, operands=(algebra.power(from_mean, 2), *conditions)))
-        return np.sqrt(variance) if term.kind == "std" else variance
+        return np.sqrt(variance) if term.reduction == "std" else variance
 
     def _applied(self, body: Term, given: Array) -> Array:
         """The value of ``body``, with these values for its ``Argument``."""
@@ -164,8 +166,8 @@ class Scene:
 
     def _softmax(self, term: t.Softmax, scores: Array) -> Any:
         """Normalise scores of nodes over the nodes in reach, and those of pairs along one end."""
-        members = self.members(term.neighbourhood)
-        if term.scope is Scope.NODE:
+        members = self.neighbour_mask(term.neighbourhood)
+        if term.scope is Scope.PER_NODE:
             scores_at_j = scores.swapaxes(0, 1)
             powers = np.exp(scores - _over_members("max", scores_at_j, members))
             return powers / _over_members("sum", powers.swapaxes(0, 1), members)
@@ -196,7 +198,7 @@ def _within_a_row(term: Term, values: list[Array]) -> Any:
         case t.Apply():
             operands = [with_rank(each, rank) for each in values]
             return POINTWISE[term.function](*operands, *term.settings)
-        case t.Along():
+        case t.AlongAxis():
             operands = [with_rank(each, rank) for each in values]
             return ALONG_AN_AXIS[term.function](*operands, *term.settings, axis=term.axis)
         case t.Dot():
@@ -205,7 +207,7 @@ def _within_a_row(term: Term, values: list[Array]) -> Any:
             products = values[0][..., :, None] * values[1][..., None, :]
             return products.reshape(*products.shape[:2], -1)
         case t.Reduce():
-            return REDUCTIONS[term.kind](values[0], tuple(2 + axis for axis in term.axes))
+            return REDUCTIONS[term.reduction](values[0], tuple(2 + axis for axis in term.axes))
         case t.Lookup():
             table, numbers = values
             # Off the edges a row number means nothing, and may be anything.
@@ -222,16 +224,16 @@ def _dot(first: Array, second: Array) -> Any:
     return np.einsum("...k,...k->...", first, second)
 
 
-def _over_members(kind: str, values: Array, members: Array, empty: float = 0.0) -> Any:
+def _over_members(reduction: str, values: Array, members: Array, if_empty: float = 0.0) -> Any:
     """``[n, 1, ...]``: for each i, combine ``values[i, j]`` over the j that are its members."""
     members = with_rank(members, values.ndim - 2)
     counts = members.sum(1, keepdims=True)
-    kept = np.where(members, values, NEUTRAL[kind])
-    if kind == "mean":
+    kept = np.where(members, values, NEUTRAL[reduction])
+    if reduction == "mean":
         combined = kept.sum(1, keepdims=True) / counts
     else:
-        combined = REDUCTIONS[kind](kept, 1, keepdims=True)
-    return np.where(counts > 0, combined, empty)
+        combined = REDUCTIONS[reduction](kept, 1, keepdims=True)
+    return np.where(counts > 0, combined, if_empty)
 
 
 def with_rank(values: Array, rank: int) -> Array:

@@ -133,7 +133,7 @@ def _lstm(x: Array, state: Array, cell: Array, *weights: Array) -> tuple[Any, An
     return _sigmoid(leave) * np.tanh(cell), cell
 
 
-#: Each takes the operands of an ``Along``, its settings, and ``axis``.
+#: Each takes the operands of an ``AlongAxis``, its settings, and ``axis``.
 ALONG_AN_AXIS: dict[str, Callable[..., Any]] = {
     "softmax": lambda x, axis: np.exp(_log_softmax(x, axis)),
     "logsoftmax": _log_softmax,
@@ -146,7 +146,14 @@ ALONG_AN_AXIS: dict[str, Callable[..., Any]] = {
     "LSTMcell": lambda *operands, axis: _lstm(*operands)[1],
 }
 #: For a function with weights of its own, how many of its operands come before those.
-INPUT_COUNTS = {"BatchNorm": 1, "LayerNorm": 1, "PReLU": 1, "GRU": 2, "LSTM": 3, "LSTMcell": 3}
+INPUTS_BEFORE_WEIGHTS = {
+    "BatchNorm": 1,
+    "LayerNorm": 1,
+    "PReLU": 1,
+    "GRU": 2,
+    "LSTM": 3,
+    "LSTMcell": 3,
+}
 
 #: Each takes an array and axes.
 REDUCTIONS: dict[str, Callable[..., Any]] = {

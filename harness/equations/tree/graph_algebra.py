@@ -3,7 +3,8 @@
 Code has no word for a mean over neighbours or for their softmax. It divides one sum by another,
 masks a dense matrix, or overwrites infinities. Here those become what a paper would write.
 
-A term *of nodes* has a value for each i, and one *of pairs* for each (i, j). It ``is_structure`` if
+A term *of nodes* has a value for each i, and one *of pairs* for each (i, j). It
+``depends_only_on_edges`` if
 it depends on the edges alone. The function "divisor" turns 0 into infinity, so dividing by it gives
 0. Each ``_as_...`` function returns None if the term is not its idiom.
 """
@@ -17,7 +18,7 @@ import numpy as np
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.algebra import ONE, ZERO, add, apply, factors_of, number, product
-from gnncheck.equations.tree.evaluating import Scene
+from gnncheck.equations.tree.evaluating import Evaluator
 from gnncheck.equations.tree.terms import ITSELF, Neighbourhood, Reach, Scope, Term
 
 #: Code adds so little to the denominator of a softmax only to keep it from being 0.
@@ -39,12 +40,14 @@ def rebuilt(term: Term, operands: Sequence[Term]) -> Term:
             changed = apply(term.function, *operands, settings=term.settings)
         case t.Pick():
             changed = algebra.pick(operands[0], term.positions.values)
-        case t.At():
-            changed = at(operands[0], term.end)
-        case t.Aggregate() | t.Pool() | t.Softmax() | t.Unread() | t.Diagonal() | t.Vec():
+        case t.AtEnd():
+            changed = at_end(operands[0], term.end)
+        case (
+            t.Aggregate() | t.Pool() | t.Softmax() | t.Unread() | t.Diagonal() | t.FlattenedNodes()
+        ):
             changed = replace(term, operands=tuple(operands))
         case _:
-            changed = replace(term, operands=tuple(operands), scope=algebra.widest(operands))
+            changed = replace(term, operands=tuple(operands), scope=algebra.widest_scope(operands))
     return algebra.broadcast(changed, term.shape)
 
 
@@ -60,17 +63,17 @@ def replaced(term: Term, old: Term, new: Term) -> Term:
     return visit(term)
 
 
-def linked(neighbourhood: Neighbourhood) -> Term:
-    return t.Linked((), (), Scope.PAIR, neighbourhood)
+def is_neighbour(neighbourhood: Neighbourhood) -> Term:
+    return t.IsNeighbour((), (), Scope.PER_PAIR, neighbourhood)
 
 
-def at(term: Term, end: str) -> Term:
+def at_end(term: Term, end: str) -> Term:
     """A term of nodes at one end of a pair: x becomes x_i or x_j. Any other stays as it is."""
-    if term.scope is not Scope.NODE:
+    if term.scope is not Scope.PER_NODE:
         return term
     if isinstance(term, t.Product):
-        return rebuilt(term, [at(each, end) for each in term.operands])
-    return t.At((term,), term.shape, Scope.PAIR, end)
+        return rebuilt(term, [at_end(each, end) for each in term.operands])
+    return t.AtEnd((term,), term.shape, Scope.PER_PAIR, end)
 
 
 def _rewritten(term: Term, rule: Callable[[Term], Term | None]) -> Term:
@@ -78,7 +81,7 @@ def _rewritten(term: Term, rule: Callable[[Term], Term | None]) -> Term:
     done: dict[Term, Term] = {}
 
     def visit(each: Term) -> Term:
-        if each.scope is Scope.PAIR and each not in done:
+        if each.scope is Scope.PER_PAIR and each not in done:
             done[each] = rule(each) or rebuilt(each, [visit(inner) for inner in each.operands])
         return done.get(each, each)
 
@@ -91,17 +94,17 @@ def swapped(term: Term) -> Term:
 
     def rule(each: Term) -> Term | None:
         match each:
-            case t.At():
+            case t.AtEnd():
                 return replace(each, end=other[each.end])
             case t.Swapped():
                 return each.operand
-            case t.Linked():
-                return linked(each.neighbourhood.reversed())
+            case t.IsNeighbour():
+                return is_neighbour(each.neighbourhood.reversed())
             case t.Softmax():
                 scores = swapped(each.operand)
                 return softmax(scores, each.neighbourhood.reversed(), other[each.over])
             case t.Input() | t.Unread():
-                return t.Swapped((each,), each.shape, Scope.PAIR)
+                return t.Swapped((each,), each.shape, Scope.PER_PAIR)
         return None
 
     return _rewritten(term, rule)
@@ -112,12 +115,12 @@ def diagonal(term: Term) -> Term:
 
     def rule(each: Term) -> Term | None:
         match each:
-            case t.At():
+            case t.AtEnd():
                 return each.operand
-            case t.Linked():
-                return number(each.neighbourhood.own)
+            case t.IsNeighbour():
+                return number(each.neighbourhood.with_self)
             case t.Input() | t.Unread() | t.Softmax() | t.Swapped():
-                return t.Diagonal((each,), each.shape, Scope.NODE)
+                return t.Diagonal((each,), each.shape, Scope.PER_NODE)
         return None
 
     return _rewritten(term, rule)
@@ -125,29 +128,29 @@ def diagonal(term: Term) -> Term:
 
 def _is_indicator(term: Term) -> bool:
     """Whether it says only how i and j are linked."""
-    if isinstance(term, t.Linked | t.Number):
+    if isinstance(term, t.IsNeighbour | t.Number):
         return True
     is_pointwise = isinstance(term, t.Sum | t.Product | t.Apply)
-    return is_pointwise and term.is_structure and all(map(_is_indicator, term.operands))
+    return is_pointwise and term.depends_only_on_edges and all(map(_is_indicator, term.operands))
 
 
-def _every_kind_of_pair() -> Scene:
+def _every_kind_of_pair() -> Evaluator:
     """0 and 1 are linked both ways, 1 and 2 one way, and 3 is in another graph."""
     edges = np.zeros((4, 4), bool)
     edges[[0, 1, 2], [1, 0, 1]] = True
-    return Scene(edges, owner=np.array([0, 0, 0, 1]))
+    return Evaluator(edges, graph_of_node=np.array([0, 0, 0, 1]))
 
 
 def restricted(term: Term, neighbourhood: Neighbourhood) -> Term:
     """Simplify a term for the pairs of a neighbourhood: a mask constant there becomes a number."""
-    scene = _every_kind_of_pair()
-    pairs = np.nonzero(scene.members(neighbourhood))
+    evaluator = _every_kind_of_pair()
+    pairs = np.nonzero(evaluator.neighbour_mask(neighbourhood))
 
     def rule(each: Term) -> Term | None:
         if _is_indicator(each):
-            values = np.unique(scene.at(each, *pairs))
+            values = np.unique(evaluator.value_at(each, *pairs))
             return number(values[0]) if len(values) == 1 else None
-        return each if isinstance(each, t.At | t.Softmax | t.Unread | t.Swapped) else None
+        return each if isinstance(each, t.AtEnd | t.Softmax | t.Unread | t.Swapped) else None
 
     return _rewritten(term, rule)
 
@@ -157,14 +160,14 @@ def degree(neighbourhood: Neighbourhood) -> Term:
     if neighbourhood.reach is Reach.NONE:
         return ONE
     if neighbourhood.reach not in _ALONG_EDGES:
-        return add(size(neighbourhood.reach), number(neighbourhood.own - 1))
-    others = t.Aggregate((ONE,), (), Scope.NODE, "sum", neighbourhood._replace(own=False))
-    return add(others, number(neighbourhood.own))
+        return add(node_count(neighbourhood.reach), number(neighbourhood.with_self - 1))
+    others = t.Aggregate((ONE,), (), Scope.PER_NODE, "sum", neighbourhood._replace(with_self=False))
+    return add(others, number(neighbourhood.with_self))
 
 
-def size(reach: Reach) -> Term:
+def node_count(reach: Reach) -> Term:
     """How many nodes the graph or the call has."""
-    return t.Pool((ONE,), (), Scope.GRAPH, "sum", reach)
+    return t.Pool((ONE,), (), Scope.PER_GRAPH, "sum", reach)
 
 
 def edge_count(reach: Reach) -> Term:
@@ -174,46 +177,48 @@ def edge_count(reach: Reach) -> Term:
 
 def graph_count() -> Term:
     """How many graphs the call has: the nodes of each one add up to 1."""
-    return pool("sum", algebra.power(size(Reach.GRAPH), -1), Reach.CALL)
+    return pool("sum", algebra.power(node_count(Reach.GRAPH), -1), Reach.BATCH)
 
 
-def pool(kind: str, body: Term, reach: Reach) -> Term:
-    if kind == "sum" and isinstance(body, t.Number):
-        return algebra.multiply(body, size(reach))
-    return t.Pool((body,), body.shape, Scope.GRAPH, kind, reach)
+def pool(reduction: str, body: Term, reach: Reach) -> Term:
+    if reduction == "sum" and isinstance(body, t.Number):
+        return algebra.multiply(body, node_count(reach))
+    return t.Pool((body,), body.shape, Scope.PER_GRAPH, reduction, reach)
 
 
 def aggregate(
-    kind: str,
+    reduction: str,
     body: Term,
     neighbourhood: Neighbourhood,
     condition: Term | None = None,
-    empty: float = 0.0,
+    if_empty: float = 0.0,
 ) -> Term:
     """The sum, mean, max or min of ``body`` over the j in a neighbourhood, simplified.
 
-    Only the j that meet ``condition`` count. ``empty`` is the result where there are none.
+    Only the j that meet ``condition`` count. ``if_empty`` is the result where there are none.
     """
     body = restricted(body, neighbourhood)
-    empty = 0.0 if neighbourhood.own and condition is None else number(empty).value
+    if_empty = 0.0 if neighbourhood.with_self and condition is None else number(if_empty).value
     if condition is not None:
-        return t.Aggregate((body, condition), body.shape, Scope.NODE, kind, neighbourhood, empty)
+        return t.Aggregate(
+            (body, condition), body.shape, Scope.PER_NODE, reduction, neighbourhood, if_empty
+        )
     if neighbourhood == ITSELF:
         return diagonal(body)
-    is_everyone = neighbourhood.own and neighbourhood.reach not in _ALONG_EDGES
-    if is_everyone and body.ends == {"j"}:
-        return pool(kind, diagonal(body), neighbourhood.reach)
-    if kind == "sum" and (simpler := _simpler_sum(body, neighbourhood)):
+    is_everyone = neighbourhood.with_self and neighbourhood.reach not in _ALONG_EDGES
+    if is_everyone and body.ends_used == {"j"}:
+        return pool(reduction, diagonal(body), neighbourhood.reach)
+    if reduction == "sum" and (simpler := _simpler_sum(body, neighbourhood)):
         return simpler
-    return t.Aggregate((body,), body.shape, Scope.NODE, kind, neighbourhood, empty)
+    return t.Aggregate((body,), body.shape, Scope.PER_NODE, reduction, neighbourhood, if_empty)
 
 
 def _simpler_sum(body: Term, neighbourhood: Neighbourhood) -> Term | None:
     """Σ_j body as a degree, a mean, or with i's own term or a coefficient outside. Else None."""
     if isinstance(body, t.Number):
         return algebra.multiply(body, degree(neighbourhood))
-    others = neighbourhood._replace(own=False)
-    treats_itself_apart = neighbourhood.own and restricted(body, others) is not body
+    others = neighbourhood._replace(with_self=False)
+    treats_itself_apart = neighbourhood.with_self and restricted(body, others) is not body
     if treats_itself_apart and _exponent_of(body) is None:  # That of a softmax must stay whole.
         return add(diagonal(body), aggregate("sum", body, others))
 
@@ -222,8 +227,8 @@ def _simpler_sum(body: Term, neighbourhood: Neighbourhood) -> Term | None:
         return product([(aggregate("sum", product(factors), neighbourhood), 1.0)], coefficient)
     # Inside the sum, i has a neighbour, so no guard against a degree of 0 is needed.
     for count in (degree(neighbourhood), *_guarded(degree(neighbourhood))):
-        if (at(count, "i"), -1) in factors:
-            factors.remove((at(count, "i"), -1))
+        if (at_end(count, "i"), -1) in factors:
+            factors.remove((at_end(count, "i"), -1))
             return aggregate("mean", product(factors, coefficient), neighbourhood)
     return None
 
@@ -235,12 +240,12 @@ def _guarded(count: Term) -> list[Term]:
 
 def softmax(scores: Term, neighbourhood: Neighbourhood, over: str = "j") -> Term:
     """A softmax over the end ``over``. A shift that all competing scores share is left out."""
-    scope = Scope.NODE if scores.scope is Scope.NODE else Scope.PAIR
+    scope = Scope.PER_NODE if scores.scope is Scope.PER_NODE else Scope.PER_PAIR
     scores = restricted(scores, neighbourhood)
     if isinstance(scores, t.Sum):
 
         def is_shift(part: Term) -> bool:
-            varies = part.scope is Scope.NODE or over in part.ends
+            varies = part.scope is Scope.PER_NODE or over in part.ends_used
             return factors_of(part)[0] == -1 and not varies
 
         kept = add(*(part for part in scores.operands if not is_shift(part)))
@@ -249,14 +254,14 @@ def softmax(scores: Term, neighbourhood: Neighbourhood, over: str = "j") -> Term
     return t.Softmax((scores,), scores.shape, scope, neighbourhood, over)
 
 
-def with_idioms(term: Term) -> Term:
+def simplify_idioms(term: Term) -> Term:
     """The term as a mean, a softmax or a guarded division, if it spells one out."""
     if isinstance(term, t.Product):
         return _as_softmax(term) or _as_mean(term) or _as_scaled_sum(term) or term
     if isinstance(term, t.Apply) and term.function == "where":
         condition, then, otherwise = term.operands
         if isinstance(condition, t.Apply) and condition.function == "not":
-            return with_idioms(apply("where", condition.operand, otherwise, then))
+            return simplify_idioms(apply("where", condition.operand, otherwise, then))
         return _as_guard(condition, then, otherwise) or term
     return term
 
@@ -265,10 +270,10 @@ def _as_mean(term: t.Product) -> Term | None:
     """A sum that is divided by its own count, with a guard against 0, as a mean."""
     coefficient, factors = factors_of(term)
     for total, exponent in factors:
-        if exponent != 1 or not isinstance(total, t.Aggregate | t.Pool) or total.kind != "sum":
+        if exponent != 1 or not isinstance(total, t.Aggregate | t.Pool) or total.reduction != "sum":
             continue
         if isinstance(total, t.Pool):
-            count = size(total.reach)
+            count = node_count(total.reach)
         elif len(total.operands) == 1:
             count = degree(total.neighbourhood)
         else:
@@ -276,46 +281,52 @@ def _as_mean(term: t.Product) -> Term | None:
         for divisor in _guarded(count):
             if (divisor, -1) in factors and total.operand is not ONE:
                 rest = [each for each in factors if each not in ((divisor, -1), (total, 1))]
-                return product([*rest, (replace(total, kind="mean"), 1.0)], coefficient)
+                return product([*rest, (replace(total, reduction="mean"), 1.0)], coefficient)
     return None
 
 
 def _as_scaled_sum(term: t.Product) -> Term | None:
     """D^-½ A D^-½ x may scale by i's degree inside the sum or after it. Both read as the first."""
     coefficient, factors = factors_of(term)
-    scales = [each for each in factors if each[0].is_structure]
-    sums = [each for each in factors if not each[0].is_structure]
+    scales = [each for each in factors if each[0].depends_only_on_edges]
+    sums = [each for each in factors if not each[0].depends_only_on_edges]
     match sums:
-        case [(t.Aggregate(kind="sum", operands=[body]) as total, 1)] if scales:
+        case [(t.Aggregate(reduction="sum", operands=[body]) as total, 1)] if scales:
             scale = product(scales)
             is_finite = all(_is_safe_divisor(base) or exponent > 0 for base, exponent in scales)
-            inner = [base for base, _ in factors_of(body)[1] if base.is_structure]
+            inner = [base for base, _ in factors_of(body)[1] if base.depends_only_on_edges]
             # Once the sum is scaled at i, a further scale belongs to the next hop.
-            lacks_own_scale = bool(inner) and all(base.ends != {"i"} for base in inner)
+            lacks_own_scale = bool(inner) and all(base.ends_used != {"i"} for base in inner)
             if is_finite and lacks_own_scale and not scale.shape:
-                inside = algebra.multiply(at(scale, "i"), body)
+                inside = algebra.multiply(at_end(scale, "i"), body)
                 return product([(aggregate("sum", inside, total.neighbourhood), 1.0)], coefficient)
     return None
 
 
 def _is_safe_divisor(term: Term) -> bool:
     """Whether it is plainly never 0."""
-    term = term.operand if isinstance(term, t.At) else term
-    return algebra.least(term) > 0 or (isinstance(term, t.Apply) and term.function == "divisor")
+    term = term.operand if isinstance(term, t.AtEnd) else term
+    return algebra.lower_bound(term) > 0 or (
+        isinstance(term, t.Apply) and term.function == "divisor"
+    )
 
 
 def _as_softmax(term: t.Product) -> Term | None:
     """exp(s) / Σ exp(s) as a softmax of s."""
     coefficient, factors = factors_of(term)
     for divisor, exponent in factors:
-        total = divisor.operand if isinstance(divisor, t.At) else divisor
+        total = divisor.operand if isinstance(divisor, t.AtEnd) else divisor
         total = _without_negligible(total)
-        if exponent != -1 or not isinstance(total, t.Aggregate | t.Pool) or total.kind != "sum":
+        if (
+            exponent != -1
+            or not isinstance(total, t.Aggregate | t.Pool)
+            or total.reduction != "sum"
+        ):
             continue
         powers = total.operand
         if isinstance(total, t.Pool):
-            neighbourhood, over = Neighbourhood(total.reach, own=True), "j"
-        elif not isinstance(divisor, t.At) or len(total.operands) > 1:
+            neighbourhood, over = Neighbourhood(total.reach, with_self=True), "j"
+        elif not isinstance(divisor, t.AtEnd) or len(total.operands) > 1:
             continue
         elif divisor.end == "i":
             neighbourhood, over = total.neighbourhood, "j"
@@ -333,8 +344,8 @@ def _exponent_of(term: Term) -> Term | None:
     match term:
         case t.Apply(function="exp"):
             return term.operand
-        case t.At(operands=[t.Apply(function="exp") as inner]):
-            return at(inner.operand, term.end)
+        case t.AtEnd(operands=[t.Apply(function="exp") as inner]):
+            return at_end(inner.operand, term.end)
     return None
 
 
@@ -358,7 +369,9 @@ def _as_guard(condition: Term, then: Term, otherwise: Term) -> Term | None:
         case t.Apply(function="≠", operands=[tested, t.Number(value=0)]):
             return _unless_zero(tested, then, otherwise)
         case t.Apply(function=">", operands=[tested, t.Number(value=0)]):
-            return _unless_zero(tested, then, otherwise) if algebra.least(tested) >= 0 else None
+            return (
+                _unless_zero(tested, then, otherwise) if algebra.lower_bound(tested) >= 0 else None
+            )
     return None
 
 
@@ -372,17 +385,23 @@ def _is_bounded(term: Term) -> bool:
                 _is_bounded(base) if exponent > 0 else _is_safe_divisor(base)
                 for base, exponent in factors_of(term)[1]
             )
-        case t.Linked() | t.At() | t.Sum() | t.Aggregate(kind="sum") | t.Apply(function="where"):
+        case (
+            t.IsNeighbour()
+            | t.AtEnd()
+            | t.Sum()
+            | t.Aggregate(reduction="sum")
+            | t.Apply(function="where")
+        ):
             return all(map(_is_bounded, term.operands))
     return False
 
 
 def _finite(term: Term, instead: Term) -> Term | None:
     """``where(term is not finite, instead, term)`` without the choice, or None if it is needed."""
-    if term.is_structure and _is_bounded(term):
+    if term.depends_only_on_edges and _is_bounded(term):
         return term
-    if isinstance(term, t.Aggregate) and not isfinite(term.empty):
-        return replace(term, empty=instead.value) if isinstance(instead, t.Number) else None
+    if isinstance(term, t.Aggregate) and not isfinite(term.if_empty):
+        return replace(term, if_empty=instead.value) if isinstance(instead, t.Number) else None
     coefficient, factors = factors_of(term)
     if instead is ZERO and len(factors) == 1 and factors[0][1] < 0:
         [(base, exponent)] = factors
@@ -392,13 +411,13 @@ def _finite(term: Term, instead: Term) -> Term | None:
 
 def _unless_zero(count: Term, usual: Term, instead: Term) -> Term | None:
     """``where(count == 0, instead, usual)`` without the choice, or None if it is needed."""
-    if algebra.least(count) > 0:
+    if algebra.lower_bound(count) > 0:
         return usual
     is_degree = isinstance(count, t.Aggregate) and count.operand is ONE
     if usual is count and instead is ONE and is_degree:
         return apply("max", ONE, count)
     if isinstance(usual, t.Aggregate) and isinstance(instead, t.Number):
         is_its_count = len(usual.operands) == 1 and count is degree(usual.neighbourhood)
-        return replace(usual, empty=instead.value) if is_its_count else None
+        return replace(usual, if_empty=instead.value) if is_its_count else None
     factors = factors_of(usual)[1]
     return _finite(usual, instead) if [base for base, _ in factors] == [count] else None

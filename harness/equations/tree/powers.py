@@ -8,8 +8,7 @@ same hop becomes a power of one operator.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gnncheck.equations.tree import algebra
-from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree import algebra, graph_algebra
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Scope, Term, walk
 
@@ -21,10 +20,10 @@ class _Hop(NamedTuple):
     operator: Term
 
 
-def with_powers(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, Term]:
+def with_powers(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> dict[str, Term]:
     """An equal tree, with Sᵏ x in place of each chain of equal hops.
 
-    Each new term gets in ``sources`` the line of code of the one that it replaces.
+    Each new term gets in ``source_lines`` the line of code of the one that it replaces.
     """
     terms = walk(outputs.values())
     hops = {term: hop for term in terms if (hop := _as_hop(term))}
@@ -38,20 +37,22 @@ def with_powers(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[s
         if term in in_a_chain:
             new[term] = _shifted(new[hops[term].signal], hops[term].operator)
         else:
-            new[term] = graphs.rebuilt(term, [new[each] for each in term.operands])
-        if term in sources:
-            sources.setdefault(new[term], sources[term])
+            new[term] = graph_algebra.rebuilt(term, [new[each] for each in term.operands])
+        if term in source_lines:
+            source_lines.setdefault(new[term], source_lines[term])
     return {path: new[term] for path, term in outputs.items()}
 
 
 def _shifted(signal: Term, operator: Term) -> Term:
-    if isinstance(signal, t.Shifted) and signal.body is operator:
-        return t.Shifted(signal.operands, signal.shape, Scope.NODE, operator, signal.power + 1)
-    return t.Shifted((signal,), signal.shape, Scope.NODE, operator, 1)
+    if isinstance(signal, t.OperatorPower) and signal.body is operator:
+        return t.OperatorPower(
+            signal.operands, signal.shape, Scope.PER_NODE, operator, signal.power + 1
+        )
+    return t.OperatorPower((signal,), signal.shape, Scope.PER_NODE, operator, 1)
 
 
 def _as_hop(term: Term) -> _Hop | None:
-    if term.scope is not Scope.NODE or term.is_structure:
+    if term.scope is not Scope.PER_NODE or term.depends_only_on_edges:
         return None
     parts = [_unscaled(each) for each in (term.operands if isinstance(term, t.Sum) else [term])]
     senders = [_sent_in(part) for part in parts]
@@ -61,16 +62,16 @@ def _as_hop(term: Term) -> _Hop | None:
     for part, sent in zip(parts, senders, strict=True):
         if signal not in (part, sent):  # Each part is the node's own signal, or its neighbours'.
             return None
-    argument = t.Argument((), signal.shape, Scope.NODE)
-    return _Hop(signal, graphs.replaced(term, signal, argument))
+    argument = t.Argument((), signal.shape, Scope.PER_NODE)
+    return _Hop(signal, graph_algebra.replaced(term, signal, argument))
 
 
 def _sent_in(term: Term | None) -> Term | None:
     """z, if the term is a sum or a mean of z_j over the neighbours, each scaled by the graph."""
     match term:
-        case t.Aggregate(kind="sum" | "mean", empty=0, operands=[message]):
+        case t.Aggregate(reduction="sum" | "mean", if_empty=0, operands=[message]):
             sent = _unscaled(message)
-            if isinstance(sent, t.At) and sent.end == "j":
+            if isinstance(sent, t.AtEnd) and sent.end == "j":
                 return sent.operand
     return None
 
@@ -88,5 +89,5 @@ def _is_scale(term: Term) -> bool:
     if term.shape:
         return False
     inside = walk([term])
-    has_features = any(isinstance(each, t.Input) and each.scope < Scope.PAIR for each in inside)
+    has_features = any(isinstance(each, t.Input) and each.scope < Scope.PER_PAIR for each in inside)
     return not has_features and not any(isinstance(each, t.Weight | t.Unread) for each in inside)

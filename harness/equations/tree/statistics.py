@@ -14,10 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.equations.tree import algebra
-from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree import algebra, graph_algebra
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.terms import Scope, Term, unshaped
+from gnncheck.equations.tree.terms import Scope, Term, without_reshape
 
 #: Code takes a variance up to so small a bound as 0, only to keep the slope of its root finite.
 _SMALL_VARIANCE = 1e-4
@@ -26,18 +25,18 @@ _SMALL_VARIANCE = 1e-4
 def as_variance(term: Term, uses: Counter[Term]) -> Term:
     """The mean of (m − mean m)², or the mean of m² less (mean m)², is the variance of m."""
     match term:
-        case t.Aggregate(kind="mean", empty=0, operands=[t.Product(powers=[2]) as square]):
+        case t.Aggregate(reduction="mean", if_empty=0, operands=[t.Product(powers=[2]) as square]):
             if isinstance(square.operand, t.Sum) and square.coefficient == 1:  # mean (m − mean m)²
                 message = square.operand.operands[0]
-                mean = graphs.at(replace(term, operands=(message,)), "i")
+                mean = graph_algebra.at_end(replace(term, operands=(message,)), "i")
                 if square.operand is algebra.subtract(message, mean):
-                    return replace(term, operands=(message,), kind="var")
+                    return replace(term, operands=(message,), reduction="var")
         case t.Sum(operands=[of_squares, t.Product(coefficient=-1, powers=[2], operands=[mean])]):
-            if isinstance(mean, t.Aggregate) and mean.kind == "mean" and mean.empty == 0:
+            if isinstance(mean, t.Aggregate) and mean.reduction == "mean" and mean.if_empty == 0:
                 mean_of_squares = replace(mean, operands=_squared(mean.operands))
                 if of_squares is mean_of_squares:  # mean m² − (mean m)²
-                    return replace(mean, kind="var")
-        case t.Apply(function="ReLU", operands=[t.Aggregate(kind="var") as variance]):
+                    return replace(mean, reduction="var")
+        case t.Apply(function="ReLU", operands=[t.Aggregate(reduction="var") as variance]):
             return variance  # It is never negative.
     return term
 
@@ -51,8 +50,10 @@ def _squared(operands: tuple[Term, ...]) -> tuple[Term, ...]:
 def as_deviation(term: Term, uses: Counter[Term]) -> Term:
     """The root of a variance is a standard deviation, also where a tiny one is set to 0."""
     match term:
-        case t.Product(coefficient=1, powers=[0.5], operands=[t.Aggregate(kind="var") as variance]):
-            return replace(variance, kind="std")
+        case t.Product(
+            coefficient=1, powers=[0.5], operands=[t.Aggregate(reduction="var") as variance]
+        ):
+            return replace(variance, reduction="std")
         case t.Product(operands=[clamped, _]):  # √clamped × mask
             return _as_cut_deviation(term, clamped) or term
         case t.Apply(operands=[_, _, t.Product(operands=[clamped])]):  # where(test, 0, √clamped)
@@ -63,7 +64,9 @@ def as_deviation(term: Term, uses: Counter[Term]) -> Term:
 def _as_cut_deviation(term: Term, clamped: Term) -> Term | None:
     """For the root of ``clamped`` = max(low, variance), which is then set to 0 at that bound."""
     match clamped:
-        case t.Apply(function="max", operands=[t.Number() as low, t.Aggregate(kind="var") as var]):
+        case t.Apply(
+            function="max", operands=[t.Number() as low, t.Aggregate(reduction="var") as var]
+        ):
             root, bound = algebra.power(clamped, 0.5), algebra.power(low, 0.5)
         case _:
             return None
@@ -71,7 +74,7 @@ def _as_cut_deviation(term: Term, clamped: Term) -> Term | None:
     by_choice = algebra.apply("where", algebra.apply("≤", root, bound), algebra.ZERO, root)
     if term not in (by_mask, by_choice) or not 0 < low.value <= _SMALL_VARIANCE:
         return None
-    return algebra.apply("cut", replace(var, kind="std"), settings=(low.value**0.5,))
+    return algebra.apply("cut", replace(var, reduction="std"), settings=(low.value**0.5,))
 
 
 def own_part_into_message(term: Term, uses: Counter[Term]) -> Term:
@@ -80,12 +83,17 @@ def own_part_into_message(term: Term, uses: Counter[Term]) -> Term:
         return term
     for total, masked in (term.operands, term.operands[::-1]):
         match total:
-            case t.Aggregate(kind="mean" | "max" | "min", empty=0, operands=[message]):
+            case t.Aggregate(reduction="mean" | "max" | "min", if_empty=0, operands=[message]):
                 coefficient, factors = algebra.factors_of(masked)
-                mask = algebra.apply(">", graphs.degree(total.neighbourhood), algebra.ZERO), 1
+                mask = (
+                    algebra.apply(">", graph_algebra.degree(total.neighbourhood), algebra.ZERO),
+                    1,
+                )
                 if mask in factors and masked.shape == total.shape:
                     own = algebra.product([each for each in factors if each != mask], coefficient)
-                    return replace(total, operands=(algebra.add(graphs.at(own, "i"), message),))
+                    return replace(
+                        total, operands=(algebra.add(graph_algebra.at_end(own, "i"), message),)
+                    )
     return term
 
 
@@ -93,11 +101,11 @@ def spread_of_whole_message(term: Term, uses: Counter[Term]) -> Term:
     """g_i does not change the spread of f_j. So beside mean_j (g_i + f_j), that gets g_i too."""
     if not isinstance(term, t.Concat):
         return term
-    parts = [unshaped(each) for each in term.operands]
+    parts = [without_reshape(each) for each in term.operands]
     messages = [each.operand for each in parts if isinstance(each, t.Aggregate)]
     for part in parts:
         spread = part.operand if isinstance(part, t.Apply) else part  # A std may have been cut.
-        if not isinstance(spread, t.Aggregate) or spread.kind not in ("var", "std"):
+        if not isinstance(spread, t.Aggregate) or spread.reduction not in ("var", "std"):
             continue
         message = next((each for each in messages if _adds_own_part(each, spread.operand)), None)
         if message is None:
@@ -105,13 +113,13 @@ def spread_of_whole_message(term: Term, uses: Counter[Term]) -> Term:
         if message.shape != spread.shape:
             return term
         whole = replace(spread, operands=(message, *spread.operands[1:]))
-        return graphs.replaced(term, spread, whole)
+        return graph_algebra.replaced(term, spread, whole)
     return term
 
 
 def _adds_own_part(message: Term, sent: Term) -> bool:
     """Whether the message is ``sent`` plus terms that do not depend on the sender j."""
-    from_senders = [each for each in message.operands if "j" in each.ends]
+    from_senders = [each for each in message.operands if "j" in each.ends_used]
     return isinstance(message, t.Sum) and from_senders == [sent]
 
 
@@ -144,7 +152,9 @@ def _as_one_map(weight: Term, blocks: list[_Block]) -> Term | None:
     if not np.array_equal(np.sort(positions, axis=None), np.arange(weight.size)):
         return None
     vectors = [block.scaled_vector for block in blocks]
-    if algebra.widest(vectors) is Scope.PAIR and not all(each.ends for each in vectors):
+    if algebra.widest_scope(vectors) is Scope.PER_PAIR and not all(
+        each.ends_used for each in vectors
+    ):
         return None
     joined = algebra.reshape(algebra.concat(vectors, 0), (1, positions.shape[1]))
     return t.Dot((algebra.pick(weight, positions), joined), blocks[0].part.shape, joined.scope)
@@ -155,7 +165,7 @@ def _as_block(part: Term) -> _Block | None:
     scales = [(base, power) for base, power in factors if not base.shape]
     match [(base, power) for base, power in factors if base.shape]:
         case [(factor, 1)]:
-            mapped = factor.operand if isinstance(factor, t.At) else factor
+            mapped = factor.operand if isinstance(factor, t.AtEnd) else factor
         case _:
             return None
     if not isinstance(mapped, t.Dot):
@@ -165,12 +175,12 @@ def _as_block(part: Term) -> _Block | None:
     if not isinstance(matrix, t.Pick) or not isinstance(matrix.operand, t.Weight):
         return None
     is_part_of_a_matrix = len(matrix.shape) == len(matrix.operand.shape) == 2
-    is_one_vector = vector.shape[0] == 1 and vector.scope is not Scope.NOTHING
+    is_one_vector = vector.shape[0] == 1 and vector.scope is not Scope.CONSTANT
     if not (is_part_of_a_matrix and is_one_vector):
         return None
     vector = algebra.reshape(vector, (vector.size,))
-    if isinstance(factor, t.At):
-        vector = graphs.at(vector, factor.end)
+    if isinstance(factor, t.AtEnd):
+        vector = graph_algebra.at_end(vector, factor.end)
     return _Block(part, matrix, algebra.product([*scales, (vector, 1.0)], coefficient))
 
 
@@ -186,9 +196,9 @@ def scalers_times_vector(term: Term, uses: Counter[Term]) -> Term:
         run = list(group)
         scalers = [algebra.reshape(_scaler_and_vector(each)[0], (1,)) for each in run]
         joined = algebra.concat(scalers, 0)
-        if len(run) > 1 and joined.scope is vector.scope is Scope.NODE:
+        if len(run) > 1 and joined.scope is vector.scope is Scope.PER_NODE:
             size = len(run) * vector.size
-            parts.append(t.Outer((joined, vector), (size,), Scope.NODE))
+            parts.append(t.Outer((joined, vector), (size,), Scope.PER_NODE))
         else:
             parts += [algebra.reshape(each, (each.size,)) for each in run]
     if len(parts) == len(term.operands):
@@ -198,8 +208,8 @@ def scalers_times_vector(term: Term, uses: Counter[Term]) -> Term:
 
 def _scaler_and_vector(part: Term) -> tuple[Term, Term]:
     """Split a part into a number that follows from the graph, and the vector that it scales."""
-    coefficient, factors = algebra.factors_of(unshaped(part))
-    scalers = [each for each in factors if not each[0].shape and each[0].is_structure]
+    coefficient, factors = algebra.factors_of(without_reshape(part))
+    scalers = [each for each in factors if not each[0].shape and each[0].depends_only_on_edges]
     vector = algebra.product([each for each in factors if each not in scalers])
     if vector.size != part.size:
         return algebra.ONE, part

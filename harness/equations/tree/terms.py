@@ -21,10 +21,10 @@ from gnncheck.reference.graphs.graph import Array
 class Scope(IntEnum):
     """What a term has one value for."""
 
-    NOTHING = 0
-    GRAPH = 1
-    NODE = 2
-    PAIR = 3
+    CONSTANT = 0
+    PER_GRAPH = 1
+    PER_NODE = 2
+    PER_PAIR = 3
 
 
 class Reach(StrEnum):
@@ -35,28 +35,28 @@ class Reach(StrEnum):
     OUT = "out"
     EITHER = "either"
     GRAPH = "graph"
-    CALL = "call"  # The nodes of all graphs in the batch.
+    BATCH = "batch"  # The nodes of all graphs in the batch.
 
 
 class Neighbourhood(NamedTuple):
-    """A set of nodes j for each node i. With ``own``, i itself is among them."""
+    """A set of nodes j for each node i. With ``with_self``, i itself is among them."""
 
     reach: Reach
-    own: bool = False
+    with_self: bool = False
 
     def reversed(self) -> "Neighbourhood":
         opposite = {Reach.IN: Reach.OUT, Reach.OUT: Reach.IN}
         return self._replace(reach=opposite.get(self.reach, self.reach))
 
 
-ITSELF = Neighbourhood(Reach.NONE, own=True)
+ITSELF = Neighbourhood(Reach.NONE, with_self=True)
 #: Each comes before any that contains it.
 NEIGHBOURHOODS = [ITSELF] + [
-    Neighbourhood(reach, own) for reach in list(Reach)[1:] for own in (False, True)
+    Neighbourhood(reach, with_self) for reach in list(Reach)[1:] for with_self in (False, True)
 ]
 
 
-class Frozen:
+class FrozenArray:
     """An array that can be part of a term, since it is compared by its contents."""
 
     def __init__(self, values: Array) -> None:
@@ -67,7 +67,7 @@ class Frozen:
         return hash(self._contents)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Frozen) and self._contents == other._contents
+        return isinstance(other, FrozenArray) and self._contents == other._contents
 
 
 _existing: WeakValueDictionary[Hashable, "Term"] = WeakValueDictionary()
@@ -80,7 +80,7 @@ class _OneOfEach(type):
         term = super().__call__(*args, **kwargs)
         term = _existing.setdefault((cls, *vars(term).values()), term)
         # Worked out now, while the operands' are at hand, these never recurse through a deep tree.
-        _ = term.depth, term.is_structure, term.mixes_nodes, term.ends
+        _ = term.depth, term.depends_only_on_edges, term.mixes_nodes, term.ends_used
         return term
 
 
@@ -109,33 +109,33 @@ class Term(metaclass=_OneOfEach):
         return 1 + max((each.depth for each in self.operands), default=0)
 
     @cached_property
-    def is_structure(self) -> bool:
+    def depends_only_on_edges(self) -> bool:
         """Whether it follows from the edges alone, with no feature and no weight."""
         if isinstance(self, Input):
             return self.from_edges
         if isinstance(self, Unread) and self.has_hidden_inputs:
             return False
-        is_learnt = isinstance(self, Weight | Perceptron)
-        return not is_learnt and all(each.is_structure for each in self.operands)
+        is_learnt = isinstance(self, Weight | MLP)
+        return not is_learnt and all(each.depends_only_on_edges for each in self.operands)
 
     @cached_property
     def mixes_nodes(self) -> bool:
         """Whether features pass from node to node anywhere inside it."""
-        mixing = Aggregate | Shifted | Pool | Softmax | Vec | Unread
-        if isinstance(self, mixing) and not self.is_structure:
+        mixing = Aggregate | OperatorPower | Pool | Softmax | FlattenedNodes | Unread
+        if isinstance(self, mixing) and not self.depends_only_on_edges:
             return True
         return any(each.mixes_nodes for each in self.operands)
 
     @cached_property
-    def ends(self) -> frozenset[str]:
+    def ends_used(self) -> frozenset[str]:
         """Which of i and j a term of pairs depends on."""
-        if self.scope < Scope.PAIR:
+        if self.scope < Scope.PER_PAIR:
             return frozenset()
-        if isinstance(self, At):
+        if isinstance(self, AtEnd):
             return frozenset(self.end)
         if isinstance(self, Softmax | Unread) or not self.operands:
             return frozenset("ij")
-        return frozenset().union(*(each.ends for each in self.operands))
+        return frozenset().union(*(each.ends_used for each in self.operands))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,7 +149,7 @@ class Number(Term):
 class Constant(Term):
     """An array that the model's code makes, and that is the same in every call."""
 
-    values: Frozen
+    values: FrozenArray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -168,14 +168,14 @@ class Input(Term):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Linked(Term):
+class IsNeighbour(Term):
     """1 if j is in the neighbourhood of i, and else 0."""
 
     neighbourhood: Neighbourhood
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class At(Term):
+class AtEnd(Term):
     """A term of nodes, taken at the end ``"i"`` or ``"j"`` of a pair."""
 
     end: str
@@ -195,7 +195,7 @@ class Diagonal(Term):
 class Pick(Term):
     """Some entries of the operand, by their flat positions: a reshape, a slice or a transpose."""
 
-    positions: Frozen
+    positions: FrozenArray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -227,7 +227,7 @@ class Apply(Term):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Along(Term):
+class AlongAxis(Term):
     """One of ``functions.ALONG_AN_AXIS``. The axis is counted from the end, and so negative."""
 
     function: str
@@ -244,7 +244,7 @@ class Dot(Term):
 class Reduce(Term):
     """The sum, mean, max or the like over some axes of the operand's own array."""
 
-    kind: str
+    reduction: str
     axes: tuple[int, ...]
 
 
@@ -257,19 +257,20 @@ class Lookup(Term):
 class Aggregate(Term):
     """For each i, the sum, mean, max, min, var or std of the first operand over its neighbours j.
 
-    A second operand is a condition that j must also meet. ``empty`` is the value for no j at all.
+    A second operand is a condition that j must also meet. ``if_empty`` is the value for no j at
+    all.
     """
 
-    kind: str
+    reduction: str
     neighbourhood: Neighbourhood
-    empty: float = 0.0
+    if_empty: float = 0.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pool(Term):
     """The sum, mean, max or min over the nodes of a graph, or of the whole call."""
 
-    kind: str
+    reduction: str
     reach: Reach
 
 
@@ -285,24 +286,24 @@ class Softmax(Term):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Vec(Term):
+class FlattenedNodes(Term):
     """The rows of a graph's nodes end to end, for a model that takes graphs of one size only."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Argument(Term):
-    """What the body of a :class:`Perceptron` or a :class:`Shifted` is applied to."""
+    """What the body of a :class:`MLP` or a :class:`OperatorPower` is applied to."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Perceptron(Term):
+class MLP(Term):
     """An MLP: ``body``, with the operand in place of its :class:`Argument`."""
 
     body: Term
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Shifted(Term):
+class OperatorPower(Term):
     """Sᵏ x: a linear operator on the graph, applied ``power`` times. ``body`` is S's formula."""
 
     body: Term
@@ -351,6 +352,6 @@ def keeps_order(term: Pick) -> bool:
     return np.array_equal(term.positions.values.ravel(), np.arange(term.operand.size))
 
 
-def unshaped(term: Term) -> Term:
+def without_reshape(term: Term) -> Term:
     """The term without a reshape around it."""
     return term.operand if isinstance(term, Pick) and keeps_order(term) else term

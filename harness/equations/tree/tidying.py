@@ -11,10 +11,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from gnncheck.equations.tree import algebra, statistics
-from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.tree import algebra, graph_algebra, statistics
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.terms import Scope, Term, unshaped, walk
+from gnncheck.equations.tree.terms import Scope, Term, walk, without_reshape
 from gnncheck.reference.graphs.graph import Array
 
 Uses = Counter[Term]
@@ -24,16 +23,16 @@ def count_uses(roots: list[Term]) -> Uses:
     """How often each term is used. A use of a reshape of x, or of x_i or x_j, is a use of x."""
     uses = Counter(roots)
     for term in reversed(walk(roots)):
-        passes_on = isinstance(term, t.At) or unshaped(term) is not term
+        passes_on = isinstance(term, t.AtEnd) or without_reshape(term) is not term
         for operand in dict.fromkeys(term.operands):
             uses[operand] += uses[term] if passes_on else 1
     return uses
 
 
-def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, Term]:
+def tidied(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> dict[str, Term]:
     """An equal tree, after one pass of each rule in turn.
 
-    Each new term gets in ``sources`` the line of code of the one that it replaces.
+    Each new term gets in ``source_lines`` the line of code of the one that it replaces.
     """
     for rule in (
         _shape_through_functions,
@@ -53,12 +52,12 @@ def tidied(outputs: Mapping[str, Term], sources: dict[Term, str]) -> dict[str, T
         statistics.scalers_times_vector,
         _one_unread_part,
     ):
-        outputs = _rewritten(outputs, rule, sources)
+        outputs = _rewritten(outputs, rule, source_lines)
     return dict(outputs)
 
 
 def _rewritten(
-    outputs: Mapping[str, Term], rule: Callable[[Term, Uses], Term], sources: dict[Term, str]
+    outputs: Mapping[str, Term], rule: Callable[[Term, Uses], Term], source_lines: dict[Term, str]
 ) -> dict[str, Term]:
     """Apply one rule to every term, operands first. A new term inherits the old one's uses."""
     roots = list(outputs.values())
@@ -66,12 +65,12 @@ def _rewritten(
     uses: Uses = Counter()
     new: dict[Term, Term] = {}
     for term in walk(roots):
-        new[term] = rule(graphs.rebuilt(term, [new[each] for each in term.operands]), uses)
+        new[term] = rule(graph_algebra.rebuilt(term, [new[each] for each in term.operands]), uses)
         uses[new[term]] = max(uses[new[term]], old_uses[term])
-        if term in sources:
+        if term in source_lines:
             for each in (new[term], *new[term].operands):
                 if each.operands:
-                    sources.setdefault(each, sources[term])
+                    source_lines.setdefault(each, source_lines[term])
     return {path: new[term] for path, term in outputs.items()}
 
 
@@ -80,15 +79,15 @@ def _is_linear_map(term: Term) -> bool:
     if not isinstance(term, t.Dot):
         return False
     matrix, vector = term.operands
-    return matrix.scope is Scope.NOTHING and len(matrix.shape) == 2 and vector.shape[0] == 1
+    return matrix.scope is Scope.CONSTANT and len(matrix.shape) == 2 and vector.shape[0] == 1
 
 
 def _maps_one_vector(term: Term) -> bool:
     """Whether it is W x for a single vector x, with W in any shape."""
-    if not isinstance(term, t.Dot) or term.scope is Scope.NOTHING:
+    if not isinstance(term, t.Dot) or term.scope is Scope.CONSTANT:
         return False
     weights, vector = term.operands
-    return weights.scope is Scope.NOTHING and vector.size == vector.shape[-1]
+    return weights.scope is Scope.CONSTANT and vector.size == vector.shape[-1]
 
 
 def _one_map_at_a_time(term: Term, uses: Uses) -> Term:
@@ -147,7 +146,7 @@ def _slice_of_weights(term: Term, uses: Uses) -> Term:
     parts = term.operand.operands if isinstance(term.operand, t.Sum) else (term.operand,)
     maps = [each for each in parts if _maps_one_vector(each)]
     biases = [
-        each for each in parts if each.scope is Scope.NOTHING and each.size == term.operand.size
+        each for each in parts if each.scope is Scope.CONSTANT and each.size == term.operand.size
     ]
     if len(maps) != 1 or len(maps) + len(biases) < len(parts):
         return term
@@ -160,17 +159,17 @@ def _slice_of_weights(term: Term, uses: Uses) -> Term:
 
 def _weights_out_of_sums(term: Term, uses: Uses) -> Term:
     """Σ c W x_j is W Σ c x_j, where c depends on the edges alone. Code does either."""
-    if not isinstance(term, t.Aggregate) or term.kind not in ("sum", "mean") or term.empty:
+    if not isinstance(term, t.Aggregate) or term.reduction not in ("sum", "mean") or term.if_empty:
         return term
     coefficient, factors = algebra.factors_of(term.operand)
     scales = [each for each in factors if not each[0].shape and not each[0].mixes_nodes]
     match [each for each in factors if each not in scales]:
-        case [(t.At(end="j", operands=[mapped]), 1)] if _is_linear_map(mapped):
+        case [(t.AtEnd(end="j", operands=[mapped]), 1)] if _is_linear_map(mapped):
             if uses[mapped] > 1 or not all(_has_no_weights(base) for base, _ in scales):
                 return term
             matrix, vector = mapped.operands
             vector = algebra.squeeze(vector)
-            body = algebra.product([*scales, (graphs.at(vector, "j"), 1.0)], coefficient)
+            body = algebra.product([*scales, (graph_algebra.at_end(vector, "j"), 1.0)], coefficient)
             inner = replace(term, operands=(body, *term.operands[1:]), shape=body.shape)
             return replace(mapped, operands=(matrix, algebra.reshape(inner, (1, inner.size))))
     return term
@@ -194,9 +193,9 @@ def _shape_through_sums(term: Term, uses: Uses) -> Term:
     coefficient, factors = algebra.factors_of(total.operand)
     scales = [each for each in factors if not each[0].shape]
     match [each for each in factors if each not in scales]:
-        case [(t.At(operands=[t.Pick() as flat]) as taken, 1)] if uses[total] == 1:
+        case [(t.AtEnd(operands=[t.Pick() as flat]) as taken, 1)] if uses[total] == 1:
             restored = algebra.pick(taken, term.positions.values)
-            if restored is graphs.at(flat.operand, taken.end):
+            if restored is graph_algebra.at_end(flat.operand, taken.end):
                 body = algebra.product([*scales, (restored, 1.0)], coefficient)
                 return replace(total, operands=(body, *total.operands[1:]), shape=body.shape)
     return term
@@ -205,8 +204,14 @@ def _shape_through_sums(term: Term, uses: Uses) -> Term:
 def _matrix_of_each_edge(term: Term, uses: Uses) -> Term:
     """Σ_j M_ij x_j, where code sums over the neighbours first and over the entries of x_j after."""
     match term:
-        case t.Reduce(kind="sum", axes=[0], operands=[t.Aggregate(kind="sum" | "mean") as total]):
-            if uses[total] == 1 and not total.empty and (body := _as_matrix_product(total.operand)):
+        case t.Reduce(
+            reduction="sum", axes=[0], operands=[t.Aggregate(reduction="sum" | "mean") as total]
+        ):
+            if (
+                uses[total] == 1
+                and not total.if_empty
+                and (body := _as_matrix_product(total.operand))
+            ):
                 return replace(total, operands=(body, *total.operands[1:]), shape=term.shape)
     return term
 
@@ -215,7 +220,7 @@ def _as_matrix_product(message: Term) -> Term | None:
     """For a matrix of each pair times a column at one end: that, summed over the column."""
     coefficient, factors = algebra.factors_of(message)
     match sorted(factors, key=lambda each: each[0].size):
-        case [(t.At() as vector, 1), (matrix, 1)] if matrix.ends == {"i", "j"}:
+        case [(t.AtEnd() as vector, 1), (matrix, 1)] if matrix.ends_used == {"i", "j"}:
             is_column = len(matrix.shape) == 2 and vector.shape == (matrix.shape[0], 1)
             if is_column:
                 mapped = algebra.dot(matrix, vector, axes=(0,), sizes=matrix.shape)
@@ -233,25 +238,25 @@ def _flat_sum(term: Term, uses: Uses) -> Term:
         return term
     parts: list[Term] = []
     for each in term.operands:
-        inner = each.operand if isinstance(each, t.At) else each
+        inner = each.operand if isinstance(each, t.AtEnd) else each
         if not isinstance(inner, t.Sum) or uses[inner] > 1:
             parts.append(each)
-        elif isinstance(each, t.At):
-            parts += [graphs.at(part, each.end) for part in inner.operands]
+        elif isinstance(each, t.AtEnd):
+            parts += [graph_algebra.at_end(part, each.end) for part in inner.operands]
         else:
             parts += inner.operands
 
     def place(part: Term) -> tuple[bool, bool, bool, list[str]]:
         is_negative = algebra.factors_of(part)[0] < 0
-        is_bias = part.scope is Scope.NOTHING and not isinstance(part, t.Number)
-        return is_negative, is_bias, _aggregates(part, uses), sorted(part.ends, reverse=True)
+        is_bias = part.scope is Scope.CONSTANT and not isinstance(part, t.Number)
+        return is_negative, is_bias, _aggregates(part, uses), sorted(part.ends_used, reverse=True)
 
     return algebra.broadcast(algebra.add(*sorted(parts, key=place)), term.shape)
 
 
 def _aggregates(term: Term, uses: Uses) -> bool:
     """Whether it aggregates features anywhere outside the terms that are used twice."""
-    if uses[term] > 1 or term.is_structure:
+    if uses[term] > 1 or term.depends_only_on_edges:
         return False
     if isinstance(term, t.Aggregate):
         return True
@@ -275,16 +280,16 @@ def _one_unread_part(term: Term, uses: Uses) -> Term:
 
 def _mlp_step_input(term: Term) -> Term | None:
     """What a layer of an MLP is applied to, if the term could be one."""
-    varying = [each for each in term.operands if each.scope is not Scope.NOTHING]
-    is_step = isinstance(term, t.Sum | t.Apply | t.Along | t.Perceptron) or _is_linear(term)
-    if len(varying) == 1 and (is_step or unshaped(term) is not term):
+    varying = [each for each in term.operands if each.scope is not Scope.CONSTANT]
+    is_step = isinstance(term, t.Sum | t.Apply | t.AlongAxis | t.MLP) or _is_linear(term)
+    if len(varying) == 1 and (is_step or without_reshape(term) is not term):
         return varying[0]
     return None
 
 
 def _is_linear(term: Term) -> bool:
     """Whether it is a product with weights that gives a vector or a number, as in an MLP."""
-    return isinstance(term, t.Dot) and term.operand.scope is Scope.NOTHING and len(term.shape) <= 1
+    return isinstance(term, t.Dot) and term.operand.scope is Scope.CONSTANT and len(term.shape) <= 1
 
 
 def _as_perceptron(term: Term, uses: Uses) -> Term:
@@ -292,7 +297,7 @@ def _as_perceptron(term: Term, uses: Uses) -> Term:
     has_bias = isinstance(term, t.Sum) and len(term.operands) == 2
     top = _mlp_step_input(term) if has_bias else term
     # The bias of the last layer joins the MLP that was made without it.
-    if isinstance(top, t.Perceptron) and has_bias and uses[top] == 1 and _is_linear(top.body):
+    if isinstance(top, t.MLP) and has_bias and uses[top] == 1 and _is_linear(top.body):
         return _perceptron([term, top])
     if not _is_linear(term):
         return term
@@ -300,7 +305,7 @@ def _as_perceptron(term: Term, uses: Uses) -> Term:
     chain = [term]
     while (inner := _mlp_step_input(chain[-1])) is not None and uses[inner] == 1:
         chain.append(inner)
-        if _is_linear(inner) or isinstance(inner, t.Perceptron):
+        if _is_linear(inner) or isinstance(inner, t.MLP):
             has_activation = any(_is_activation(each) for each in chain)
             if has_activation and _module_of(inner) == _module_of(term):
                 return _perceptron(chain)
@@ -314,7 +319,7 @@ def _is_activation(term: Term) -> bool:
 
 def _module_of(linear: Term) -> list[str]:
     """The path of the module that holds the linear layer: ``["mlp"]`` for ``mlp.0.weight``."""
-    if isinstance(linear, t.Perceptron):
+    if isinstance(linear, t.MLP):
         linear = next(each for each in walk([linear.body]) if _is_linear(each))
     names = [each.name for each in walk([linear.operand]) if isinstance(each, t.Weight)]
     return names[0].split(".")[:-2] if names else []
@@ -323,13 +328,15 @@ def _module_of(linear: Term) -> list[str]:
 def _perceptron(chain: list[Term]) -> Term:
     """The MLP made of these steps, which run from the outermost inwards."""
     first = chain[-1]
-    if isinstance(first, t.Perceptron):
+    if isinstance(first, t.MLP):
         given, body = first.operand, first.body
     else:
         given = algebra.squeeze(first.operands[1])
-        argument = t.Argument((), given.shape, Scope.NODE)
+        argument = t.Argument((), given.shape, Scope.PER_NODE)
         vector = algebra.reshape(argument, first.operands[1].shape)
-        body = graphs.rebuilt(first, [first.operand, vector])
+        body = graph_algebra.rebuilt(first, [first.operand, vector])
     for outer, inner in reversed(list(pairwise(chain))):
-        body = graphs.rebuilt(outer, [body if each is inner else each for each in outer.operands])
-    return t.Perceptron((given,), body.shape, given.scope, body)
+        body = graph_algebra.rebuilt(
+            outer, [body if each is inner else each for each in outer.operands]
+        )
+    return t.MLP((given,), body.shape, given.scope, body)

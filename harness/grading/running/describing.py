@@ -29,7 +29,7 @@ _NEIGHBOURS = {
     Reach.OUT: "the nodes that a node sends to",
     Reach.EITHER: "the neighbours in both directions",
     Reach.GRAPH: "all nodes of a graph",
-    Reach.CALL: "all nodes of the batch",
+    Reach.BATCH: "all nodes of the batch",
 }
 #: How a legend gives a place. In a notebook, it counts the lines of all cells together.
 _SOURCE = re.compile(r"\S+\.(py|ipynb):\d+")
@@ -70,10 +70,10 @@ class Describe:
         text = _SOURCE.sub(lambda source: _line_of(source[0], subject.definition), text)
 
         steps = None
-        if verified.is_all_read:
+        if verified.has_no_unread_part:
             steps = []
             for term in walk(verified.outputs.values()):
-                source = verified.sources.get(term, "").rpartition("/")[2]
+                source = verified.source_lines.get(term, "").rpartition("/")[2]
                 place = places.get(source, "")
                 steps += [[words, kind, place] for words, kind in self._steps_of(term)]
         return {"text": text, "mathml": equation._mathml(), "steps": steps}
@@ -81,26 +81,26 @@ class Describe:
     def _steps_of(self, term: Term) -> Iterator[tuple[str, str]]:
         """The words and the kind of each step that this one term takes, without its operands."""
         # A term that follows from the edges alone, or that is the same everywhere, is no step.
-        if term.is_structure or term.scope is Scope.NOTHING:
+        if term.depends_only_on_edges or term.scope is Scope.CONSTANT:
             return
         match term:
-            case t.Apply() | t.Along() if not term.function.startswith("dropout"):
+            case t.Apply() | t.AlongAxis() if not term.function.startswith("dropout"):
                 slopes = [f"{each:g}" for each in term.settings if isinstance(each, float)]
                 words = " with ".join([f"applies {term.function}", *slopes[:1]])
                 is_on_each_entry = isinstance(term, t.Apply)
                 yield words, "an activation" if is_on_each_entry else "a step across the features"
             case t.Aggregate():
-                words = f"takes the {term.kind} over {self._nodes(term.neighbourhood)}"
+                words = f"takes the {term.reduction} over {self._nodes(term.neighbourhood)}"
                 yield words, "an aggregation"
             case t.Pool():
-                yield f"takes the {term.kind} over {_NEIGHBOURS[term.reach]}", "an aggregation"
+                yield f"takes the {term.reduction} over {_NEIGHBOURS[term.reach]}", "an aggregation"
             case t.Softmax():
                 yield from self._softmax(term)
             case t.Product():
                 yield from self._factors(term)
-            case t.Perceptron():
+            case t.MLP():
                 for inner in walk([term.body]):
-                    if isinstance(inner, t.Apply | t.Along):
+                    if isinstance(inner, t.Apply | t.AlongAxis):
                         yield from self._steps_of(inner)
 
     def _softmax(self, term: t.Softmax) -> Iterator[tuple[str, str]]:
@@ -124,12 +124,12 @@ class Describe:
         """Such as "the sender's degree plus 1", if the factor is a count of neighbours."""
         parts = walk([factor])
         counts = [each for each in parts if isinstance(each, t.Aggregate)]
-        if not factor.is_structure or len(counts) != 1:
+        if not factor.depends_only_on_edges or len(counts) != 1:
             return None
         reach, counts_itself = counts[0].neighbourhood
         if reach not in (Reach.IN, Reach.OUT, Reach.EITHER):
             return None
-        is_the_senders = isinstance(factor, t.At) and factor.end == "j"
+        is_the_senders = isinstance(factor, t.AtEnd) and factor.end == "j"
         whose = "the sender's" if is_the_senders else "the receiver's"
         degree = _DEGREES.get(reach, "degree") if self.is_directed else "degree"
         # What is added to the count: 1 for the node itself, and any number in a sum.

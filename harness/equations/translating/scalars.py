@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.equations.reading.tape import Held, Step
+from gnncheck.equations.translating.tape import Snapshot, Step
 from gnncheck.instruments.history import StepKey
 
 
-class NumberKey(NamedTuple):
+class ArgumentKey(NamedTuple):
     """Identifies a number across calls: its step, and its place among the step's arguments."""
 
     step: StepKey
     place: int
 
 
-def keyed_arguments(step: Step) -> dict[NumberKey, Any]:
+def keyed_arguments(step: Step) -> dict[ArgumentKey, Any]:
     arguments = _flat([*step.args, *step.kwargs.values()])
-    return {NumberKey(step.key, place): each for place, each in enumerate(arguments)}
+    return {ArgumentKey(step.key, place): each for place, each in enumerate(arguments)}
 
 
 def _flat(arguments: Iterable[Any]) -> Iterator[Any]:
@@ -33,16 +33,16 @@ def _flat(arguments: Iterable[Any]) -> Iterator[Any]:
             yield each
 
 
-def number_in(argument: Any) -> float | None:
+def scalar_in(argument: Any) -> float | None:
     """The argument if it is a number, or the one number that fills it if it is a tensor."""
     if isinstance(argument, int | float):
         return float(argument)
-    if not isinstance(argument, Held) or not argument.tensor.numel():
+    if not isinstance(argument, Snapshot) or not argument.tensor.numel():
         return None
     values = argument.array
     is_uniform = (values == values.flat[0]).all() or np.isnan(values).all()
     return float(values.flat[0]) if is_uniform else None
 
 
-def number_at(step: Step, place: int) -> float | None:
-    return number_in(keyed_arguments(step).get(NumberKey(step.key, place)))
+def scalar_at(step: Step, place: int) -> float | None:
+    return scalar_in(keyed_arguments(step).get(ArgumentKey(step.key, place)))

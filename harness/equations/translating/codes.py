@@ -3,7 +3,8 @@
 All three go into one integer, the entry's *code*. An operation that only moves entries, from a
 transpose to a gather along the edges, is then read by running it on the codes.
 
-From the highest bits down, a code holds the ``Ledger``'s number for the term's entry, then i + 1,
+From the highest bits down, a code holds the ``EntryNumbering``'s number for the term's entry, then
+i + 1,
 then j + 1.
 """
 
@@ -22,17 +23,17 @@ _NODE_BITS = 12
 _NODE_MASK = 2**_NODE_BITS - 1
 
 
-class Cells(NamedTuple):
+class CodedArray(NamedTuple):
     """A tensor that has been read. Both arrays have its shape."""
 
     codes: Array
     values: Array
 
-    def reshape(self, shape: tuple[int, ...]) -> "Cells":
-        return Cells(self.codes.reshape(shape), self.values.reshape(shape))
+    def reshape(self, shape: tuple[int, ...]) -> "CodedArray":
+        return CodedArray(self.codes.reshape(shape), self.values.reshape(shape))
 
 
-class Rows(NamedTuple):
+class RowNodes(NamedTuple):
     """The nodes that a tensor's rows belong to.
 
     Both arrays have as many axes as the tensor, with size 1 on those that count features.
@@ -43,11 +44,11 @@ class Rows(NamedTuple):
     scope: Scope
 
 
-def entries_of(codes: Array) -> Array:
+def entry_ids_of(codes: Array) -> Array:
     return np.asarray(codes >> 2 * _NODE_BITS)
 
 
-def rows_of(codes: Array) -> Array:
+def packed_nodes_of(codes: Array) -> Array:
     """One number for both nodes, which is 0 for an entry that has none."""
     return np.asarray(codes & (2 ** (2 * _NODE_BITS) - 1))
 
@@ -56,11 +57,11 @@ def nodes_of(codes: Array) -> tuple[Array, Array]:
     return np.asarray((codes >> _NODE_BITS & _NODE_MASK) - 1), np.asarray((codes & _NODE_MASK) - 1)
 
 
-def coded(entries: Array, i: Array | int, j: Array | int) -> Array:
+def pack_codes(entries: Array, i: Array | int, j: Array | int) -> Array:
     return np.asarray(entries << 2 * _NODE_BITS | (i + 1) << _NODE_BITS | (j + 1))
 
 
-class Ledger:
+class EntryNumbering:
     """Gives each entry of each term a number."""
 
     def __init__(self) -> None:
@@ -78,9 +79,9 @@ class Ledger:
 
     def codes(self, term: Term, shape: tuple[int, ...], i: Array | int, j: Array | int) -> Array:
         """The codes of a term whose entries are laid out in ``shape``, at these nodes."""
-        i = i if term.scope > Scope.NOTHING else NO_NODE
-        j = j if term.scope is Scope.PAIR else NO_NODE
-        return coded(self.entries(term).reshape(shape), i, j)
+        i = i if term.scope > Scope.CONSTANT else NO_NODE
+        j = j if term.scope is Scope.PER_PAIR else NO_NODE
+        return pack_codes(self.entries(term).reshape(shape), i, j)
 
     def terms_in(self, entries: Array) -> list[Term]:
         """The terms that these entries belong to, each once, in the order of appearance."""
@@ -110,7 +111,7 @@ class Ledger:
                 parts = [self.term_of(part) for part in np.split(entries, cuts, axis)]
                 found = [part for part in parts if part is not None]
                 scopes = {part.scope for part in found}
-                if len(found) < len(parts) or {Scope.NODE, Scope.PAIR} <= scopes:
+                if len(found) < len(parts) or {Scope.PER_NODE, Scope.PER_PAIR} <= scopes:
                     return None
                 return algebra.concat(found, axis)
         return None
@@ -118,7 +119,7 @@ class Ledger:
     def _interleaved(self, terms: list[Term], entries: Array) -> Term | None:
         """These entries as a reordering of the whole terms, joined end to end."""
         in_order = np.concatenate([self.entries(each).ravel() for each in terms])
-        if {Scope.NODE, Scope.PAIR} <= {each.scope for each in terms}:
+        if {Scope.PER_NODE, Scope.PER_PAIR} <= {each.scope for each in terms}:
             return None
         joined = algebra.concat([algebra.reshape(each, [each.size]) for each in terms], 0)
         ascending = np.argsort(in_order)

@@ -1,7 +1,7 @@
 """Chooses how large a graph to check an equation on, from what a call on a small one took."""
 
 from gnncheck.equations.calls import Call
-from gnncheck.equations.reading.tape import Held
+from gnncheck.equations.translating.tape import Snapshot
 from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.torch_models.torch_model import TorchModel
 
@@ -15,11 +15,11 @@ _EDGES_PER_NODE = 6
 _MARGIN = 16
 
 
-def nodes_to_try(model: TorchModel, call: Call, numbers_per_pair: int) -> int:
-    """The size of the large graph. Its terms take ``numbers_per_pair`` for each pair of nodes."""
+def nodes_to_try(model: TorchModel, call: Call, values_per_pair: int) -> int:
+    """The size of the large graph. Its terms take ``values_per_pair`` for each pair of nodes."""
 
     def numbers(nodes: int) -> float:
-        return forecast(call, nodes, _EDGES_PER_NODE * nodes) + numbers_per_pair * nodes**2
+        return forecast(call, nodes, _EDGES_PER_NODE * nodes) + values_per_pair * nodes**2
 
     past_thresholds = [each + each // _MARGIN for each in model.traits.thresholds]
     sizes = [each for each in past_thresholds if numbers(each) <= MOST_NUMBERS]
@@ -32,10 +32,10 @@ def forecast(call: Call, nodes: int, edges: int) -> float:
     own_nodes = call.graphs[0].num_nodes
     edge_counts = {len(i) for i, _ in call.context.edge_lists if len(i)}
 
-    def grown(held: Held) -> float:
+    def grown(snapshot: Snapshot) -> float:
         """The tensor's size on that graph, or 0 if it has no axis of nodes or edges."""
-        count = held.tensor.numel()
-        if edge_counts.intersection(held.shape):
+        count = snapshot.tensor.numel()
+        if edge_counts.intersection(snapshot.shape):
             return count * edges / min(edge_counts)
         # No width is a multiple of the number of nodes, so each such factor is an axis of nodes.
         node_axes = 0
@@ -43,5 +43,5 @@ def forecast(call: Call, nodes: int, edges: int) -> float:
             node_axes += 1
         return count * (nodes / own_nodes) ** node_axes if node_axes else 0
 
-    tensors = {held for step in call.tape.steps for held in (*step.inputs, *step.outputs)}
+    tensors = {snapshot for step in call.tape.steps for snapshot in (*step.inputs, *step.outputs)}
     return sum(map(grown, tensors))

@@ -33,16 +33,16 @@ _WHOLE = (
 _MOST_STEPS, _MOST_NUMBERS = 30_000, 200_000_000
 
 
-class Unreadable(Exception):
+class Untranslatable(Exception):
     """An operation has no reading as a term. It never reaches the user."""
 
 
 #: What NumPy and torch raise where an operation is used in a form that its rule does not cover.
-MISFITS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
+RULE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
 
 
 @dataclass(eq=False)
-class Held:
+class Snapshot:
     """A tensor as it was at one time.
 
     Attributes:
@@ -59,7 +59,7 @@ class Held:
     @cached_property
     def array(self) -> Array:
         if self.tensor.is_complex():
-            raise Unreadable
+            raise Untranslatable
         return (self.dense.double() if self.tensor.is_floating_point() else self.dense).numpy()
 
     @property
@@ -69,7 +69,7 @@ class Held:
 
 @dataclass
 class Step:
-    """One operation. Its arguments have a ``Held`` in place of each tensor.
+    """One operation. Its arguments have a ``Snapshot`` in place of each tensor.
 
     ``key`` identifies the same step in another call, and ``source`` names its line of code.
     """
@@ -78,8 +78,8 @@ class Step:
     function: Any
     args: list[Any]
     kwargs: dict[str, Any]
-    inputs: list[Held]
-    outputs: list[Held]
+    inputs: list[Snapshot]
+    outputs: list[Snapshot]
     key: StepKey
     source: str
 
@@ -97,18 +97,18 @@ class Tape:
         only_sites: if given, the steps at all other sites are counted and not kept.
         steps_at: the steps that were kept, by their site.
         visits: how often each site ran.
-        is_whole: false if some step or tensor could not be kept.
+        is_complete: false if some step or tensor could not be kept.
     """
 
     only_sites: Collection[Hashable] | None = None
     steps: list[Step] = field(default_factory=list)
     steps_at: dict[Hashable, list[Step]] = field(default_factory=dict)
     visits: Counter[Hashable] = field(default_factory=Counter)
-    is_whole: bool = True
+    is_complete: bool = True
 
     def __post_init__(self) -> None:
         self._recorder = Recorder(self._keep, _WHOLE)
-        self._held: dict[Value, Held] = {}
+        self._held: dict[Value, Snapshot] = {}
         self._sources: dict[Hashable, str] = {}
         self._numbers = 0
 
@@ -118,25 +118,25 @@ class Tape:
         with sdpa_kernel(SDPBackend.MATH), self._recorder:
             yield
 
-    def hold(self, tensor: Tensor) -> Held:
+    def snapshot_of(self, tensor: Tensor) -> Snapshot:
         """A tensor as it is now, before or after the call."""
         return self._hold(tensor, self._recorder.value_of(tensor))
 
-    def _hold(self, tensor: Tensor, value: Value) -> Held:
+    def _hold(self, tensor: Tensor, value: Value) -> Snapshot:
         if value not in self._held:
             if is_freed(tensor) or tensor.is_nested:
-                self.is_whole = False
+                self.is_complete = False
                 tensor = torch.zeros(())
             self._numbers += tensor.numel()
             copy = unwrapped(tensor).detach().cpu().clone()
-            self._held[value] = Held(value, copy)
+            self._held[value] = Snapshot(value, copy)
         return self._held[value]
 
     def _keep(self, operation: Operation) -> None:
         """Called by the recorder for each operation: count it, and add a step if it is wanted."""
         if len(self.steps) >= _MOST_STEPS or self._numbers >= _MOST_NUMBERS:
-            self.is_whole = False
-        if not self.is_whole:
+            self.is_complete = False
+        if not self.is_complete:
             return
         location = current_location()
         site = operation.name, location
@@ -150,7 +150,8 @@ class Tape:
         inputs = [self._hold(*each) for each in operation.inputs]
         outputs = [self._hold(*each) for each in operation.outputs]
         by_tensor = {
-            id(each.tensor): held for each, held in zip(operation.inputs, inputs, strict=True)
+            id(each.tensor): snapshot
+            for each, snapshot in zip(operation.inputs, inputs, strict=True)
         }
         args = [] if operation.name == ASSEMBLE else _with_held(operation.args, by_tensor)
         kwargs = {name: _with_held(each, by_tensor) for name, each in operation.kwargs.items()}
@@ -161,7 +162,7 @@ class Tape:
         self.steps_at.setdefault(site, []).append(step)
 
 
-def _with_held(argument: Any, by_tensor: Mapping[int, Held]) -> Any:
+def _with_held(argument: Any, by_tensor: Mapping[int, Snapshot]) -> Any:
     if isinstance(argument, list | tuple):
         return [_with_held(each, by_tensor) for each in argument]
     return by_tensor[id(argument)] if isinstance(argument, Tensor) else argument

@@ -2,7 +2,7 @@
 
 A *row* is a term's value at one node or pair. The rows that are combined into one result are a
 *group*. The pairs (receiver, sender) in the groups are compared with each known neighbourhood.
-``kind`` is the reduction, such as "sum", and ``empty`` its result for a group with no rows.
+``reduction`` is the reduction, such as "sum", and ``if_empty`` its result for a group with no rows.
 """
 
 from collections.abc import Iterator
@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.equations.reading.cells import NO_NODE
-from gnncheck.equations.reading.context import Context
-from gnncheck.equations.reading.tape import Unreadable
-from gnncheck.equations.tree import algebra
-from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.translating.codes import NO_NODE
+from gnncheck.equations.translating.context import Context
+from gnncheck.equations.translating.tape import Untranslatable
+from gnncheck.equations.tree import algebra, graph_algebra
 from gnncheck.equations.tree.terms import NEIGHBOURHOODS, Neighbourhood, Reach, Scope, Term
 from gnncheck.reference.graphs.graph import Array
 
@@ -45,52 +44,52 @@ class Combined(NamedTuple):
     nodes: Array
 
 
-def scattered(context: Context, kind: str, groups: Groups, empty: float) -> Combined:
+def scattered(context: Context, reduction: str, groups: Groups, if_empty: float) -> Combined:
     """Read a scatter, in which a group's number is that of the node or graph that receives it."""
-    n = context.scene.num_nodes
+    n = context.evaluator.num_nodes
     goes_to_graphs = groups.count != n
     if goes_to_graphs:
         if (groups.i == NO_NODE).all():
             groups = _on_known_rows(context, groups)
-        return _pooled(context, kind, groups)
+        return _pooled(context, reduction, groups)
     everyone = np.arange(n)
     for body, senders in _as_messages(context, groups):
         counts = context.counts(groups.group, senders)
-        if term := _over_listed(context, kind, body, counts, everyone, empty):
+        if term := _over_listed(context, reduction, body, counts, everyone, if_empty):
             return Combined(term, everyone)
-    raise Unreadable
+    raise Untranslatable
 
 
 def _on_known_rows(context: Context, groups: Groups) -> Groups:
     """Guess the nodes of rows that have none, such as the ones that are summed to count nodes."""
-    for rows in context.layouts(groups.group.shape):
+    for rows in context.guess_row_nodes(groups.group.shape):
         return groups._replace(i=rows.i, j=np.broadcast_to(rows.j, rows.i.shape))
-    raise Unreadable
+    raise Untranslatable
 
 
 def _as_messages(context: Context, groups: Groups) -> Iterator[tuple[Term, Array]]:
     """Each way to see the rows as messages: a term of pairs whose i receives, and each row's j."""
     term, receivers = groups.term, groups.group
     is_at_receiver = np.array_equal(groups.i, receivers)
-    if term.scope is Scope.PAIR:
+    if term.scope is Scope.PER_PAIR:
         if is_at_receiver:
             yield term, groups.j
         elif np.array_equal(groups.j, receivers):
-            yield graphs.swapped(term), groups.i
-    elif term.scope is Scope.NODE and not is_at_receiver:
-        yield graphs.at(term, "j"), groups.i
+            yield graph_algebra.swapped(term), groups.i
+    elif term.scope is Scope.PER_NODE and not is_at_receiver:
+        yield graph_algebra.at_end(term, "j"), groups.i
     else:  # The rows do not say who sent them, but a list of edges may.
         for i, j in context.edge_lists:
             if np.array_equal(i, receivers):
-                yield graphs.at(term, "i"), j
+                yield graph_algebra.at_end(term, "i"), j
             if np.array_equal(j, receivers):
-                yield graphs.at(term, "i"), i
+                yield graph_algebra.at_end(term, "i"), i
         for members in _memberships(context):
             if np.array_equal(members.sum(1), np.bincount(receivers, minlength=len(members))):
                 senders = np.empty_like(receivers)
                 senders[np.argsort(receivers, kind="stable")] = np.nonzero(members)[1]
-                yield graphs.at(term, "i"), senders
-        yield graphs.at(term, "i"), receivers
+                yield graph_algebra.at_end(term, "i"), senders
+        yield graph_algebra.at_end(term, "i"), receivers
 
 
 def _memberships(context: Context) -> Iterator[Array]:
@@ -103,19 +102,24 @@ def _known_sets(context: Context) -> Iterator[tuple[Neighbourhood, Term | None]]
     for neighbourhood in NEIGHBOURHOODS:
         yield neighbourhood, None
     for condition in reversed(context.conditions):
-        if condition.scope is Scope.PAIR and not condition.is_structure:
+        if condition.scope is Scope.PER_PAIR and not condition.depends_only_on_edges:
             for neighbourhood in NEIGHBOURHOODS[1:]:
                 yield neighbourhood, condition
-                yield neighbourhood, graphs.swapped(condition)
+                yield neighbourhood, graph_algebra.swapped(condition)
 
 
 def _members(context: Context, neighbourhood: Neighbourhood, condition: Term | None) -> Array:
-    members = context.scene.members(neighbourhood)
-    return members if condition is None else members & (context.scene.value(condition) != 0)
+    members = context.evaluator.neighbour_mask(neighbourhood)
+    return members if condition is None else members & (context.evaluator.value(condition) != 0)
 
 
 def _over_listed(
-    context: Context, kind: str, body: Term, counts: Array, receivers: Array, empty: float = 0.0
+    context: Context,
+    reduction: str,
+    body: Term,
+    counts: Array,
+    receivers: Array,
+    if_empty: float = 0.0,
 ) -> Term | None:
     """The aggregate of ``body`` over the known neighbourhood that ``counts`` lists, or None.
 
@@ -125,41 +129,48 @@ def _over_listed(
         members = _members(context, neighbourhood, condition)
         if np.array_equal(members[receivers], counts[receivers]):
             if condition is None:
-                neighbourhood, empty = _unmasked(context, kind, body, neighbourhood, empty)
-            return graphs.aggregate(kind, body, neighbourhood, condition, empty)
+                neighbourhood, if_empty = _unmasked(
+                    context, reduction, body, neighbourhood, if_empty
+                )
+            return graph_algebra.aggregate(reduction, body, neighbourhood, condition, if_empty)
 
     # Edges that are listed in both directions count twice where they already ran both ways.
     for own in (False, True):
         both = Neighbourhood(Reach.IN, own), Neighbourhood(Reach.OUT)
-        listed = sum(context.scene.members(each).astype(int) for each in both)
-        if kind == "sum" and np.array_equal(listed, counts):
-            return algebra.add(*(graphs.aggregate(kind, body, each) for each in both))
+        listed = sum(context.evaluator.neighbour_mask(each).astype(int) for each in both)
+        if reduction == "sum" and np.array_equal(listed, counts):
+            return algebra.add(*(graph_algebra.aggregate(reduction, body, each) for each in both))
     return None
 
 
 def _unmasked(
-    context: Context, kind: str, body: Term, listed: Neighbourhood, empty: float
+    context: Context, reduction: str, body: Term, listed: Neighbourhood, if_empty: float
 ) -> tuple[Neighbourhood, float]:
     """Narrow a reduction over all pairs to the neighbourhood that its mask leaves.
 
-    Also returns the new ``empty``, which is the masked value. Without a mask both stay as they are.
+    Also returns the new ``if_empty``, which is the masked value. Without a mask both stay as they
+    are.
     """
-    if listed.reach not in (Reach.GRAPH, Reach.CALL) or kind not in ("sum", "max", "min"):
-        return listed, empty
-    members = context.scene.members(listed)
+    if listed.reach not in (Reach.GRAPH, Reach.BATCH) or reduction not in ("sum", "max", "min"):
+        return listed, if_empty
+    members = context.evaluator.neighbour_mask(listed)
     # Features may be 0 by chance, so the mask alone is asked where there is one.
     _, factors = algebra.factors_of(body)
-    masks = [(base, power) for base, power in factors if base.is_structure and len(base.ends) == 2]
-    if masks and kind == "sum":
+    masks = [
+        (base, power)
+        for base, power in factors
+        if base.depends_only_on_edges and len(base.ends_used) == 2
+    ]
+    if masks and reduction == "sum":
         body = algebra.product(masks)
-    values = context.scene.at(body, *np.nonzero(members)).reshape(members.sum(), -1)
+    values = context.evaluator.value_at(body, *np.nonzero(members)).reshape(members.sum(), -1)
     masked_by_kind = {"sum": values == 0, "max": values <= _MASKED, "min": -values <= _MASKED}
-    is_masked = masked_by_kind[kind]
+    is_masked = masked_by_kind[reduction]
     is_left_out = is_masked.all(axis=1)  # [pairs]
     smaller = smallest_around(context, members, required=~is_left_out)
     leaves_out_some = is_left_out.any() and not is_left_out.all()
     if smaller is None or not leaves_out_some:
-        return listed, empty
+        return listed, if_empty
     return smaller, float(values[is_left_out][0, 0])
 
 
@@ -169,32 +180,34 @@ def smallest_around(context: Context, listed: Array, required: Array) -> Neighbo
     ``listed`` is an ``[n, n]`` mask, and ``required`` has one flag for each pair in it.
     """
     for neighbourhood in NEIGHBOURHOODS:
-        members = context.scene.members(neighbourhood)
+        members = context.evaluator.neighbour_mask(neighbourhood)
         if members[listed][required].all() and listed[members].all():
             return neighbourhood
     return None
 
 
-def reduced(context: Context, kind: str, groups: Groups) -> Combined:
+def reduced(context: Context, reduction: str, groups: Groups) -> Combined:
     """Read a reduction along an axis of rows: as an aggregate if it is one, or else a pooling."""
-    if groups.term.scope is Scope.PAIR:
+    if groups.term.scope is Scope.PER_PAIR:
         for body, i, j in _both_ways(groups):
             receivers = groups.shared(i)
             if receivers is None:
                 continue
             counts = context.counts(i, j)
-            if term := _over_listed(context, kind, body, counts, receivers):
+            if term := _over_listed(context, reduction, body, counts, receivers):
                 return Combined(term, receivers)
-    if groups.term.scope is Scope.NODE and (found := _receivers_of(context, groups)):
+    if groups.term.scope is Scope.PER_NODE and (found := _receivers_of(context, groups)):
         neighbourhood, receivers = found
-        term = graphs.aggregate(kind, graphs.at(groups.term, "j"), neighbourhood)
+        term = graph_algebra.aggregate(
+            reduction, graph_algebra.at_end(groups.term, "j"), neighbourhood
+        )
         return Combined(term, receivers)
-    return _pooled(context, kind, groups)
+    return _pooled(context, reduction, groups)
 
 
 def _both_ways(groups: Groups) -> Iterator[tuple[Term, Array, Array]]:
     yield groups.term, groups.i, groups.j
-    yield graphs.swapped(groups.term), groups.j, groups.i
+    yield graph_algebra.swapped(groups.term), groups.j, groups.i
 
 
 def _receivers_of(context: Context, groups: Groups) -> tuple[Neighbourhood, Array] | None:
@@ -217,57 +230,59 @@ def _receivers_of(context: Context, groups: Groups) -> tuple[Neighbourhood, Arra
     return None
 
 
-def _pooled(context: Context, kind: str, groups: Groups) -> Combined:
+def _pooled(context: Context, reduction: str, groups: Groups) -> Combined:
     """Read groups that each hold all nodes or edges of a graph, or of the whole call."""
-    scene = context.scene
+    evaluator = context.evaluator
     if (groups.i == NO_NODE).any():
-        raise Unreadable
-    owners = groups.shared(scene.owner[groups.i])
+        raise Untranslatable
+    owners = groups.shared(evaluator.graph_of_node[groups.i])
     if owners is not None:
-        reach, nodes = Reach.GRAPH, scene.first_nodes[owners]
+        reach, nodes = Reach.GRAPH, evaluator.first_nodes[owners]
     elif groups.count == 1:
-        reach, nodes = Reach.CALL, np.array([NO_NODE])
+        reach, nodes = Reach.BATCH, np.array([NO_NODE])
     else:
-        raise Unreadable
+        raise Untranslatable
 
-    everyone = np.arange(scene.num_nodes)
+    everyone = np.arange(evaluator.num_nodes)
     if (groups.j == NO_NODE).all():
-        in_reach = everyone if owners is None else everyone[np.isin(scene.owner, owners)]
+        in_reach = (
+            everyone if owners is None else everyone[np.isin(evaluator.graph_of_node, owners)]
+        )
         if not np.array_equal(np.sort(groups.i), in_reach):
-            raise Unreadable
-        return Combined(graphs.pool(kind, groups.term, reach), nodes)
+            raise Untranslatable
+        return Combined(graph_algebra.pool(reduction, groups.term, reach), nodes)
 
     # Over the edges of a graph, which is over each node's edges and then over the nodes.
     counts = context.counts(groups.i, groups.j)
-    inner = "sum" if kind == "mean" else kind
-    empty = {"max": -np.inf, "min": np.inf}.get(kind, 0.0)
-    of_nodes = _over_listed(context, inner, groups.term, counts, everyone, empty)
+    inner = "sum" if reduction == "mean" else reduction
+    if_empty = {"max": -np.inf, "min": np.inf}.get(reduction, 0.0)
+    of_nodes = _over_listed(context, inner, groups.term, counts, everyone, if_empty)
     number = _over_listed(context, "sum", algebra.ONE, counts, everyone)
     if of_nodes is None or number is None:
-        raise Unreadable
-    total = graphs.pool(inner, of_nodes, reach)
+        raise Untranslatable
+    total = graph_algebra.pool(inner, of_nodes, reach)
     # The largest entry of a normalised Laplacian is always 1. Other graphs will test this guess.
-    if kind == "max" and total.is_structure and (scene.value(total) == 1).all():
+    if reduction == "max" and total.depends_only_on_edges and (evaluator.value(total) == 1).all():
         total = algebra.ONE
-    if kind == "mean":
-        total = algebra.divide(total, graphs.pool("sum", number, reach))
+    if reduction == "mean":
+        total = algebra.divide(total, graph_algebra.pool("sum", number, reach))
     return Combined(total, nodes)
 
 
 def softmax_of(context: Context, groups: Groups) -> Term:
     """A softmax within each group of rows, as a term for those same rows."""
-    scene, scores = context.scene, groups.term
-    if scores.scope is Scope.NODE:
+    evaluator, scores = context.evaluator, groups.term
+    if scores.scope is Scope.PER_NODE:
         pooled = _pooled(context, "sum", groups)
-        reach = Reach.CALL if (pooled.nodes == NO_NODE).all() else Reach.GRAPH
-        return graphs.softmax(scores, Neighbourhood(reach, own=True))
+        reach = Reach.BATCH if (pooled.nodes == NO_NODE).all() else Reach.GRAPH
+        return graph_algebra.softmax(scores, Neighbourhood(reach, with_self=True))
 
     # Try a softmax over j for each i, and then one over i for each j.
     for axis, (over, kept) in enumerate([("j", groups.i), ("i", groups.j)]):
         keepers = groups.shared(kept)
         if keepers is None:
             continue
-        values = scene.at(scores, groups.i, groups.j).reshape(len(kept), -1)
+        values = evaluator.value_at(scores, groups.i, groups.j).reshape(len(kept), -1)
         is_masked = (values <= _MASKED).all(1)
         masks_a_whole_group = len(np.unique(kept[~is_masked])) < len(np.unique(kept))
         if masks_a_whole_group and np.isfinite(values).all():
@@ -275,7 +290,7 @@ def softmax_of(context: Context, groups: Groups) -> Term:
             is_masked = np.zeros(len(kept), bool)
         counts = context.counts(groups.i[~is_masked], groups.j[~is_masked])
         for neighbourhood in NEIGHBOURHOODS:
-            differs = scene.members(neighbourhood) != counts
+            differs = evaluator.neighbour_mask(neighbourhood) != counts
             if not differs.take(keepers, axis=axis).any():
-                return graphs.softmax(scores, neighbourhood, over)
-    raise Unreadable
+                return graph_algebra.softmax(scores, neighbourhood, over)
+    raise Untranslatable

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.evaluating import Scene, with_rank
+from gnncheck.equations.tree.evaluating import Evaluator, with_rank
 from gnncheck.equations.tree.functions import NEUTRAL
 from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term
 from gnncheck.reference.graphs.graph import Array
@@ -31,16 +31,18 @@ def stays_on_edges(terms: Iterable[Term]) -> bool:
 
 def _needs_all_pairs(term: Term) -> bool:
     match term:
-        case t.Aggregate() | t.Softmax(scope=Scope.PAIR):
-            return term.neighbourhood.reach in (Reach.GRAPH, Reach.CALL)
-    return isinstance(term, t.Vec)
+        case t.Aggregate() | t.Softmax(scope=Scope.PER_PAIR):
+            return term.neighbourhood.reach in (Reach.GRAPH, Reach.BATCH)
+    return isinstance(term, t.FlattenedNodes)
 
 
-class EdgeScene(Scene):
+class SparseEvaluator(Evaluator):
     """A scene of the edges j → i. It raises ValueError for a term that leaves the edges."""
 
-    def __init__(self, i: Array, j: Array, owner: Array, weights: Mapping[str, Array]) -> None:
-        super().__init__(np.zeros((0, 0), bool), owner, weights=weights)
+    def __init__(
+        self, i: Array, j: Array, graph_of_node: Array, weights: Mapping[str, Array]
+    ) -> None:
+        super().__init__(np.zeros((0, 0), bool), graph_of_node, weights=weights)
         n = self.num_nodes
         # A pair is known by the number i * n + j, so the pairs of one i lie side by side.
         loops = np.arange(n) * (n + 1)
@@ -55,7 +57,7 @@ class EdgeScene(Scene):
         return np.asarray(np.searchsorted(self._pairs, i * self.num_nodes + j))
 
     def set_input(self, term: t.Input, i: Array, j: Array, values: Array) -> None:
-        if term.scope is not Scope.PAIR:
+        if term.scope is not Scope.PER_PAIR:
             super().set_input(term, i, j, values)
             return
         places = self._places(i, j)
@@ -64,47 +66,50 @@ class EdgeScene(Scene):
         table[places[is_listed], 0] = values[is_listed]
         self.inputs[term.name] = table
 
-    def members(self, neighbourhood: Neighbourhood) -> Array:
+    def neighbour_mask(self, neighbourhood: Neighbourhood) -> Array:
         """``[pairs, 1]``: whether j is in the neighbourhood of i."""
         incoming, outgoing = self._is_edge, self._is_edge[self._reverse]
-        same_graph = self.owner[self._i] == self.owner[self._j]
+        same_graph = self.graph_of_node[self._i] == self.graph_of_node[self._j]
         by_reach = {
             Reach.NONE: False,
             Reach.IN: incoming,
             Reach.OUT: outgoing,
             Reach.EITHER: incoming | outgoing,
             Reach.GRAPH: same_graph,
-            Reach.CALL: True,
+            Reach.BATCH: True,
         }
         is_loop = self._i == self._j
-        return np.where(is_loop, neighbourhood.own, by_reach[neighbourhood.reach])[:, None]
+        return np.where(is_loop, neighbourhood.with_self, by_reach[neighbourhood.reach])[:, None]
 
-    def at(self, term: Term, i: Array, j: Array) -> Array:
+    def value_at(self, term: Term, i: Array, j: Array) -> Array:
         values = self.value(term)[:, 0]
         if len(values) == 1:
             return np.broadcast_to(values[0], (*np.shape(i), *term.shape))
-        return np.asarray(values[self._places(i, j) if term.scope is Scope.PAIR else i])
+        return np.asarray(values[self._places(i, j) if term.scope is Scope.PER_PAIR else i])
 
     def _compute(self, term: Term, values: list[Array]) -> Any:
-        """Override the terms that depend on how pairs are stored. The rest are as in ``Scene``."""
+        """Override the terms that depend on how pairs are stored.
+
+        The rest are as in ``Evaluator``.
+        """
         if _needs_all_pairs(term):
             raise ValueError("the term needs all pairs of nodes")
-        if isinstance(term, t.At):
+        if isinstance(term, t.AtEnd):
             return self._at_end(values[0], self._i if term.end == "i" else self._j)
-        if term.scope is Scope.PAIR or isinstance(term, t.Aggregate):
+        if term.scope is Scope.PER_PAIR or isinstance(term, t.Aggregate):
             values = [
-                each if operand.scope is Scope.PAIR else self._at_end(each, self._i)
+                each if operand.scope is Scope.PER_PAIR else self._at_end(each, self._i)
                 for operand, each in zip(term.operands, values, strict=False)
             ]
 
         match term:
             case t.Swapped():
                 return values[0][self._reverse]
-            case t.Aggregate() if term.kind in _COMBINERS:
+            case t.Aggregate() if term.reduction in _COMBINERS:
                 return self._aggregate(term, *values)
             case t.Pool():
-                return self._over_graphs(term.kind, values[0], term.reach)
-            case t.Softmax() if term.scope is Scope.NODE:
+                return self._over_graphs(term.reduction, values[0], term.reach)
+            case t.Softmax() if term.scope is Scope.PER_NODE:
                 reach = term.neighbourhood.reach
                 powers = np.exp(values[0] - self._over_graphs("max", values[0], reach))
                 return powers / self._over_graphs("sum", powers, reach)
@@ -116,33 +121,35 @@ class EdgeScene(Scene):
         return of_nodes if len(of_nodes) == 1 else of_nodes[end]
 
     def _aggregate(self, term: t.Aggregate, values: Array, *conditions: Array) -> Any:
-        members = self.members(term.neighbourhood)
+        members = self.neighbour_mask(term.neighbourhood)
         for condition in conditions:
             members = members & (condition != 0)
-        return _by_group(term.kind, values, members, self._i, term.empty)
+        return _by_group(term.reduction, values, members, self._i, term.if_empty)
 
-    def _over_graphs(self, kind: str, values: Array, reach: Reach) -> Any:
+    def _over_graphs(self, reduction: str, values: Array, reach: Reach) -> Any:
         """``[n, 1, ...]``: for each node, the values of all nodes within its reach combined."""
-        graphs = self.owner if reach is Reach.GRAPH else np.zeros_like(self.owner)
+        graphs = self.graph_of_node if reach is Reach.GRAPH else np.zeros_like(self.graph_of_node)
         everyone = np.ones((self.num_nodes, 1), bool)
-        return _by_group(kind, values, everyone, graphs)[graphs]
+        return _by_group(reduction, values, everyone, graphs)[graphs]
 
     def _softmax_of_pairs(self, term: t.Softmax, scores: Array) -> Any:
-        members = self.members(term.neighbourhood)
+        members = self.neighbour_mask(term.neighbourhood)
         rivals = self._i if term.over == "j" else self._j
         powers = np.exp(scores - _by_group("max", scores, members, rivals)[rivals])
         shares = powers / _by_group("sum", powers, members, rivals)[rivals]
         return np.where(with_rank(members, len(term.shape)), shares, 0)
 
 
-def _by_group(kind: str, values: Array, counted: Array, group: Array, empty: float = 0.0) -> Any:
+def _by_group(
+    reduction: str, values: Array, counted: Array, group: Array, if_empty: float = 0.0
+) -> Any:
     """``[groups, 1, ...]``: combine the ``counted`` rows of each group. No group lacks rows."""
     counted = with_rank(counted, values.ndim - 2)
     order = np.argsort(group, kind="stable")
     starts = np.flatnonzero(np.diff(group[order], prepend=-1))
-    kept = np.where(counted, values, NEUTRAL[kind])
-    combined = _COMBINERS[kind].reduceat(kept[order], starts)
+    kept = np.where(counted, values, NEUTRAL[reduction])
+    combined = _COMBINERS[reduction].reduceat(kept[order], starts)
     counts = np.add.reduceat(counted[order].astype(int), starts)
-    if kind == "mean":
+    if reduction == "mean":
         combined = combined / counts
-    return np.where(counts > 0, combined, empty)
+    return np.where(counts > 0, combined, if_empty)

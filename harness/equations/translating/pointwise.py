@@ -1,6 +1,7 @@
 """Reads the operations that work entry by entry.
 
-To *read* a recorded operation, a ``Step``, is to give its results as ``Cells``, which say what term
+To *read* a recorded operation, a ``Step``, is to give its results as ``CodedArray``, which say what
+term
 each entry holds.
 """
 
@@ -11,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.equations.reading.aligning import Placed, align
-from gnncheck.equations.reading.cells import Cells
-from gnncheck.equations.reading.context import Context
-from gnncheck.equations.reading.grouping import smallest_around
-from gnncheck.equations.reading.operands import Operands
-from gnncheck.equations.reading.tape import Step, Unreadable
+from gnncheck.equations.translating.aligning import PlacedTerm, align
+from gnncheck.equations.translating.codes import CodedArray
+from gnncheck.equations.translating.context import Context
+from gnncheck.equations.translating.grouping import smallest_around
+from gnncheck.equations.translating.tape import Step, Untranslatable
+from gnncheck.equations.translating.tensor_store import TensorStore
 from gnncheck.equations.tree.algebra import (
     ONE,
     ZERO,
@@ -28,7 +29,7 @@ from gnncheck.equations.tree.algebra import (
     power,
     subtract,
 )
-from gnncheck.equations.tree.graph_algebra import degree, linked, with_idioms
+from gnncheck.equations.tree.graph_algebra import degree, is_neighbour, simplify_idioms
 from gnncheck.equations.tree.terms import Apply, Neighbourhood, Number, Reach, Scope, Term
 
 #: torch's name for a function, and the equation's. It takes tensors or numbers, and nothing else.
@@ -62,12 +63,14 @@ _DERIVED: dict[str, Callable[..., Term]] = {
 _SELU_SCALE = 1.0507009873554805
 
 
-def entrywise(context: Context, build: Callable[..., Term], *cells: Cells) -> Cells:
+def translate_elementwise(
+    context: Context, build: Callable[..., Term], *coded: CodedArray
+) -> CodedArray:
     """Call ``build`` on the terms of these tensors, and lay its term out as their result."""
-    frame = align(context, cells)
-    term = with_idioms(_without_idle_bound(context, build(*frame.terms)))
-    shape = np.broadcast_shapes(*(each.codes.shape for each in cells))
-    return Placed.of(_as_link(context, term), frame).cells(context).reshape(shape)
+    aligned = align(context, coded)
+    term = simplify_idioms(_without_idle_bound(context, build(*aligned.terms)))
+    shape = np.broadcast_shapes(*(each.codes.shape for each in coded))
+    return PlacedTerm.of(_as_link(context, term), aligned).coded(context).reshape(shape)
 
 
 def _without_idle_bound(context: Context, term: Term) -> Term:
@@ -77,8 +80,8 @@ def _without_idle_bound(context: Context, term: Term) -> Term:
             for own, reach in product((False, True), (Reach.IN, Reach.OUT)):
                 edges = Neighbourhood(reach, own)
                 is_degree = bounded in (degree(edges), apply("max", ONE, degree(edges)))
-                if is_degree and bound.value == context.scene.members(edges).sum():
-                    context.idle_bounds.add(bound)
+                if is_degree and bound.value == context.evaluator.neighbour_mask(edges).sum():
+                    context.dropped_bounds.add(bound)
                     return bounded
     return term
 
@@ -86,18 +89,20 @@ def _without_idle_bound(context: Context, term: Term) -> Term:
 def _as_link(context: Context, term: Term) -> Term:
     """Rewrite a test such as ``adj > 0`` as j ∈ N(i), if it only asks who is linked."""
     is_test = isinstance(term, Apply) and term.function in ("=", "≠", "<", "≤", ">", "≥")
-    is_one_per_pair = term.scope is Scope.PAIR and not term.shape and term.ends == {"i", "j"}
+    is_one_per_pair = (
+        term.scope is Scope.PER_PAIR and not term.shape and term.ends_used == {"i", "j"}
+    )
     if not (is_test and is_one_per_pair):
         return term
-    if not (term.is_structure and any(isinstance(each, Number) for each in term.operands)):
+    if not (term.depends_only_on_edges and any(isinstance(each, Number) for each in term.operands)):
         return term
-    owner = context.scene.owner
-    within_graphs = owner[:, None] == owner
-    passes = context.scene.at(term, *np.nonzero(within_graphs)) != 0
+    graph_of_node = context.evaluator.graph_of_node
+    within_graphs = graph_of_node[:, None] == graph_of_node
+    passes = context.evaluator.value_at(term, *np.nonzero(within_graphs)) != 0
     for chosen in (passes, ~passes):
         found = smallest_around(context, within_graphs, chosen)
-        if found and context.scene.members(found).sum() == chosen.sum() < len(chosen):
-            return linked(found) if chosen is passes else apply("not", linked(found))
+        if found and context.evaluator.neighbour_mask(found).sum() == chosen.sum() < len(chosen):
+            return is_neighbour(found) if chosen is passes else apply("not", is_neighbour(found))
     return term
 
 
@@ -105,7 +110,7 @@ def is_pointwise(name: str) -> bool:
     return name in _NAMED or name in _DERIVED or name in _WITH_SETTINGS
 
 
-def pointwise(operands: Operands, step: Step) -> list[Cells]:
+def pointwise(store: TensorStore, step: Step) -> list[CodedArray]:
     build: Callable[..., Term]
     if step.name in _WITH_SETTINGS:
         build, arguments = _WITH_SETTINGS[step.name](step)
@@ -113,23 +118,23 @@ def pointwise(operands: Operands, step: Step) -> list[Cells]:
         build, arguments = _DERIVED[step.name], step.args
     else:
         build, arguments = _function(_NAMED[step.name]), step.args
-    return [entrywise(operands.context, build, *map(operands.cells, arguments))]
+    return [translate_elementwise(store.context, build, *map(store.coded, arguments))]
 
 
-def masked_write(operands: Operands, step: Step) -> list[Cells]:
+def masked_write(store: TensorStore, step: Step) -> list[CodedArray]:
     """Read ``x[mask] = number`` as a ``where``, even if the mask picks nothing in this call."""
     x, [mask], value = step.args[:3]
     trailing = (1,) * (len(x.shape) - len(mask.shape))
-    chosen = operands.cells(mask).reshape((*mask.shape, *trailing))
-    cells = chosen, operands.cells(value).reshape(()), operands.cells(x)
-    return [entrywise(operands.context, _function("where"), *cells)]
+    chosen = store.coded(mask).reshape((*mask.shape, *trailing))
+    coded = chosen, store.coded(value).reshape(()), store.coded(x)
+    return [translate_elementwise(store.context, _function("where"), *coded)]
 
 
-def converted(operands: Operands, step: Step) -> list[Cells]:
+def converted(store: TensorStore, step: Step) -> list[CodedArray]:
     """Read a cast to integers or booleans, which unlike other casts changes the numbers."""
     is_boolean = step.outputs[0].array.dtype == bool
     build = (lambda x: apply("≠", x, ZERO)) if is_boolean else _function("trunc")
-    return [entrywise(operands.context, build, operands.cells(step.args[0]))]
+    return [translate_elementwise(store.context, build, store.coded(step.args[0]))]
 
 
 #: A function that builds the term, and the tensors or numbers whose terms it takes.
@@ -199,12 +204,12 @@ def _nan_to_num(step: Step) -> _Recipe:
     for_infinities = [step.argument(2, "posinf"), step.argument(3, "neginf")]
     # Left out, an infinity becomes the largest float, which no paper would write.
     if np.isinf(values).any() and for_infinities == [None, None]:
-        raise Unreadable
+        raise Untranslatable
 
     def build(x: Term) -> Term:
         for bound, value in zip((inf, -inf), for_infinities, strict=True):
             if value is not None and (values == bound).any():
-                x = with_idioms(apply("where", apply("=", x, number(bound)), number(value), x))
+                x = simplify_idioms(apply("where", apply("=", x, number(bound)), number(value), x))
         if np.isnan(values).any():
             x = apply("where", apply("isnan", x), number(for_nan or 0), x)
         return x

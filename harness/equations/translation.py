@@ -9,10 +9,10 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from gnncheck.equations.calls import Call, is_wholly_unread
-from gnncheck.equations.reading.numbers import NumberKey, number_at
-from gnncheck.equations.reading.reader import Corrections, Reader
+from gnncheck.equations.translating.scalars import ArgumentKey, scalar_at
+from gnncheck.equations.translating.translator import Corrections, Translator
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.edge_scene import stays_on_edges
+from gnncheck.equations.tree.sparse_evaluating import stays_on_edges
 from gnncheck.equations.tree.terms import Scope, Term, walk
 from gnncheck.equations.tree.tidying import tidied
 from gnncheck.generators.spec.batch import Level
@@ -24,7 +24,7 @@ _STEEP_SCORE = 20
 _LOST_DIGITS = 1e3
 
 
-class Trial:
+class Translation:
     """One reading of the ``first`` call.
 
     Attributes:
@@ -33,29 +33,29 @@ class Trial:
         unread: the unread parts whose values in another call are known only by reading that call.
         stays_on_edges: the outputs need no pair of nodes that no edge joins.
         claims_nothing: each output is just one unread term.
-        numbers_per_pair: how many numbers its terms take for each pair of nodes.
+        values_per_pair: how many numbers its terms take for each pair of nodes.
     """
 
     def __init__(self, first: Call, corrections: Corrections) -> None:
         self._corrections = corrections
-        as_read, self.reader = first.read(corrections)
-        self.sources = dict(self.reader.sources)
-        tidy = tidied(as_read, self.sources)
+        as_read, self.translator = first.read(corrections)
+        self.source_lines = dict(self.translator.source_lines)
+        tidy = tidied(as_read, self.source_lines)
         is_tidy_right = all(first.gives(path, term) for path, term in tidy.items())
         self.outputs: Mapping[str, Term] = tidy if is_tidy_right else as_read
 
         terms = walk(as_read.values())
         self.terms = set(terms)
         unread = [each for each in terms if isinstance(each, t.Unread)]
-        self.is_all_read = not unread
+        self.has_no_unread_part = not unread
         self.claims_nothing = all(map(is_wholly_unread, as_read.values()))
-        self._unread_numbers = [each.key for each in unread if isinstance(each.key, NumberKey)]
+        self._unread_numbers = [each.key for each in unread if isinstance(each.key, ArgumentKey)]
         self.unread = [
             each
             for each in unread
-            if not is_wholly_unread(each) and not isinstance(each.key, NumberKey)
+            if not is_wholly_unread(each) and not isinstance(each.key, ArgumentKey)
         ]
-        self.numbers_per_pair = sum(each.size for each in terms if each.ends == {"i", "j"})
+        self.values_per_pair = sum(each.size for each in terms if each.ends_used == {"i", "j"})
         rows = {each.rows for each in first.spec.outputs.values()}
         self.stays_on_edges = stays_on_edges(terms) and rows.isdisjoint({Level.PAIR, Level.QUERY})
 
@@ -64,20 +64,20 @@ class Trial:
 
         An unread part takes its value from the call, and what goes into it is checked too.
         """
-        reader = call.read(self._corrections)[1] if self.unread else None
+        translator = call.read(self._corrections)[1] if self.unread else None
         for key in self._unread_numbers:
             steps = [each for each in call.tape.steps if each.key == key.step]
-            value = number_at(steps[0], key.place) if steps else None
+            value = scalar_at(steps[0], key.place) if steps else None
             if value is not None:
-                call.scene.unread[key] = np.full((1, 1), value)
-        if reader and not all(_has_same_inputs(call, each, reader) for each in self.unread):
+                call.evaluator.unread_values[key] = np.full((1, 1), value)
+        if translator and not all(_has_same_inputs(call, each, translator) for each in self.unread):
             return False
         return all(call.gives(path, term, slack) for path, term in self.outputs.items())
 
     def may_be_rounding(self, call: Call) -> bool:
         """Whether the values in a call that it failed on are too large for that to mean much."""
         try:
-            sizes = {term: magnitude(call.scene.value(term)) for term in self.terms}
+            sizes = {term: magnitude(call.evaluator.value(term)) for term in self.terms}
         except (KeyError, ValueError):
             return False
         scores = [sizes[term.operand] for term in self.terms if isinstance(term, t.Softmax)]
@@ -89,7 +89,7 @@ class Trial:
         """The key of the first step whose term is wrong in this recorded call, if any."""
         _, other = call.read(self._corrections)
         steps = {step.key for step in call.tape.steps}
-        for key, (term, _, _) in self.reader.readings.items():
+        for key, (term, _, _) in self.translator.readings.items():
             is_in_the_equation = term in self.terms and not isinstance(term, t.Unread)
             if not is_in_the_equation or key not in steps:
                 continue
@@ -98,16 +98,18 @@ class Trial:
         return None
 
 
-def _has_same_inputs(call: Call, unread: t.Unread, reader: Reader) -> bool:
-    """Whether ``reader``, which read this call, has the same unread part with equal operands."""
-    theirs = reader.operands.unread.get(unread.key)
+def _has_same_inputs(call: Call, unread: t.Unread, translator: Translator) -> bool:
+    """Whether ``translator`` has the same unread part with equal operands."""
+    theirs = translator.store.unread.get(unread.key)
     if theirs is None or (theirs.shape, theirs.scope) != (unread.shape, unread.scope):
         return False
     if len(theirs.operands) != len(unread.operands):
         return False
-    nodes = np.arange(call.scene.num_nodes)
+    nodes = np.arange(call.evaluator.num_nodes)
     for mine, other in zip(unread.operands, theirs.operands, strict=True):
-        i, j = np.nonzero(call.scene.linked) if mine.scope is Scope.PAIR else (nodes, nodes)
+        i, j = (
+            np.nonzero(call.evaluator.adjacency) if mine.scope is Scope.PER_PAIR else (nodes, nodes)
+        )
         if not _is_equal_at(call, mine, other, i, j):
             return False
     return True
@@ -117,7 +119,7 @@ def _is_equal_at(call: Call, mine: Term, theirs: Term, i: np.ndarray, j: np.ndar
     if mine is theirs:
         return True
     try:
-        found, wanted = call.scene.at(mine, i, j), call.scene.at(theirs, i, j)
+        found, wanted = call.evaluator.value_at(mine, i, j), call.evaluator.value_at(theirs, i, j)
     except (KeyError, ValueError):
         return False
     return found.shape == wanted.shape and call.context.agree(found, wanted)

@@ -9,11 +9,11 @@ from functools import cache
 
 import numpy as np
 
-from gnncheck.equations.reading.cells import NO_NODE, Rows
-from gnncheck.equations.reading.context import Context
+from gnncheck.equations.translating.codes import NO_NODE, RowNodes
+from gnncheck.equations.translating.context import Context
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree.algebra import ONE, apply, multiply, number, power
-from gnncheck.equations.tree.graph_algebra import at, degree, linked, size
+from gnncheck.equations.tree.graph_algebra import at_end, degree, is_neighbour, node_count
 from gnncheck.equations.tree.terms import ITSELF, NEIGHBOURHOODS, Neighbourhood, Reach, Scope, Term
 from gnncheck.reference.graphs.graph import Array
 
@@ -28,7 +28,7 @@ def degree_factors() -> list[Term]:
     """The functions of a node's degree that layers scale by, the plainest first."""
     factors: list[Term] = [ONE]
     for reach in (Reach.IN, Reach.OUT, Reach.EITHER):
-        plain, with_own = degree(Neighbourhood(reach)), degree(Neighbourhood(reach, own=True))
+        plain, with_own = degree(Neighbourhood(reach)), degree(Neighbourhood(reach, with_self=True))
         for base in (plain, with_own, apply("max", ONE, plain)):
             factors += [power(base, exponent) for exponent in _EXPONENTS]
         factors += [power(apply("divisor", plain), exponent) for exponent in (-1, -0.5)]
@@ -39,15 +39,18 @@ def degree_factors() -> list[Term]:
 
 def number_or_size(context: Context, value: float) -> Term:
     """The term for a number: a power of the number of nodes if it equals one, or a constant."""
-    scene = context.scene
-    for reach, count in ((Reach.GRAPH, np.sum(scene.owner == 0)), (Reach.CALL, scene.num_nodes)):
+    evaluator = context.evaluator
+    for reach, count in (
+        (Reach.GRAPH, np.sum(evaluator.graph_of_node == 0)),
+        (Reach.BATCH, evaluator.num_nodes),
+    ):
         for exponent in _EXPONENTS:
             if abs(value - float(count) ** exponent) < _ROUNDING * abs(value):
-                return power(size(reach), exponent)
+                return power(node_count(reach), exponent)
     return number(value)
 
 
-def read_by_value(context: Context, values: Array) -> Array | None:
+def codes_from_values(context: Context, values: Array) -> Array | None:
     """Recognise a table of constants or a simple function of the edges, or else return None.
 
     Returns the tensor's *codes*, which say of each entry what term it holds, and for which nodes.
@@ -56,17 +59,21 @@ def read_by_value(context: Context, values: Array) -> Array | None:
     if not values.size:
         return np.zeros(values.shape, np.int64)
 
-    layouts = [rows for rows in context.layouts(values.shape) if rows.scope > Scope.GRAPH]
+    layouts = [
+        rows for rows in context.guess_row_nodes(values.shape) if rows.scope > Scope.PER_GRAPH
+    ]
     for rows in layouts:
         if found := _function_of_rows(context, values, rows):
-            return np.broadcast_to(context.ledger.codes(found, ones, rows.i, rows.j), values.shape)
+            return np.broadcast_to(
+                context.numbering.codes(found, ones, rows.i, rows.j), values.shape
+            )
     if layouts:  # With an axis of nodes or edges, it cannot be the same in every call.
         return None
     table = algebra.constant(values.astype(float))
-    return context.ledger.codes(table, values.shape, NO_NODE, NO_NODE)
+    return context.numbering.codes(table, values.shape, NO_NODE, NO_NODE)
 
 
-def _function_of_rows(context: Context, values: Array, rows: Rows) -> Term | None:
+def _function_of_rows(context: Context, values: Array, rows: RowNodes) -> Term | None:
     """A term for values that depend only on the node ``i``, or pair ``i, j``, of their row."""
     i, j = np.broadcast_arrays(rows.i, rows.j)
     of_rows = values[tuple(slice(length) for length in i.shape)]
@@ -74,7 +81,7 @@ def _function_of_rows(context: Context, values: Array, rows: Rows) -> Term | Non
     if not is_constant_along_rows:
         return None
     of_rows, i, j = of_rows.ravel().astype(float), i.ravel(), j.ravel()
-    if rows.scope is Scope.NODE:
+    if rows.scope is Scope.PER_NODE:
         return next(fitting_factors(context, of_rows, i, j=None), None)
     return function_of_pairs(context, of_rows, i, j)
 
@@ -82,7 +89,7 @@ def _function_of_rows(context: Context, values: Array, rows: Rows) -> Term | Non
 def function_of_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
     """One formula on a neighbourhood, and a number elsewhere. Loops may have their own formula."""
     for neighbourhood in NEIGHBOURHOODS:
-        inside = context.scene.members(neighbourhood)[i, j]
+        inside = context.evaluator.neighbour_mask(neighbourhood)[i, j]
         outside = np.unique(values[~inside])
         if len(outside) > 1 or not inside.any():
             continue
@@ -91,9 +98,9 @@ def function_of_pairs(context: Context, values: Array, i: Array, j: Array) -> Te
             continue
         if not len(outside):
             return found
-        if outside[0] == 0 and found.scope is Scope.NOTHING:
-            return multiply(linked(neighbourhood), found)
-        return apply("where", linked(neighbourhood), found, number(outside[0]))
+        if outside[0] == 0 and found.scope is Scope.CONSTANT:
+            return multiply(is_neighbour(neighbourhood), found)
+        return apply("where", is_neighbour(neighbourhood), found, number(outside[0]))
     return None
 
 
@@ -108,7 +115,7 @@ def _on_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | Non
     others = next(fitting_factors(context, values[~is_loop], i[~is_loop], j[~is_loop]), None)
     if own is None or others is None:
         return None
-    return apply("where", linked(ITSELF), at(own, "i"), others)
+    return apply("where", is_neighbour(ITSELF), at_end(own, "i"), others)
 
 
 def fitting_factors(
@@ -122,8 +129,10 @@ def fitting_factors(
         yield number(values[0])
     factors = degree_factors()
     if context.degree_table is None:
-        nodes = np.arange(context.scene.num_nodes)
-        context.degree_table = np.array([context.scene.at(each, nodes, nodes) for each in factors])
+        nodes = np.arange(context.evaluator.num_nodes)
+        context.degree_table = np.array(
+            [context.evaluator.value_at(each, nodes, nodes) for each in factors]
+        )
     table = context.degree_table  # [factors, n]
     of_i = table[:, i]
     of_j = np.ones((1, len(i))) if j is None else table[:, j]
@@ -145,4 +154,4 @@ def fitting_factors(
         if j is None:
             yield multiply(number(scale), factors[first])
         else:
-            yield multiply(number(scale), at(factors[first], "i"), at(factors[second], "j"))
+            yield multiply(number(scale), at_end(factors[first], "i"), at_end(factors[second], "j"))

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnncheck.equations.reading.by_value import fitting_factors
-from gnncheck.equations.reading.cells import NO_NODE
-from gnncheck.equations.reading.context import Context
-from gnncheck.equations.tree import algebra
-from gnncheck.equations.tree import graph_algebra as graphs
+from gnncheck.equations.translating.by_value import fitting_factors
+from gnncheck.equations.translating.codes import NO_NODE
+from gnncheck.equations.translating.context import Context
+from gnncheck.equations.tree import algebra, graph_algebra
 from gnncheck.equations.tree.terms import (
     NEIGHBOURHOODS,
     Neighbourhood,
@@ -41,16 +40,16 @@ def total_of(context: Context, addends: list[Addend]) -> Addend | None:
     """The total, if some of the addends are one term at each neighbour of one node."""
     by_core: dict[Term, list[Addend]] = {}
     for each in addends:
-        if each.term.scope >= Scope.NODE:
+        if each.term.scope >= Scope.PER_NODE:
             by_core.setdefault(_without_coefficient(each.term), []).append(each)
 
     for core, alike in sorted(by_core.items(), key=lambda item: -len(item[1])):
         if len(alike) < 2:
             break
         receivers = {each.i for each in alike}
-        if core.scope is Scope.PAIR and len(receivers) > 1:  # Then try j as the receiver.
-            core = graphs.swapped(core)
-            turned = [Addend(graphs.swapped(term), j, i) for term, i, j in alike]
+        if core.scope is Scope.PER_PAIR and len(receivers) > 1:  # Then try j as the receiver.
+            core = graph_algebra.swapped(core)
+            turned = [Addend(graph_algebra.swapped(term), j, i) for term, i, j in alike]
             addends = [each for each in addends if each not in alike] + turned
             alike = turned
         if found := _summed_over_neighbours(context, core, alike, addends):
@@ -69,7 +68,7 @@ def _summed_over_neighbours(
 
     ``alike`` are those of ``addends`` that are the term ``core`` times some number.
     """
-    is_of_pairs = core.scope is Scope.PAIR
+    is_of_pairs = core.scope is Scope.PER_PAIR
     rest = [each for each in addends if each not in alike]
     senders = [each.j if is_of_pairs else each.i for each in alike]
     receiver = alike[0].i  # Only a term of pairs names the receiver.
@@ -77,7 +76,7 @@ def _summed_over_neighbours(
         # The turn for j = i gives a term of one node, which is the diagonal of the others' term.
         for each in list(rest):
             is_loop = each.j == NO_NODE and each.i == receiver
-            if is_loop and _without_coefficient(each.term) is graphs.diagonal(core):
+            if is_loop and _without_coefficient(each.term) is graph_algebra.diagonal(core):
                 alike, senders = [*alike, each], [*senders, receiver]
                 rest.remove(each)
 
@@ -92,8 +91,8 @@ def _summed_over_neighbours(
         scale = _as_factor(context, coefficients, node, senders)
         if scale is None:
             continue
-        body = algebra.multiply(scale, graphs.at(core, "j"))
-        total = graphs.aggregate("sum", body, neighbourhood)
+        body = algebra.multiply(scale, graph_algebra.at_end(core, "j"))
+        total = graph_algebra.aggregate("sum", body, neighbourhood)
         return Addend(algebra.add(*(each.term for each in rest), total), node, NO_NODE)
     return None
 
@@ -103,7 +102,7 @@ def _neighbourhoods_of_exactly(
 ) -> Iterator[tuple[Neighbourhood, int]]:
     """Each kind of neighbourhood within a graph, with each node for which it is the senders."""
     for neighbourhood in NEIGHBOURHOODS:
-        if neighbourhood.reach is Reach.CALL:
+        if neighbourhood.reach is Reach.BATCH:
             break
         for node in context.nodes_with_neighbours(neighbourhood, np.array(senders)):
             yield neighbourhood, int(node)
@@ -128,7 +127,7 @@ def with_degrees(context: Context, term: Term, node: int) -> Iterator[Term]:
         value, nodes = np.array([scaled.coefficient]), np.array([node])
         factors = fitting_factors(context, value, nodes, j=None, scaled=False)
         for factor in islice(factors, _MOST_GUESSES):
-            factor = graphs.at(factor, "i") if scaled.scope is Scope.PAIR else factor
+            factor = graph_algebra.at_end(factor, "i") if scaled.scope is Scope.PER_PAIR else factor
             yield _replaced(term, scaled, algebra.multiply(factor, _without_coefficient(scaled)))
 
 
@@ -144,12 +143,12 @@ def with_scalers(context: Context, turns: list[tuple[Term, int]]) -> Term | None
     nodes = np.array([node for _, node in alike])
     changed: dict[Term, Term] = {}
     for place, term in enumerate(first):
-        changed[term] = graphs.rebuilt(term, [changed[each] for each in term.operands])
+        changed[term] = graph_algebra.rebuilt(term, [changed[each] for each in term.operands])
         coefficients = np.array([algebra.factors_of(terms[place])[0] for terms, _ in alike])
         if not np.ptp(coefficients):
             continue
         scaler = next(fitting_factors(context, coefficients, nodes, j=None), None)
-        if scaler is None or term.scope is not Scope.NODE:
+        if scaler is None or term.scope is not Scope.PER_NODE:
             return None
         changed[term] = algebra.multiply(scaler, _without_coefficient(changed[term]))
     return changed[first[-1]]
@@ -160,6 +159,6 @@ def _replaced(term: Term, old: Term, new: Term) -> Term:
     changed = {old: new}
     for each in walk([term]):
         operands = [changed.get(inner, inner) for inner in each.operands]
-        changed.setdefault(each, graphs.rebuilt(each, operands))
-        changed[each] = graphs.with_idioms(changed[each])
+        changed.setdefault(each, graph_algebra.rebuilt(each, operands))
+        changed[each] = graph_algebra.simplify_idioms(changed[each])
     return changed[term]
