@@ -4,14 +4,11 @@ from typing import Any
 
 from torch import nn
 
+from gnncheck.inference.fixed.array_types import is_dense_adjacency, is_sparse_matrix
+from gnncheck.inference.fixed.edge_lists import possible_edge_lists
 from gnncheck.inference.fixed.holdings import held_values
-from gnncheck.inference.fixed.nodes import (
-    edge_lists,
-    is_dense_graph,
-    is_sparse_matrix,
-    sizes_of_tables,
-)
 from gnncheck.inference.fixed.paths import arrays_in
+from gnncheck.inference.fixed.proposing import lengths_shared_with_tables
 
 #: Signals on a graph are ``[B, T, N, C]``. A sequence model's have an axis less.
 _SIGNAL_AXES = 4
@@ -28,7 +25,7 @@ def keeps_graph(module: nn.Module, args: tuple[Any, ...]) -> bool:
         return True
     # A frozen convolution's kernels are stacks of squares too.
     plain = [array for array in untrained.values() if not isinstance(array, nn.Parameter)]
-    if any(map(is_dense_graph, plain)) or edge_lists(untrained):
+    if any(map(is_dense_adjacency, plain)) or possible_edge_lists(untrained):
         return True
 
     given = arrays_in({"args": args})
@@ -41,4 +38,4 @@ def keeps_graph(module: nn.Module, args: tuple[Any, ...]) -> bool:
         if array.dim() == 2
         if id(array) not in of_layers
     }
-    return bool(sizes_of_tables(signals, tables))
+    return bool(lengths_shared_with_tables(signals, tables))

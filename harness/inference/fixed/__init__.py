@@ -1,5 +1,6 @@
-"""Reads a model of one fixed graph, such as a recommender or a traffic forecaster.
+"""Reads a model that is made for one fixed graph, such as a recommender or a traffic forecaster.
 
-Such a model *holds* a row of weights for each node, or the graph itself. Those arrays are inputs,
-and are renumbered together with the arguments. Start at ``reading.py``. Nothing here reads a name.
+Such a model *holds* the graph itself, or a row of weights for each node. To check the model, those
+arrays are treated as inputs, and renumbered together with the arguments. ``reading.py`` gives the
+steps, and ``binding.py`` is what the rest of gnncheck calls. Nothing here reads an argument's name.
 """

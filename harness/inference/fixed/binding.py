@@ -1,4 +1,11 @@
-"""The ways in: finds a call that may show a model of one fixed graph, and tries its spec out."""
+"""Infers the spec of a model that is made for one fixed graph, if the model is of that sort.
+
+Such a model *holds* its graph, or a row of weights for each node, as a recommender or a traffic
+forecaster does. It is checked on the user's own graph, with the held arrays renumbered too.
+
+Recognising such a model takes one call that runs. ``fixed_by_example`` uses the call that the user
+gave. If there is none, ``fixed_by_probe`` builds a call from a spec that was inferred as usual.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +23,8 @@ from gnncheck.inference.example.leaves import as_arguments
 from gnncheck.inference.fixed.describing import call_of, spec_of
 from gnncheck.inference.fixed.edges import NO_EDGES, Edges, find_edges
 from gnncheck.inference.fixed.example import HeldExample
-from gnncheck.inference.fixed.holdings import HELD
-from gnncheck.inference.fixed.outputs import learn_outputs
+from gnncheck.inference.fixed.holdings import HELD_PREFIX, is_held
+from gnncheck.inference.fixed.outputs import ThreeCalls, learn_outputs
 from gnncheck.inference.fixed.reading import FixedReading, read_fixed_graph
 from gnncheck.inference.fixed.samples import has_samples
 from gnncheck.inference.symmetry.samples import marked_as_samples
@@ -26,21 +33,28 @@ from gnncheck.options import Options
 from gnncheck.properties.engine.model import OutsideDomain
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.errors import InputError, listing
+from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.signature import parameters
 
 
 class FixedSpec(NamedTuple):
-    """A spec with its outputs, the calls that ran, and what the report should say of them."""
+    """The spec of a model of one fixed graph, with what the report should say about it.
+
+    Attributes:
+        probes: the trial calls that ran under the spec.
+        moved_paths: the arrays that are renumbered with the nodes, such as ``self.emb.weight``.
+        edges: the edges that a case may drop, and where they are stored.
+    """
 
     spec: Spec
     probes: list[TrialCall]
-    moved: list[str]
+    moved_paths: list[str]
     edges: Edges
 
     def note_in(self, binding: Binding) -> None:
         """Add to the binding what was renumbered, what was not tried, and the laws to skip."""
-        held = [path.removeprefix(HELD) for path in self.moved if path.startswith(HELD)]
+        held = [path.removeprefix(HELD_PREFIX) for path in self.moved_paths if is_held(path)]
         binding.notes.append(
             f"it is made for one graph of {self.spec.examples[0].num_nodes:,} nodes, "
             f"so what it holds was renumbered with them: {listing(held, 6)}"
@@ -49,27 +63,33 @@ class FixedSpec(NamedTuple):
             binding.not_tried.append("other edges: it has none that can be dropped")
         if binding.caller.transform is not None:
             binding.not_tried.append("the transform on other graphs: it was applied once, to yours")
-        unserved = {**binding.traits.unserved, "sparse_format": "it is made for one graph"}
-        if not self.edges.axes:
-            unserved["edge_order"] = "it takes no edge list"
-        binding.traits = replace(binding.traits, unserved=unserved)
+
+        # `unserved` maps the name of each law that must be skipped to the reason.
+        skipped_laws = {**binding.traits.unserved, "sparse_format": "it is made for one graph"}
+        has_edge_list = bool(self.edges.axes)
+        if not has_edge_list:
+            skipped_laws["edge_order"] = "it takes no edge list"
+        binding.traits = replace(binding.traits, unserved=skipped_laws)
 
 
 def fixed_by_example(trials: Trials) -> FixedSpec | None:
-    """The spec that the user's example shows, or None if the model is not for one graph.
+    """The spec that the user's example shows, or None if the model is not made for one graph.
 
     A model that takes no arguments needs no example.
     """
-    options, named = trials.options, parameters(trials.template.model)
-    spec = options.get("spec")
-    if spec is not None and not spec.fields_of(OwnNodes):
+    options = trials.options
+    users_spec = options.get("spec")
+    # Only the spec of a model of one fixed graph has a field of the kind OwnNodes.
+    if users_spec is not None and not users_spec.fields_of(OwnNodes):
         return None
+    model_parameters = parameters(trials.template.model)
     fixed = None
-    if _has_plain_example(options):
-        fixed = _fixed_spec(trials, *as_arguments(options["example"], named))
-    elif not named and "call" not in options:
-        fixed = _fixed_spec(trials, arguments={}, positional=0)
-    if fixed is None and spec is not None:
+    if _example_is_the_call(options):
+        arguments, positional = as_arguments(options["example"], model_parameters)
+        fixed = _from_one_call(trials, arguments, positional)
+    elif not model_parameters and "call" not in options:
+        fixed = _from_one_call(trials, arguments={}, positional=0)
+    if fixed is None and users_spec is not None:
         raise InputError(
             "the spec is of a model of one fixed graph: give that model, with the example= "
             "that the spec was inferred from"
@@ -78,61 +98,75 @@ def fixed_by_example(trials: Trials) -> FixedSpec | None:
 
 
 def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> FixedSpec | None:
-    """The same from the arguments that an ordinary spec builds, if only one size is known.
+    """The spec that a call built from an ordinary ``spec`` shows, or None as for an example.
 
-    ``singles`` are the calls that ran under that spec.
+    ``singles`` are the calls, each on one graph, that have run under the ordinary spec.
     """
-    if _has_plain_example(trials.options) or "spec" in trials.options:
-        return None
-    sizes_of_examples = {graph.num_nodes for graph in spec.examples}
-    sizes_that_ran = {probe.graphs[0].num_nodes for probe in singles}
-    if len(spec.examples) == 1 or (len(sizes_of_examples) == 1 and not singles):
-        graph = spec.schema.adapt(spec.examples[0], np.random.default_rng(0))
-    elif len(sizes_that_ran) == 1:
-        graph = singles[0].graphs[0]
-    else:
+    if _example_is_the_call(trials.options) or "spec" in trials.options:
+        return None  # fixed_by_example has already given the answer.
+    graph = _possible_fixed_graph(spec, singles)
+    if graph is None:
         return None
     try:
         arguments = Encoder(spec, trials.floats, transform=trials.transform).arguments([graph])
     except OutsideDomain:  # The transform refuses the graph.
         return None
-    return _fixed_spec(trials, arguments, spec.positional)
+    return _from_one_call(trials, arguments, spec.positional)
 
 
-def _has_plain_example(options: Options) -> bool:
-    """Whether the example is the call itself. With a transform, it is only the data."""
+def _possible_fixed_graph(spec: Spec, singles: Sequence[TrialCall]) -> Graph | None:
+    """A graph that the model may be made for, or None if it is known to take several sizes."""
+    # The user's own graph is best, if it is the only one. It also serves if all the user's graphs
+    # have one size and no trial ran, as happens when only pieces of large graphs were tried.
+    sizes_of_examples = {graph.num_nodes for graph in spec.examples}
+    if len(spec.examples) == 1 or (len(sizes_of_examples) == 1 and not singles):
+        return spec.schema.adapt(spec.examples[0], np.random.default_rng(0))
+    sizes_that_ran = {call.graphs[0].num_nodes for call in singles}
+    if len(sizes_that_ran) == 1:
+        return singles[0].graphs[0]
+    return None
+
+
+def _example_is_the_call(options: Options) -> bool:
+    """Whether the user's example holds the model's arguments, and not the input of a transform."""
     return "example" in options and "transform" not in options
 
 
-def _fixed_spec(trials: Trials, arguments: Mapping[str, Any], positional: int) -> FixedSpec | None:
+def _from_one_call(
+    trials: Trials, arguments: Mapping[str, Any], positional: int
+) -> FixedSpec | None:
     example = HeldExample(trials.template, arguments, positional, trials.options.get("call"))
     reading = read_fixed_graph(example)
     if reading is None:
         return None
     edges = find_edges(reading)
-    fixed = _tried_out(trials, reading, edges) if edges.ends.numel() else None
-    # A model that has counted its edges, say, runs only with all of them.
+    fixed = _tried_out(trials, reading, edges) if edges.edge_index.numel() else None
+    # A model that has stored the number of its edges, say, raises once some are dropped. It still
+    # gets a spec, in which the edges are left alone.
     return fixed or _tried_out(trials, reading, NO_EDGES)
 
 
 def _tried_out(trials: Trials, reading: FixedReading, edges: Edges) -> FixedSpec | None:
-    """The spec that may drop these edges, if the model runs on three graphs under it.
+    """The spec whose cases drop some of these ``edges``, or None if the model raises under it.
 
-    From then on, ``trials`` call the model through a ``FixedGraph``.
+    If there is such a spec, ``trials`` go on calling the model through the wrapper that renumbers
+    its held arrays.
     """
     trials.fixed_graph = call_of(reading, edges)
     spec = with_edge_convention(trials, trials.in_domain(spec_of(reading, edges)))
+
     rng = np.random.default_rng(0)
-    own = trials.samples(spec)[0]
-    moved = spec.schema.repair(renumbered(own))
-    thinner = with_choices(spec.schema.make_input(spec.examples[0], rng), rng)
-    calls = [[own], [moved], [thinner]]
+    users_graph = trials.samples(spec)[0]
+    renumbered_graph = spec.schema.repair(renumbered(users_graph))
+    # Under this spec, drawing an input keeps a random share of the user's edges.
+    with_fewer_edges = with_choices(spec.schema.make_input(spec.examples[0], rng), rng)
+    calls = [[users_graph], [renumbered_graph], [with_fewer_edges]]
     probes = trials.successful_calls(spec, calls)
     if len(probes) < len(calls):
         trials.fixed_graph = None
         return None
 
-    spec = replace(spec, outputs=learn_outputs(spec, *probes))
+    spec = replace(spec, outputs=learn_outputs(spec, ThreeCalls(*probes)))
     if has_samples(reading.example, spec):
         spec = marked_as_samples(spec, spec.fields_of(Drawn))
-    return FixedSpec(spec, probes, reading.numbering.paths, edges)
+    return FixedSpec(spec, probes, reading.numbering.moved_paths, edges)

@@ -1,67 +1,85 @@
-"""Says why a model of one fixed graph might fail ``permutation`` though it has no fault.
+"""Says why a model of one fixed graph might fail the law ``permutation`` though it has no fault.
 
-That happens if some array belongs to the nodes and was not renumbered with them, or if one was
-renumbered that only has their size. With a doubt, the failure is reported as inconclusive.
+Such a model stores arrays about its nodes, and the law renumbers those arrays together with the
+arguments. A ``FixedReading`` says which arrays those are, in its ``numbering``, which a search by
+trial calls has found. If the search missed an array, or took a layer's width for the number of
+nodes, a correct model fails. A *doubt* names that risk, and makes the failure inconclusive.
+
+``example.uses`` tells what one recorded call did with each array.
 """
 
-from gnncheck.inference.fixed.holdings import HELD
-from gnncheck.inference.fixed.nodes import is_index
+from gnncheck.inference.fixed.array_types import is_index
+from gnncheck.inference.fixed.holdings import is_held
 from gnncheck.inference.fixed.reading import FixedReading
 from gnncheck.inference.symmetry.places import Axis
 from gnncheck.reference.errors import listing
 
 
 def doubt_about(reading: FixedReading) -> str:
-    """The reason in words, or an empty string if there is none."""
-    if reading.numbering.is_respected:
+    """The doubt in words, or an empty string if there is none."""
+    if reading.numbering.is_respected:  # Renumbering kept the example's outputs, so it is right.
         return ""
     count = reading.nodes.count
-    if _reads_rows_from_elsewhere(reading):
+    if _reads_node_rows_from_outside(reading):
         return (
             "It reads an array with a row for each node that is neither an argument nor a tensor "
             "of the model, and so cannot be renumbered. Make it an attribute of the model."
         )
-    if longer := _with_one_row_more(reading):
+    if longer := _unmoved_with_one_more_row(reading):
         return f"{listing(longer)} stayed in place, but may belong to the {count} nodes."
     if _has_layers_as_wide_as_the_graph(reading):
         return f"It has {count} nodes, and layers of that width. Check it with another width."
     return ""
 
 
-def _reads_rows_from_elsewhere(reading: FixedReading) -> bool:
-    """Whether it reads an array with a row for each node from a global variable or the like."""
-    uses, numbering = reading.example.uses, reading.numbering
-    # An array of another library's cannot be followed, and so only seems to come from elsewhere.
-    all_were_followed = uses.touched.issuperset(numbering.paths)
-    return all_were_followed and any(block.size in uses.unseen for block in numbering.blocks)
+def _set_sizes(reading: FixedReading) -> set[int]:
+    """The number of all the nodes, and of each set among them, such as the users and the items."""
+    return {block.size for block in reading.numbering.blocks}
 
 
-def _with_one_row_more(reading: FixedReading) -> list[str]:
-    """The unmoved arrays with one row more than the nodes: row pointers and padded tables."""
+def _reads_node_rows_from_outside(reading: FixedReading) -> bool:
+    """Whether the model reads an array with a row for each node from a global variable, say."""
+    uses = reading.example.uses
+    # The recorder sees only torch. A tensor that the model makes from its own NumPy array would
+    # seem to come from outside too, and the sign of that is a renumbered array that was never read.
+    if not uses.read_paths.issuperset(reading.numbering.moved_paths):
+        return False
+    return bool(_set_sizes(reading) & uses.outside_lengths)
+
+
+def _unmoved_with_one_more_row(reading: FixedReading) -> list[str]:
+    """The arrays of N + 1 rows that may belong to the nodes, and are not renumbered."""
     example = reading.example
-    explained = {*reading.numbering.paths, *example.uses.layers}
-    return [
-        path
-        for path, array in example.arrays.items()
-        if len(array) == reading.nodes.count + 1 and path not in explained
-        if is_index(array) or (path.startswith(HELD) and array.dim() == 2)
-    ]
+    explained = {*reading.numbering.moved_paths, *example.uses.layer_weights}
+    paths = []
+    for path, array in example.arrays.items():
+        if len(array) != reading.nodes.count + 1 or path in explained:
+            continue
+        may_be_row_pointers = is_index(array)
+        may_be_padded_embedding = is_held(path) and array.dim() == 2
+        if may_be_row_pointers or may_be_padded_embedding:
+            paths.append(path)
+    return paths
 
 
 def _has_layers_as_wide_as_the_graph(reading: FixedReading) -> bool:
-    """Whether the number of nodes is also a width, so that the search may confuse the two."""
+    """Whether the number of nodes is also a hidden width, so that the two may be confused."""
     example, numbering = reading.example, reading.numbering
-    sizes = {block.size for block in numbering.blocks}
-    in_place = example.weights.intersection(example.arrays).difference(numbering.paths)
-    shapes = {path: example.arrays[path].shape for path in in_place}
-    layers = [path for path in in_place & example.uses.layers if sizes & set(shapes[path])]
-    has_several_layers = len(layers) > 2  # One weight and its bias may give a score for each node.
-    if has_several_layers:
+    unmoved_shapes = {
+        path: array.shape
+        for path, array in example.arrays.items()
+        if path in example.weights and path not in numbering.moved_paths
+    }
+
+    # One layer's weight and bias may rightly have that length, to give a score for each node.
+    sizes = _set_sizes(reading)
+    as_wide = {path for path, shape in unmoved_shapes.items() if sizes & set(shape)}
+    if len(as_wide & example.uses.layer_weights) > 2:
         return True
 
-    # A weight of [N, N] links nodes, or hidden units. Those would show in other weights too, as
-    # in the [3 * N] bias of a gated cell.
+    # A weight of [N, N] that was renumbered on both axes may link hidden units, and not nodes. If N
+    # is a hidden width, an unmoved weight has a multiple of N too, such as a GRU's bias of [3 * N].
     moved = set(numbering.places)
     moves_a_square = any({Axis(path, 0), Axis(path, 1)} <= moved for path in example.weights)
-    lengths = [length for shape in shapes.values() for length in shape]
-    return moves_a_square and any(length % reading.nodes.count == 0 for length in lengths)
+    unmoved_lengths = [length for shape in unmoved_shapes.values() for length in shape]
+    return moves_a_square and any(length % reading.nodes.count == 0 for length in unmoved_lengths)

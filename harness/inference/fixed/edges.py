@@ -1,4 +1,12 @@
-"""Finds the edges of a model's one graph, and the arrays that lose an entry when one is dropped."""
+"""Finds the edges of a model's one graph, and the arrays that change when an edge is dropped.
+
+The edges are in an edge list or in adjacency matrices, which the model stores or is given.
+
+By now it is known where the arrays refer to the nodes. Each such *place* is an ``Axis`` with a row
+for each node, or a row or column of an index that holds node ids. A place may cover only a *block*
+of the nodes, as item ids do: with 3 users before the items, item 0 is node 3. The edges that are
+found here always number all the nodes as one range.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,105 +15,126 @@ import torch
 from torch import Tensor
 
 from gnncheck.inference.example.sparse import stored_entries
-from gnncheck.inference.fixed.calls import Matrix
+from gnncheck.inference.fixed.adjacency import Adjacency
+from gnncheck.inference.fixed.array_types import is_dense_adjacency, is_sparse_matrix
 from gnncheck.inference.fixed.example import HeldExample
-from gnncheck.inference.fixed.holdings import HELD
-from gnncheck.inference.fixed.nodes import is_dense_graph, is_sparse_matrix
+from gnncheck.inference.fixed.holdings import is_held
 from gnncheck.inference.fixed.reading import FixedReading
 from gnncheck.inference.symmetry.places import Axis, Place
 from gnncheck.inference.symmetry.search import SymmetrySearch
+
+#: For each place that refers to nodes, the node that its row 0 or its id 0 stands for.
+_FirstNodes = Mapping[Place, int]
 
 
 class Edges(NamedTuple):
     """The edges of a graph, and where they are stored.
 
     Attributes:
-        ends: ``[2, E]``.
-        axes: if they come from an edge list, the axes that have an entry for each edge.
+        edge_index: ``[2, E]``.
+        axes: if the edges come from an edge list, every axis that has an entry for each edge.
         matrices: otherwise, the adjacency matrices that they come from.
-        are_held: whether the model holds them, and is not given them in the call.
+        are_held: whether the model stores the edges, and is not given them in the call.
     """
 
-    ends: Tensor
+    edge_index: Tensor
     axes: tuple[Axis, ...] = ()
-    matrices: tuple[Matrix, ...] = ()
+    matrices: tuple[Adjacency, ...] = ()
     are_held: bool = False
 
 
+#: Stands for a graph none of whose edges can be dropped.
 NO_EDGES = Edges(torch.empty(2, 0, dtype=torch.int64))
 
 
 def find_edges(reading: FixedReading) -> Edges:
-    """The edges in the call or held by the model, with all the nodes numbered as one set.
-
-    A graph's sides, such as users and items, may each count from 0. So ``starts`` has the first
-    node for each place (an axis, or the values of an index) that numbers nodes.
-    """
-    if reading.nodes.copies > 1:  # The call is a batch of copies of the graph.
+    """The edges that the model is given or stores, or else ``NO_EDGES``."""
+    if reading.nodes.copies > 1:  # The arrays hold several copies of the graph, as a batch does.
         return NO_EDGES
-    starts = {place: block.start for block in reading.numbering.blocks for place in block.places}
-    return _of_list(reading, starts) if reading.nodes.ends else _of_matrices(reading, starts)
+    blocks = reading.numbering.blocks
+    first_nodes = {place: block.start for block in blocks for place in block.places}
+    if reading.nodes.edge_list:
+        return _from_edge_list(reading, first_nodes)
+    return _from_matrices(reading, first_nodes)
 
 
-def _of_list(reading: FixedReading, starts: dict[Place, int]) -> Edges:
-    """The edges of the edge list, with the axes that have an entry for each of them."""
-    # A line is a row or a column of an index. Of a triple's three, the relation counts no nodes.
-    lines = [line for line in reading.nodes.ends if line in starts]
-    if len(lines) < 2:
+def _from_edge_list(reading: FixedReading, first_nodes: _FirstNodes) -> Edges:
+    arrays = reading.example.arrays
+    # In triples of (head, relation, tail), the column of relations holds no node ids.
+    with_node_ids = [place for place in reading.nodes.edge_list if place in first_nodes]
+    if len(with_node_ids) < 2:
         return NO_EDGES
-    arrays, lines = reading.example.arrays, [lines[0], lines[-1]]
-    ends = torch.stack([line.of(arrays[line.path]).long() + starts[line] for line in lines])
+    ends = [with_node_ids[0], with_node_ids[-1]]  # The sources and the targets.
+    edge_index = torch.stack([end.of(arrays[end.path]).long() + first_nodes[end] for end in ends])
 
-    # A row of [2, E] runs along axis 1, and a column or a plain vector along axis 0.
-    along_list = {Axis(line.path, 1 if line.axis == 0 else 0) for line in lines}
-    as_long = _axes_as_long_as(ends, arrays) - starts.keys()
-    axes = _moving_with(along_list, as_long, reading.example, num_edges=ends.shape[1])
-    return Edges(ends, tuple(sorted(axes, key=repr)), are_held=reading.nodes.has_held_list)
-
-
-def _axes_as_long_as(ends: Tensor, arrays: Mapping[str, Tensor]) -> set[Axis]:
-    """Of values on the edges, ``[E, ...]``, and of a second list of their ends, ``[2, E]``."""
-    dense = {path: array for path, array in arrays.items() if array.layout == torch.strided}
-    of_values = {Axis(path, 0) for path, array in dense.items() if len(array) == ends.shape[1]}
-    return of_values | {Axis(path, 1) for path, array in dense.items() if array.shape == ends.shape}
+    # The edges run along axis 1 of [2, E], and along axis 0 of [E, 2] or of a plain vector.
+    own_axes = {Axis(end.path, 1 if end.axis == 0 else 0) for end in ends}
+    # An axis that is known to be the nodes' is not the edges', though it may be as long.
+    other_axes = _axes_as_long_as(edge_index, arrays) - first_nodes.keys()
+    axes = _axes_of_edges(own_axes, other_axes, reading.example, num_edges=edge_index.shape[1])
+    in_order = tuple(sorted(axes, key=repr))
+    return Edges(edge_index, axes=in_order, are_held=reading.nodes.edge_list_is_held)
 
 
-def _moving_with(
-    along_list: set[Axis], as_long: set[Axis], example: HeldExample, num_edges: int
+def _axes_as_long_as(edge_index: Tensor, arrays: Mapping[str, Tensor]) -> set[Axis]:
+    """The axes of length E in arrays of ``[E, ...]``, as edge features are, or of ``[2, E]``."""
+    axes = set()
+    for path, array in arrays.items():
+        if array.layout != torch.strided:
+            continue
+        if len(array) == edge_index.shape[1]:
+            axes.add(Axis(path, 0))
+        if array.shape == edge_index.shape:
+            axes.add(Axis(path, 1))
+    return axes
+
+
+def _axes_of_edges(
+    own_axes: set[Axis], other_axes: set[Axis], example: HeldExample, num_edges: int
 ) -> set[Axis]:
-    """The list's own axes, and those of the same length that must be reordered with them."""
-    candidates = along_list | as_long
-    if candidates == along_list:
-        return along_list
+    """The edge list's own axes, and those of the other axes that really have a row for each edge.
+
+    An axis may have that length by chance. So the edge list is shuffled, and a search finds which
+    other axes must be shuffled with it for the model's outputs to stay the same.
+    """
+    candidates = own_axes | other_axes
+    if candidates == own_axes:
+        return own_axes
     search = SymmetrySearch(example)
-    found = search.find_symmetry(num_edges, along_list, candidates)
-    if found is None:  # The model relies on the order of its edges, so the lengths must decide.
+    shuffled_together = search.find_symmetry(num_edges, required=own_axes, proposed=candidates)
+    if shuffled_together is None:  # The model relies on the order of its edges, so go by length.
         return candidates
-    with_effect = search.places_that_matter(candidates, num_edges)
-    return {axis for axis in candidates if axis in found.places or axis not in with_effect}
+    # The search says nothing of an array that is constant or unread, such as weights that are all
+    # 1. That array is kept, since the model may raise if it stays longer than the edge list.
+    tested = search.places_that_matter(candidates, num_edges)
+    return {axis for axis in candidates if axis in shuffled_together.places or axis not in tested}
 
 
-def _of_matrices(reading: FixedReading, starts: dict[Place, int]) -> Edges:
-    """The edges of all the adjacency matrices together, without self-loops or repeats."""
-    matrices, entries = [], []
+def _from_matrices(reading: FixedReading, first_nodes: _FirstNodes) -> Edges:
+    """The edges of all the untrained adjacency matrices together, without self-loops or repeats."""
+    matrices, edges_of_each = [], []
     for path, array in reading.example.arrays.items():
-        axes = [Axis(path, array.dim() - 2), Axis(path, array.dim() - 1)]
-        if path in reading.example.weights or not all(axis in starts for axis in axes):
+        rows, columns = Axis(path, array.dim() - 2), Axis(path, array.dim() - 1)
+        has_nodes_on_both = rows in first_nodes and columns in first_nodes
+        if path in reading.example.weights or not has_nodes_on_both:
             continue
         if is_sparse_matrix(array):
-            indices = stored_entries(array).indices
-        elif is_dense_graph(array):
+            indices = stored_entries(array).indices  # [array.dim(), entries]
+        elif is_dense_adjacency(array):
             indices = array.nonzero().T
         else:
             continue
-        first = [starts[axis] for axis in axes]
-        matrices.append(Matrix(path, *first))
-        entries.append(indices[-2:] + torch.tensor(first)[:, None])
+        matrix = Adjacency(path, first_nodes[rows], first_nodes[columns])
+        matrices.append(matrix)
+        edges_of_each.append(
+            indices[-2:] + torch.tensor([[matrix.first_row], [matrix.first_column]])
+        )
     if not matrices:
         return NO_EDGES
 
-    count = reading.nodes.count
-    sources, targets = torch.cat(entries, dim=1)
-    keys = (sources * count + targets)[sources != targets].unique()  # One number for each pair.
-    ends = torch.stack([keys // count, keys % count])
-    return Edges(ends, matrices=tuple(matrices), are_held=matrices[0].path.startswith(HELD))
+    # Writing each edge as a single number lets `unique` drop the repeats.
+    num_nodes = reading.nodes.count
+    sources, targets = torch.cat(edges_of_each, dim=1)
+    keys = (sources * num_nodes + targets)[sources != targets].unique()
+    edge_index = torch.stack([keys // num_nodes, keys % num_nodes])
+    return Edges(edge_index, matrices=tuple(matrices), are_held=is_held(matrices[0].path))

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from gnncheck.containers import tensors
+from gnncheck.inference.fixed.array_types import is_dense_floats
 from gnncheck.inference.fixed.calls import call_with, called_through
-from gnncheck.inference.fixed.holdings import HELD, held_values
+from gnncheck.inference.fixed.holdings import held_values, is_held
 from gnncheck.inference.fixed.paths import arrays_in
-from gnncheck.inference.fixed.uses import Uses
+from gnncheck.inference.fixed.uses import ArrayUses
 from gnncheck.inference.symmetry.calls import ExampleCall
 from gnncheck.inference.symmetry.places import Arrays
 from gnncheck.inference.symmetry.same_outputs import Outputs, comparable
@@ -31,13 +32,18 @@ from gnncheck.torch_models.cpu_trial import KeptOnCpu
 
 
 class HeldExample(ExampleCall):
-    """The call is on the CPU, and each repetition runs on a new copy of the ``template``.
+    """An example call, together with the arrays that the model holds.
+
+    Each repetition of the call runs on the CPU, on a new copy of the ``template``.
 
     Attributes:
         positional: how many of the ``arguments`` go by position.
         own_call: the user's ``call=``, if any.
-        arrays: the given ones, and then the held ones.
-        weights: the paths of the held ones that are trained.
+        held_values: all that the model holds, by path, including plain numbers.
+        arrays: the given arrays and then the held arrays, but for scalars and empty arrays.
+        weights: the paths of the held arrays that are trained.
+        flat_shapes: for each argument that ``unflatten`` has reshaped in ``arrays``, the shape in
+            which the model takes that argument.
     """
 
     def __init__(
@@ -55,32 +61,35 @@ class HeldExample(ExampleCall):
         self.arrays = {path: array.detach().cpu() for path, array in found.items()}
         self.weights = frozenset(path for path in self.held if found[path].requires_grad)
         self._wants_gradient = {path for path in self.given if found[path].requires_grad}
-        #: The true shapes of the arguments that ``arrays`` has in another.
         self.flat_shapes: dict[str, torch.Size] = {}
 
     @property
     def given(self) -> dict[str, Tensor]:
-        return {path: array for path, array in self.arrays.items() if not path.startswith(HELD)}
+        return {path: array for path, array in self.arrays.items() if not is_held(path)}
 
     @property
     def held(self) -> dict[str, Tensor]:
-        return {path: array for path, array in self.arrays.items() if path.startswith(HELD)}
+        return {path: array for path, array in self.arrays.items() if is_held(path)}
 
     @property
     def features(self) -> dict[str, Tensor]:
         """The dense floats among the arguments."""
-        dense = {path: each for path, each in self.given.items() if each.layout == torch.strided}
-        return {path: array for path, array in dense.items() if array.is_floating_point()}
+        return {path: array for path, array in self.given.items() if is_dense_floats(array)}
+
+    @property
+    def table_lengths(self) -> set[int]:
+        """The number of rows of each held array of floats, such as an embedding table."""
+        return {len(array) for array in self.held.values() if is_dense_floats(array)}
 
     def unflatten(self, path: str, axis: int, num_nodes: int) -> None:
-        """Show an argument of ``[..., N * C]`` as ``[..., N, C]``."""
+        """Reshape an argument of ``[..., N * C]`` to ``[..., N, C]``, in ``arrays`` only."""
         self.flat_shapes[path] = self.arrays[path].shape
         self.arrays[path] = self.arrays[path].unflatten(axis, (num_nodes, -1))
 
     @cached_property
-    def uses(self) -> Uses:
-        """What the call does with each array. Most models are read without recording it."""
-        uses = Uses(self.held, self.weights)
+    def uses(self) -> ArrayUses:
+        """What the call does with each array. This is lazy, since most models never need it."""
+        uses = ArrayUses(self.held, self.weights)
         # Some code cannot run under a recorder. What was seen until then still happened.
         with suppress(Exception):
             self._result({}, self.template.copy(), Recorder(uses.note))
@@ -95,7 +104,7 @@ class HeldExample(ExampleCall):
             return None
 
     def _result(self, changes: Arrays, copy: ModelCopy, recorder: Recorder | None = None) -> Any:
-        """What this copy returns, on clones of the given arrays with these changes."""
+        """What this copy of the model returns, on clones of the given arrays with these changes."""
         before_a_call()
         model = called_through(self.own_call, copy.model)
         arrays = {path: array.clone() for path, array in (self.given | dict(changes)).items()}
@@ -103,7 +112,7 @@ class HeldExample(ExampleCall):
             arrays[path] = arrays[path].reshape(shape)
         for path in self._wants_gradient:
             arrays[path].requires_grad_()
-        if recorder is not None:
+        if recorder is not None:  # It reports each tensor by the paths that it came from.
             for path, array in (arrays_in(held_values(model)) | arrays).items():
                 recorder.mark(array, path)
         seed_all(0, CPU)

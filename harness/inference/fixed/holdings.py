@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gnncheck.inference.fixed.paths import parts_of, with_arrays
+from gnncheck.inference.fixed.paths import nested_values, with_arrays
 from gnncheck.torch_models.captures import captured_by
 
-#: The path of the model itself, and how the path of each thing that it holds starts.
-_MODEL, HELD = "self", "self."
+#: The path of the model itself.
+_MODEL = "self"
+#: How the path of each thing that the model holds starts.
+HELD_PREFIX = "self."
 #: The attributes that torch gives every module.
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 
@@ -29,9 +31,14 @@ class _Slot(NamedTuple):
     name: str
 
 
+def is_held(path: str) -> bool:
+    """Whether the path names something that the model holds, and not one of its arguments."""
+    return path.startswith(HELD_PREFIX)
+
+
 def held_values(model: Any) -> dict[str, Any]:
     """All that the model holds, by path."""
-    of_function = {HELD + name: value for name, value in captured_by(model).items()}
+    of_function = {HELD_PREFIX + name: value for name, value in captured_by(model).items()}
     return of_function | {slot.path: slot.table[slot.name] for slot in _slots(model)}
 
 
@@ -48,7 +55,8 @@ def holding(model: Any, arrays: Mapping[str, Tensor]) -> Iterator[Any]:
         if table[name] is not original:
             swapped.append((table, name, original, table[name]))
     try:
-        yield with_arrays(model, _MODEL, arrays)  # A function is built anew around them.
+        # A module has now been changed in place. A function is rebuilt with a new closure.
+        yield with_arrays(model, _MODEL, arrays)
     finally:
         for table, name, original, stand_in in swapped:
             if table.get(name) is stand_in:
@@ -57,7 +65,7 @@ def holding(model: Any, arrays: Mapping[str, Tensor]) -> Iterator[Any]:
 
 @contextmanager
 def forgetting(model: Any) -> Iterator[None]:
-    """Drops what the model stores meanwhile, such as a normalised copy of its graph."""
+    """On exit, drop what the model has stored meanwhile, such as a normalised copy of its graph."""
     modules = _modules(model).values()
     tables = [table for each in modules for table in (vars(each), each._buffers)]
     tables += [value for value in held_values(model).values() if type(value) is dict]
@@ -66,7 +74,8 @@ def forgetting(model: Any) -> Iterator[None]:
         yield
     finally:
         for table, before in zip(tables, remembered, strict=True):
-            # A loss that is kept for the training loop says nothing of the nodes' order.
+            # A loss that the model stores for its training loop is a result of the call, and is no
+            # cache of the graph. It stays, so that the weights that it trains count as used.
             losses = {name: value for name, value in table.items() if _is_loss(value)}
             table.clear()
             table.update(before | losses)
@@ -85,11 +94,11 @@ def _slots(model: Any) -> Iterator[_Slot]:
 
 
 def _modules(model: Any) -> dict[str, nn.Module]:
-    """The model's modules by path, each once. A scripted model's cannot be changed."""
+    """The model's modules by path, each once. Scripted ones cannot be changed, and are left out."""
     found: dict[str, nn.Module] = {}
     seen: set[nn.Module] = set()
-    for path, part in parts_of({_MODEL: model}):
-        owner = part.__self__ if isinstance(part, MethodType) else part
+    for path, value in nested_values({_MODEL: model}):
+        owner = value.__self__ if isinstance(value, MethodType) else value
         if isinstance(owner, nn.Module) and not isinstance(owner, torch.jit.ScriptModule):
             found.update(owner.named_modules(seen, prefix=path))
     return found

@@ -1,93 +1,114 @@
-"""Learns what the outputs of a model of one fixed graph are, though their sizes never change."""
+"""Learns what the rows of each output are, for a model that is made for one fixed graph.
+
+For other models, the rows are learnt from how an output's shape changes with the size of the graph.
+Here the number of nodes never changes. So each layout that fits an output's shape is tried, to see
+under which layout the output follows a renumbering of the nodes.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 from gnncheck.encode.results import split
 from gnncheck.generators.spec.batch import EDGES, NODES, Level, Rows
 from gnncheck.generators.spec.field import Field
-from gnncheck.generators.spec.layouts import Joined, Single
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Scalar
-from gnncheck.inference.outputs.axes import field_with, flat_graph_field
+from gnncheck.inference.outputs.fields import field_with, flat_node_fields, unbatched_graph_field
 from gnncheck.inference.symmetry.same_outputs import comparable, holds_same_values
 from gnncheck.inference.trials import TrialCall
 from gnncheck.properties.engine.outputs import in_order_of
 from gnncheck.properties.engine.tolerance import ROUGHLY
 
-#: An output whose rows are not understood. Only its sorted values are compared.
+#: The field of an output whose rows are not understood. Only its sorted values are compared.
 _IN_ANY_ORDER = Field(Level.UNKNOWN, Scalar())
 
 
-def learn_outputs(
-    spec: Spec, first: TrialCall, moved: TrialCall, thinner: TrialCall
-) -> dict[str, Field]:
-    """Each output's field, judged from three calls.
+class ThreeCalls(NamedTuple):
+    """Three calls that ran: on the user's graph, on that graph renumbered, and with fewer edges."""
 
-    ``moved`` is the call ``first`` with its nodes renumbered, and ``thinner`` has fewer edges.
-    """
-    return {
-        path: _field(spec, path, first, moved, thinner) for path in comparable(dict(first.arrays))
-    }
+    original: TrialCall
+    renumbered: TrialCall
+    with_fewer_edges: TrialCall
 
 
-def _field(spec: Spec, path: str, first: TrialCall, moved: TrialCall, thinner: TrialCall) -> Field:
-    """What one output is: the first layout under which it follows the renumbering, if any does."""
-    [graph], shape = first.graphs, first.arrays[path].shape
-    if any(_shape(probe, path) != shape for probe in (moved, thinner)):
-        return _of_changing_shape(path, first, thinner)
+def learn_outputs(spec: Spec, calls: ThreeCalls) -> dict[str, Field]:
+    """The field of each output, by its path. Integer outputs are left out if there are floats."""
+    paths = comparable(dict(calls.original.arrays))
+    return {path: _field_of(path, spec, calls) for path in paths}
 
-    def is_equivariant(field: Field) -> bool:
-        before, after = (
-            split({path: field}, probe.arrays, spec.batch(probe.graphs)).outputs[0]
-            for probe in (first, moved)
-        )
-        after = in_order_of(graph, moved.graphs[0], after)
-        return ROUGHLY.agree(before[path].values, after[path].values)
 
-    by_node = list(_on_node_axes(shape, graph.num_nodes))
-    of_the_graph = replace(field_with(shape), rows=Level.GRAPH, layout=Single())
-    for field in [*by_node, of_the_graph, *_flattened(shape, graph.num_nodes)]:
-        if is_equivariant(field):
+def _field_of(path: str, spec: Spec, calls: ThreeCalls) -> Field:
+    shape = _shape(calls.original, path)
+    if any(_shape(call, path) != shape for call in calls):
+        return _field_of_changing_shape(path, calls)
+
+    num_nodes = calls.original.graphs[0].num_nodes
+    with_node_axes = list(_fields_with_node_axes(shape, num_nodes))
+    of_whole_graph = unbatched_graph_field(shape)
+    for field in [*with_node_axes, of_whole_graph, *_flattened_node_fields(shape, num_nodes)]:
+        if _follows_the_renumbering(path, field, spec, calls):
             return field
 
-    # Rows for the users alone, or for each of their items, follow one block of the nodes.
-    has_blocks = "node" in spec.order
-    is_only_reordered = holds_same_values(first.arrays[path], moved.arrays[path])
-    if has_blocks and is_only_reordered:
+    # No layout works. That is no fault if the nodes are in several sets, such as users and items,
+    # and the output has rows for just one set. The spec then keeps its nodes sorted by set.
+    has_several_sets = "node" in spec.order
+    before, after = calls.original.arrays[path], calls.renumbered.arrays[path]
+    is_only_reordered = holds_same_values(before, after)
+    if has_several_sets and is_only_reordered:
         return _IN_ANY_ORDER
-    # The model has a fault, and the shape says what the output should have been.
-    if by_node:
-        return by_node[0]
-    has_rows = len(shape) > 1 or is_only_reordered
-    return _IN_ANY_ORDER if has_rows else of_the_graph
+    # The model has a fault. An axis as long as the nodes says what the output should have been.
+    if with_node_axes:
+        return with_node_axes[0]
+    # A matrix, or values that only changed places, may have rows for something that is not known.
+    # Comparing those rows in order would report a difference that is no fault.
+    may_have_unknown_rows = len(shape) > 1 or is_only_reordered
+    return _IN_ANY_ORDER if may_have_unknown_rows else of_whole_graph
 
 
-def _of_changing_shape(path: str, first: TrialCall, thinner: TrialCall) -> Field:
+def _follows_the_renumbering(path: str, field: Field, spec: Spec, calls: ThreeCalls) -> bool:
+    """Whether the output, if it is read as this field, is the same once its rows are put back."""
+    before, after = (
+        split({path: field}, call.arrays, spec.batch(call.graphs)).outputs[0]
+        for call in (calls.original, calls.renumbered)
+    )
+    restored = in_order_of(calls.original.graphs[0], calls.renumbered.graphs[0], after)
+    return ROUGHLY.agree(before[path].values, restored[path].values)
+
+
+def _field_of_changing_shape(path: str, calls: ThreeCalls) -> Field:
     """An output whose shape changes from call to call is understood only if it is per edge."""
-    [graph], [thinner_graph], shape = first.graphs, thinner.graphs, _shape(first, path)
-    is_by_edge = shape[:1] == (graph.num_edges,) and graph.num_nodes not in shape[1:]
-    follows_the_edges = _shape(thinner, path) == (thinner_graph.num_edges, *shape[1:])
-    return field_with([EDGES, *shape[1:]]) if is_by_edge and follows_the_edges else _IN_ANY_ORDER
+    [graph] = calls.original.graphs
+    [sparser_graph] = calls.with_fewer_edges.graphs
+    shape = _shape(calls.original, path)
+    row_shape = shape[1:]
+    has_a_row_for_each_edge = shape[:1] == (graph.num_edges,) and graph.num_nodes not in row_shape
+    follows_the_edges = _shape(calls.with_fewer_edges, path) == (
+        sparser_graph.num_edges,
+        *row_shape,
+    )
+    if has_a_row_for_each_edge and follows_the_edges:
+        return field_with([EDGES, *row_shape])
+    return _IN_ANY_ORDER
 
 
-def _shape(probe: TrialCall, path: str) -> tuple[int, ...]:
-    return probe.arrays[path].shape if path in probe.arrays else ()
+def _shape(call: TrialCall, path: str) -> tuple[int, ...]:
+    """The shape of an output, or () if this call did not return it."""
+    return call.arrays[path].shape if path in call.arrays else ()
 
 
-def _on_node_axes(shape: tuple[int, ...], count: int) -> Iterator[Field]:
-    """One axis for the nodes, and then two."""
-    fitting = [axis for axis, length in enumerate(shape) if length == count]
-    for chosen in (*combinations(fitting, 1), *combinations(fitting, 2)):
-        axes: list[int | Rows] = [NODES if n in chosen else each for n, each in enumerate(shape)]
+def _fields_with_node_axes(shape: tuple[int, ...], num_nodes: int) -> Iterator[Field]:
+    """The fields of this shape that have the nodes on one axis, and then those with two."""
+    fitting = [axis for axis, length in enumerate(shape) if length == num_nodes]
+    for node_axes in (*combinations(fitting, 1), *combinations(fitting, 2)):
+        axes: list[int | Rows] = list(shape)
+        for axis in node_axes:
+            axes[axis] = NODES
         yield field_with(axes)
 
 
-def _flattened(shape: tuple[int, ...], count: int) -> Iterator[Field]:
-    """Node fields with the nodes merged into another axis: ``[..., N * C]`` or ``[B * N, ...]``."""
+def _flattened_node_fields(shape: tuple[int, ...], num_nodes: int) -> Iterator[Field]:
+    """The fields with the nodes merged into another axis: ``[..., N * C]`` or ``[B * N, ...]``."""
     for axis, length in enumerate(shape):
-        if length > count and length % count == 0:
-            field = flat_graph_field([*shape[:axis], length // count, *shape[axis + 1 :]], axis)
-            for blocks in (False, True):
-                yield replace(field, rows=Level.NODE, layout=Joined(flat=True, blocks=blocks))
+        if length > num_nodes and length % num_nodes == 0:
+            yield from flat_node_fields(shape, axis, rows_per_node=length // num_nodes)

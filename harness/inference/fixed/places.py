@@ -1,140 +1,113 @@
-"""Proposes which parts of a call's arrays count the nodes. The search for symmetries decides.
+"""Guesses where the arrays of a fixed-graph model refer to its nodes. A search tests the guess.
 
-A *place* is such a part: an ``Axis`` of an array, the ``IndexValues``, or ``EntryRows``,
-whose rows go with a sparse matrix's entries. A *block* is a range of nodes that are renumbered only
-among themselves, such as a recommender's users.
+A *place* is a spot where an array may refer to the nodes: an ``Axis`` with a row for each node, the
+``IndexValues`` of an integer array that holds node ids, or edge features beside a sparse matrix.
+
+The nodes may be split into *blocks*, which are ranges that are each renumbered within themselves.
+Take 3 users and then 5 items, so that the blocks' ``sizes`` are [3, 5]. The items have the *global*
+ids 3 to 7 among all the nodes, and the *local* ids 0 to 4 within their block.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from torch import Tensor
-
-from gnncheck.inference.example.sparse import stored_entries
+from gnncheck.inference.fixed.array_types import is_dense_adjacency, is_sparse_matrix
 from gnncheck.inference.fixed.example import HeldExample
-from gnncheck.inference.fixed.nodes import (
-    Nodes,
-    is_dense_graph,
-    is_sparse_matrix,
-    shortest_above,
-    stacked_lines,
-)
+from gnncheck.inference.fixed.nodes import ProposedNodes, shortest_fitting
+from gnncheck.inference.fixed.splitting import concatenated_embeddings
 from gnncheck.inference.symmetry.places import Axis, IndexValues, Place, places_of_size
 
 
-def likely_places(example: HeldExample, nodes: Nodes, size: int) -> list[Place]:
-    """The places that most likely count a set of this size, by how the call used them."""
+def likely_places(example: HeldExample, nodes: ProposedNodes, size: int) -> list[Place]:
+    """The places that likely refer to a set of ``size`` nodes, by how the call used them."""
     places = places_of_size(example.arrays, size)
-    return [place for place in places if _is_likely(example, nodes, place, sizes=[size])]
+    return [place for place in places if _is_likely(example, nodes, place, lengths=[size])]
 
 
-def places_of_all_blocks(example: HeldExample, nodes: Nodes, sizes: Sequence[int]) -> list[Place]:
-    """The places that count all the nodes, and not from the start of one block."""
+def global_places(example: HeldExample, nodes: ProposedNodes, sizes: Sequence[int]) -> list[Place]:
+    """The places that refer to the nodes of all the blocks as one range."""
 
-    def counts_from_one_block(place: Place) -> bool:
+    def holds_local_ids(place: Place) -> bool:
         if not isinstance(place, IndexValues):
             return False
-        index = place.of(example.arrays[place.path])
+        ids = place.of(example.arrays[place.path])
+        # With 3 users and 5 items, an id of 5 or more fits neither block, and so is global.
+        fits_a_block = ids.max() < max(sizes)
+        # If no id is below 3, the ids are likelier the items' global ids, which start at 3.
         start_of_last_block = nodes.count - sizes[-1]
-        return bool(index.max() < max(sizes) and index.min() < start_of_last_block)
+        lies_within_last_block = ids.min() >= start_of_last_block
+        return bool(fits_a_block and not lies_within_last_block)
 
     likely = likely_places(example, nodes, nodes.count)
-    return [place for place in likely if not counts_from_one_block(place)]
+    return [place for place in likely if not holds_local_ids(place)]
 
 
-def places_of_block(
-    example: HeldExample, nodes: Nodes, sizes: Sequence[int], number: int
+def local_places(
+    example: HeldExample, nodes: ProposedNodes, sizes: Sequence[int], block: int
 ) -> list[Place]:
-    """The places that count one block's nodes from 0. Two blocks may have the same size."""
-    size, tables = sizes[number], joined_tables(example, nodes.count)
+    """The places that refer only to the nodes of block number ``block``, by their local ids."""
+    size = sizes[block]
+    # If the model concatenates one embedding for each block, these are the pieces, in that order.
+    pieces = concatenated_embeddings(example, nodes.count)
 
-    def is_of_this_block(place: Place) -> bool:
-        has_two_sides = len(nodes.sizes) == 2
-        if has_two_sides and place in nodes.ends:  # Sources are one side, and targets the other.
-            return place == nodes.ends[number]
-        if isinstance(place, IndexValues):
-            return size == shortest_above(_highest(example, place), sizes)
-        owners = [block for block, (_, paths) in enumerate(tables) if place.path in paths]
-        return number in owners or not owners
+    def belongs_to_this_block(place: Place) -> bool:
+        """Shapes are not enough to tell, since two blocks may have the same size."""
+        edges_have_local_ids = len(nodes.sizes) == 2
+        if edges_have_local_ids and place in nodes.edge_list:
+            return place == nodes.edge_list[block]  # Sources are block 0, and targets block 1.
+        if isinstance(place, IndexValues):  # Ids go to the smallest block that has room for them.
+            return size == shortest_fitting(_highest_id(example, place), sizes)
+        # An array behind a piece belongs to that piece's block. Any other may belong to any block.
+        owners = [number for number, piece in enumerate(pieces) if place.path in piece.sources]
+        return not owners or block in owners
 
-    # An item's id may pick among the items, or after a shift among all the nodes.
+    # Local ids may index the block's own rows, or all the nodes, as in h[num_users + item_ids].
+    lengths = [size, nodes.count]
     return [
         place
         for place in places_of_size(example.arrays, size)
-        if _is_likely(example, nodes, place, sizes=[size, nodes.count]) and is_of_this_block(place)
+        if _is_likely(example, nodes, place, lengths) and belongs_to_this_block(place)
     ]
 
 
-def places_of_graph(example: HeldExample, nodes: Nodes, among: Sequence[Place]) -> list[Place]:
-    """Those that are the ends of a list of pairs, or the axes of an untrained adjacency matrix."""
+def places_of_graph(
+    example: HeldExample, nodes: ProposedNodes, among: Sequence[Place]
+) -> list[Place]:
+    """The places that are the ends of a list of pairs, or an untrained adjacency matrix's axes."""
 
     def is_of_graph(place: Place) -> bool:
-        if place in nodes.ends:
-            return len(nodes.ends) == 2
+        if place in nodes.edge_list:
+            # Of triples, the search must find out which two columns hold the nodes.
+            return len(nodes.edge_list) == 2
         if not isinstance(place, Axis) or place.path in example.weights:
             return False
         array = example.arrays[place.path]
-        is_matrix = is_sparse_matrix(array) or (not nodes.ends and is_dense_graph(array))
-        return is_matrix and place.axis >= array.dim() - 2
+        # Beside an edge list, a dense square may be features.
+        is_adjacency = is_sparse_matrix(array) or (
+            not nodes.edge_list and is_dense_adjacency(array)
+        )
+        is_one_of_last_two_axes = place.axis >= array.dim() - 2
+        return is_adjacency and is_one_of_last_two_axes
 
     return [place for place in among if is_of_graph(place)]
 
 
-def joined_tables(example: HeldExample, num_nodes: int) -> list[tuple[int, Collection[str]]]:
-    """The length and the paths behind each part, if the model concatenates its nodes' rows.
+def _is_likely(
+    example: HeldExample, nodes: ProposedNodes, place: Place, lengths: Sequence[int]
+) -> bool:
+    """Whether a place likely refers to nodes, by what a recorded call did with its array.
 
-    Each part must be a held array of its own. A slice that is put back is no block.
-    """
-    lengths = {path: len(array) for path, array in example.held.items()}
-    for parts in example.uses.joins:
-        has_all_nodes = len(parts) > 1 and sum(length for length, _ in parts) == num_nodes
-        are_tables = all(length in map(lengths.get, paths) for length, paths in parts)
-        if has_all_nodes and are_tables:
-            return parts
-    return []
-
-
-def two_sides(example: HeldExample, nodes: Nodes) -> list[int]:
-    """The sizes of two blocks, if every edge leads from the first nodes to the rest, or back."""
-    links = _links(example, nodes)
-    if links is None or not links.numel():
-        return []
-    # The second side starts above each edge's lower end, and at or below each upper end.
-    lowest, highest = int(links.amin(0).max()) + 1, int(links.amax(0).min())
-    if lowest > highest:
-        return []
-    # Nodes with no edge may lie between the sides. An attribute of the model then says where.
-    integers = [value for value in example.held_values.values() if type(value) is int]
-    first = next((each for each in integers if lowest <= each <= highest), lowest)
-    return [first, nodes.count - first]
-
-
-def _links(example: HeldExample, nodes: Nodes) -> Tensor | None:
-    """``[2, E]`` without self-loops, from the edge list or else the first matrix."""
-    squares = [each for each in example.arrays.values() if each.shape == (nodes.count,) * 2]
-    if nodes.ends:
-        sources, *_, targets = nodes.ends  # A triple has its relation in between.
-        ends = stacked_lines([sources, targets], example.arrays)
-    elif squares:
-        ends = stored_entries(squares[0].to_sparse()).indices
-    else:
-        return None
-    return ends[:, ends[0] != ends[1]]
-
-
-def _is_likely(example: HeldExample, nodes: Nodes, place: Place, sizes: Sequence[int]) -> bool:
-    """Whether the place likely counts nodes, of which there are one of these ``sizes``.
-
-    An axis does, unless it is of a layer's weight. An index does if the call used it on an axis of
-    such a size. One that was not seen in use does if it is an end of the edges.
+    An axis is likely, unless it is of a layer's weight or bias. An index is likely if the call used
+    it on an axis of one of these ``lengths``.
     """
     if not isinstance(place, IndexValues):
-        return place.path not in example.uses.layers
-    picked = example.uses.picked.get(place.path)
-    if not picked:
-        return place in nodes.ends
-    # The relation in a triple is below the number of entities too, so take the tightest fit.
-    return shortest_above(_highest(example, place), picked) in sizes
+        return place.path not in example.uses.layer_weights
+    indexed_lengths = example.uses.indexed_lengths.get(place.path)
+    if not indexed_lengths:  # The call was not seen to use this index at all.
+        return place in nodes.edge_list
+    # Uses are recorded for a whole array. Triples of (head, relation, tail) index both the nodes
+    # and the few relations, so each column is matched with the shortest axis that it fits.
+    return shortest_fitting(_highest_id(example, place), indexed_lengths) in lengths
 
 
-def _highest(example: HeldExample, place: IndexValues) -> int:
+def _highest_id(example: HeldExample, place: IndexValues) -> int:
     return int(place.of(example.arrays[place.path]).max())

@@ -1,36 +1,46 @@
-"""Decides whether a call shows a model of one fixed graph, and what follows its nodes.
+"""Decides whether a model is made for one fixed graph, and which arrays refer to its nodes.
 
-Take a recommender with a table of users, a table of items and a sparse matrix of purchases:
+Such a model *holds* arrays about its nodes: it stores them as weights, buffers or attributes. Take
+a recommender that holds an embedding of users, an embedding of items and a matrix of purchases:
 
-1. The matrix proposes the nodes: there are as many as it has rows.
-2. The model cannot take a node more, so that number is part of it.
-3. A search finds what must be renumbered together for its scores to stay the same: both tables,
-   both axes of the matrix, and the ids among the arguments. That is its *numbering*.
-4. The numbering moves arrays that the model holds and reads. So it is made for this one graph.
+1. The matrix suggests the nodes: there are as many as it has rows.
+2. The model cannot take one more node, so that number is built into the model.
+3. A search finds what must be renumbered together for the scores to stay the same: both embeddings,
+   both axes of the matrix, and the ids among the arguments. That is the model's *numbering*.
+4. The numbering moves arrays that the model holds and uses. So the model is made for this graph.
 """
 
 from typing import NamedTuple
 
-from gnncheck.inference.fixed.blocks import Numbering, find_numbering
+from gnncheck.inference.fixed.array_types import is_dense_adjacency, is_dense_floats
+from gnncheck.inference.fixed.blocks import Numbering
 from gnncheck.inference.fixed.example import HeldExample
-from gnncheck.inference.fixed.nodes import Nodes, is_dense_floats, is_dense_graph, propose_nodes
+from gnncheck.inference.fixed.nodes import ProposedNodes
+from gnncheck.inference.fixed.numbering import find_numbering
 from gnncheck.inference.fixed.one_size import has_one_size
+from gnncheck.inference.fixed.proposing import propose_nodes
 from gnncheck.inference.fixed.samples import with_fewer_samples
 from gnncheck.inference.symmetry.search import SymmetrySearch
 
 
 class FixedReading(NamedTuple):
-    """``example`` is the user's call, as it was simplified for the search."""
+    """What is known of a model of one fixed graph.
+
+    Attributes:
+        example: the user's call and the model's own arrays, as simplified for the search.
+        nodes: how many nodes there are, and where their edges are listed.
+        numbering: the axes and indices that refer to the nodes.
+    """
 
     example: HeldExample
-    nodes: Nodes
+    nodes: ProposedNodes
     numbering: Numbering
 
 
 def read_fixed_graph(example: HeldExample) -> FixedReading | None:
     """The reading, or None for a model that holds nothing about its nodes.
 
-    For most such models, no call is needed to tell.
+    Most ordinary models get None from the shapes of their arrays alone, without being called.
     """
     nodes = propose_nodes(example) if example.held else None
     if nodes is None or not has_one_size(example, nodes):
@@ -41,34 +51,46 @@ def read_fixed_graph(example: HeldExample) -> FixedReading | None:
     if not outputs or any(values.dtype.kind != "f" for values in outputs.values()):
         return None
 
-    # A dense readout has a weight for each node too. It must stay in place, so that the laws find
-    # that fault. Deleting it from `arrays` hides it from the search.
+    # A dense readout, such as Linear(N, 1) across the nodes, has a weight for each node too. Its
+    # result depends on the order of the nodes, which is a fault that renumbering the weight would
+    # hide. Deleting the weight from `arrays` keeps the search from moving it.
     summed = _summed_over_nodes(example, nodes.count)
     has_node_outputs = any(nodes.count in values.shape for values in outputs.values())
     for path in summed & example.weights:
-        if path in example.uses.layers or not has_node_outputs:
+        # Beside outputs for each node, a bare weight may be an embedding, as F in E @ (F.T @ x).
+        may_be_an_embedding = has_node_outputs and path not in example.uses.layer_weights
+        if not may_be_an_embedding:
             del example.arrays[path]
 
     numbering = find_numbering(example, nodes)
-    if nodes.graph is None and not numbering.is_respected:  # Nothing shows these to be nodes.
+    # With no edges, only a renumbering that keeps the outputs can show that these are nodes at all.
+    has_sign_of_edges = nodes.graph is not None
+    if not has_sign_of_edges and not numbering.is_respected:
         return None
-    # Neither of these kinds of array shows, on its own, that the model is made for one graph.
-    signs = example.held.keys() - summed - _arbitrary_squares(example, nodes.count)
-    if not _reads_any(example, nodes, [path for path in numbering.paths if path in signs]):
+
+    # Step 4. An ordinary model with a fault may hold a readout's weights or an arbitrary [N, N], so
+    # those arrays are no evidence that the model is made for one graph.
+    no_evidence = summed | _arbitrary_squares(example, nodes.count)
+    evidence = example.held.keys() - no_evidence
+    moved_evidence = [path for path in numbering.moved_paths if path in evidence]
+    if not _uses_any(example, moved_evidence, has_sign_of_edges):
         return None
     return FixedReading(example, nodes, numbering)
 
 
 def _simplified(example: HeldExample, num_nodes: int) -> HeldExample:
-    """The call with few samples, no ties among its weights, and an axis for flattened nodes."""
+    """A version of the example on which a search by renumbering is quick and reliable."""
+    # Fresh weights may be all ones or zeros, and renumbering those would show nothing.
     template = example.template.copy()
     template.perturb(seed=1)
+    # A large batch of samples on the one graph is cut to a few samples.
     arguments = with_fewer_samples(example, num_nodes)
     simplified = HeldExample(template, arguments, example.positional, example.own_call)
+    # The search needs an axis for the nodes, so an argument of [B, N * C] is shown as [B, N, C].
     for path, array in simplified.features.items():
         lacks_node_axis = array.dim() > 1 and num_nodes not in array.shape
         if lacks_node_axis and array.shape[-1] % num_nodes == 0 and path in arguments:
-            simplified.unflatten(path, array.dim() - 1, num_nodes)  # [B, N * C] to [B, N, C]
+            simplified.unflatten(path, array.dim() - 1, num_nodes)
     return simplified
 
 
@@ -77,27 +99,31 @@ def _summed_over_nodes(example: HeldExample, num_nodes: int) -> set[str]:
     summed = set()
     for path, array in example.held.items():
         has_node_axis = is_dense_floats(array) and num_nodes in array.shape
-        is_adjacency = path not in example.weights and is_dense_graph(array)
+        is_adjacency = path not in example.weights and is_dense_adjacency(array)
         if has_node_axis and not is_adjacency and example.uses.is_summed_over(path, num_nodes):
             summed.add(path)
     return summed
 
 
 def _arbitrary_squares(example: HeldExample, num_nodes: int) -> set[str]:
-    """Held ``[N, N]`` that are neither trained nor like a graph. They only tell nodes by number."""
-    return {
-        path
-        for path, array in example.held.items()
-        if array.shape == (num_nodes, num_nodes) and is_dense_floats(array)
-        if path not in example.weights and not is_dense_graph(array)
-    }
+    """The held ``[N, N]`` that are neither trained nor like a graph, such as an identity matrix.
+
+    All that such an array does is to treat each node according to its number.
+    """
+    squares = set()
+    for path, array in example.held.items():
+        is_square = array.shape == (num_nodes, num_nodes) and is_dense_floats(array)
+        if is_square and path not in example.weights and not is_dense_adjacency(array):
+            squares.add(path)
+    return squares
 
 
-def _reads_any(example: HeldExample, nodes: Nodes, paths: list[str]) -> bool:
+def _uses_any(example: HeldExample, held_paths: list[str], has_sign_of_edges: bool) -> bool:
     """Whether the model makes use of any of these held arrays."""
-    # A model that sends messages along its graph and then loses them is still made for it.
-    untrained = set(paths) - example.weights
-    if nodes.graph is not None and untrained & example.uses.touched:
+    # A faulty model may compute with its graph and then discard the result. It is still made for
+    # that graph, so for an untrained array it is enough that some operation read the array.
+    untrained = set(held_paths) - example.weights
+    if has_sign_of_edges and untrained & example.uses.read_paths:
         return True
     search = SymmetrySearch(example)
-    return any(search.affects_outputs(path) for path in paths)
+    return any(search.affects_outputs(path) for path in held_paths)

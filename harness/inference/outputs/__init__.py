@@ -1,1 +1,1 @@
-"""Learns from trial calls what the rows of each output are."""
+"""Learns from trial calls what the rows of each output are. Start at ``learning.py``."""

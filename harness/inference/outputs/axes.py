@@ -1,257 +1,178 @@
-"""Learns from calls on graphs of several sizes what each axis of an output runs over."""
+"""Learns what each axis of an output runs over, from calls on graphs of several sizes.
 
-import re
+If graphs of 7 and 11 nodes give outputs of ``[7, 16]`` and ``[11, 16]``, then axis 0 runs over the
+nodes and axis 1 has a fixed length. A ``TrialCall`` is one such call, with its graphs and its
+outputs. ``Rows`` names a set that an axis may run over, such as the nodes of one type.
+
+Throughout, ``edges_change`` says that the model or its transform adds, drops or reorders edges. No
+output is then read as having a row for each edge of the input.
+"""
+
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gnncheck.generators.node_types import SEED_TYPE
 from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, Level, Rows
-from gnncheck.generators.spec.field import Field, Guess
-from gnncheck.generators.spec.layouts import Joined, Listed, Padded, Pooled
+from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.layouts import Listed, Pooled
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Seeds
 from gnncheck.generators.spec.value_kinds import Scalar
+from gnncheck.inference.outputs.fields import (
+    BY_SHAPE,
+    PADDED_NODES,
+    AxisMeaning,
+    batched_graph_field,
+    field_with,
+)
+from gnncheck.inference.outputs.lists import items_as_calls, list_pattern
 from gnncheck.inference.trials import TrialCall
 
-#: The size of the largest graph of a call.
-WIDEST = Rows("widest")
-#: A fixed width, a count of rows, or None for a size that follows no rule we know.
-Axis = int | Rows | None
-_BY_SHAPE = Guess("By its shape on graphs of several sizes")
 
-
-def learn_fields(spec: Spec, probes: Sequence[TrialCall], edges_moved: bool) -> dict[str, Field]:
-    """A field for each float output, or for each output if there are no floats.
-
-    ``edges_moved`` says that the model is known to change the edges, so that no output is read as
-    having a row for each input edge.
-    """
-    common = _common(probes)
-    paths = [path for path in common if probes[0].arrays[path].dtype.kind == "f"] or common
-    integers = [path for path in common if path not in paths]
-    edges_moved = _edges_moved(spec, probes, edges_moved, integers)
+def learn_fields(spec: Spec, calls: Sequence[TrialCall], edges_change: bool) -> dict[str, Field]:
+    """A field for each float output, or for each output if there are no floats."""
+    all_paths = _returned_by_every_call(calls)
+    paths = [path for path in all_paths if calls[0].arrays[path].dtype.kind == "f"] or all_paths
+    integer_paths = [path for path in all_paths if path not in paths]
+    edges_change = edges_change or _returns_other_edges(spec, calls, integer_paths)
     fields = {}
     for path in paths:
-        if listed := _as_list_of_graphs(path, probes):
-            field = learn_field(listed, spec, _one_by_one(listed, probes), edges_moved)
-            rows = Level.GRAPH if field.rows == Level.BATCH else field.rows
-            fields[listed] = replace(field, rows=rows, layout=Listed())
-        else:
-            fields[path] = learn_field(path, spec, probes, edges_moved, integers)
+        pattern = list_pattern(path, calls)  # "output[*]", for a list with an item for each graph.
+        if pattern is None:
+            fields[path] = learn_field(path, spec, calls, edges_change, integer_paths)
+            continue
+        field = learn_field(pattern, spec, items_as_calls(pattern, calls), edges_change)
+        # An item of one fixed shape seems to be of the whole call, but is of its own graph.
+        rows = Level.GRAPH if field.rows == Level.BATCH else field.rows
+        fields[pattern] = replace(field, rows=rows, layout=Listed())
     return fields
 
 
 def learn_discrete_fields(
-    spec: Spec, probes: Sequence[TrialCall], edges_moved: bool
+    spec: Spec, calls: Sequence[TrialCall], edges_change: bool
 ) -> dict[str, Field]:
-    """Fields for the integer and boolean outputs that have a level, and that the spec lacks."""
-    kinds = {path: probes[0].arrays[path].dtype for path in _common(probes)}
-    paths = [
-        path for path, dtype in kinds.items() if dtype.kind != "f" and path not in spec.outputs
-    ]
-    edges_moved = _edges_moved(spec, probes, edges_moved, paths)
+    """A field for each integer or boolean output that the spec lacks, and whose rows are known."""
+    dtypes = {path: calls[0].arrays[path].dtype for path in _returned_by_every_call(calls)}
+    paths = [path for path in dtypes if dtypes[path].kind != "f" and path not in spec.outputs]
+    edges_change = edges_change or _returns_other_edges(spec, calls, paths)
     fields = {}
     for path in paths:
-        field = learn_field(path, spec, probes, edges_moved)
+        field = learn_field(path, spec, calls, edges_change)
         if field.rows not in (Level.BATCH, Level.UNKNOWN):
-            fields[path] = replace(field, dtype=str(kinds[path]))
+            fields[path] = replace(field, dtype=str(dtypes[path]))
     return fields
-
-
-def several_rows_each(path: str, spec: Spec, probes: Sequence[TrialCall]) -> list[Field]:
-    """For an output with k rows for each node: ``[N * k]`` and ``[k * N]``. Else an empty list."""
-    shapes = [probe.arrays[path].shape for probe in probes]
-    ranks = {len(shape) for shape in shapes}
-    if len(ranks) > 1 or spec.node_types:
-        return []
-    by_axis = list(zip(*shapes, strict=True))  # [axes, probes]
-    varying = [place for place, lengths in enumerate(by_axis) if len(set(lengths)) > 1]
-    if len(varying) != 1:
-        return []
-
-    [place] = varying
-    node_counts = [spec.batch(probe.graphs).count(NODES) for probe in probes]
-    k = by_axis[place][0] // node_counts[0]
-    if k < 2 or list(by_axis[place]) != [k * count for count in node_counts]:
-        return []
-    field = flat_graph_field([*shapes[0][:place], k, *shapes[0][place + 1 :]], place)
-    layouts = (Joined(flat=True), Joined(flat=True, blocks=True))
-    return [replace(field, rows=Level.NODE, layout=layout) for layout in layouts]
-
-
-def _common(probes: Sequence[TrialCall]) -> list[str]:
-    """The paths of the outputs that every call returned."""
-    return [path for path in probes[0].arrays if all(path in probe.arrays for probe in probes)]
-
-
-def _edges_moved(
-    spec: Spec, probes: Sequence[TrialCall], known: bool, integers: Sequence[str]
-) -> bool:
-    """Whether the edges are ``known`` to change, or some integer output is other edges."""
-    return known or any(_returns_other_edges(spec, probe, integers) for probe in probes)
 
 
 def learn_field(
     path: str,
     spec: Spec,
-    probes: Sequence[TrialCall],
-    edges_moved: bool,
-    integers: Sequence[str] = (),
+    calls: Sequence[TrialCall],
+    edges_change: bool,
+    integer_paths: Sequence[str] = (),
 ) -> Field:
-    """The field of one output, from how its shape varies over the probes.
+    """The field of one output, from how its shape varies over the calls.
 
-    ``integers`` are outputs that may be its batch vector, as after pooling.
+    ``integer_paths`` are other outputs. After pooling, one of them may be this one's batch vector.
     """
-    rank = max(probe.arrays[path].ndim for probe in probes)
-    full = [probe for probe in probes if probe.arrays[path].ndim == rank]  # Others were squeezed.
-    if rank and len(full) == len(probes) and _has_a_batch(probes):
-        for owner in integers:
-            if _is_pooled_batch_vector(owner, path, probes):
-                return Field(Level.POOLED, Scalar(), layout=Pooled(owner), guess=_BY_SHAPE)
+    rank = max(call.arrays[path].ndim for call in calls)
+    # A model that calls squeeze() returns fewer axes for some calls. Those calls are left out.
+    unsqueezed = [call for call in calls if call.arrays[path].ndim == rank]
+    has_a_batch = any(len(call.graphs) > 1 for call in calls)
+    if rank and len(unsqueezed) == len(calls) and has_a_batch:
+        for batch_vector in integer_paths:
+            if _is_batch_vector_after_pooling(batch_vector, path, calls):
+                return Field(Level.POOLED, Scalar(), layout=Pooled(batch_vector), guess=BY_SHAPE)
 
-    counts = _counts(spec, edges_moved)
-    axes = [_axis(spec, path, place, full, counts) for place in range(rank)]
-    varying = [axis for axis in axes if not isinstance(axis, int)]
-    if varying == [None]:  # It may have the same number of rows for each graph.
-        place = axes.index(None)
-        per_graph = {probe.arrays[path].shape[place] / len(probe.graphs) for probe in full}
+    sets = _possible_sets(spec, edges_change)
+    meanings = [_meaning_of_axis(axis, path, spec, unsqueezed, sets) for axis in range(rank)]
+    varying = [meaning for meaning in meanings if not isinstance(meaning, int)]
+    if varying == [None]:  # The only axis that varies follows no set. It may be [graphs * k].
+        axis = meanings.index(None)
+        per_graph = {call.arrays[path].shape[axis] / len(call.graphs) for call in unsqueezed}
         if len(per_graph) == 1:
-            axes[place] = int(per_graph.pop())
-            return flat_graph_field(axes, place)
-    return field_with(axes)
+            meanings[axis] = int(per_graph.pop())
+            return batched_graph_field(meanings, axis)
+    return field_with(meanings)
 
 
-def _has_a_batch(probes: Sequence[TrialCall]) -> bool:
-    return any(len(probe.graphs) > 1 for probe in probes)
+def _returned_by_every_call(calls: Sequence[TrialCall]) -> list[str]:
+    return [path for path in calls[0].arrays if all(path in call.arrays for call in calls)]
 
 
-def field_with(axes: Sequence[Axis]) -> Field:
-    """The field of an output with these axes."""
-    unknown = Field(Level.UNKNOWN, Scalar(), guess=Guess("Its rows match no count"))
-    if None in axes:
-        return unknown
-
-    # The axes that count rows, with that of the graphs first.
-    counted = {place: axis for place, axis in enumerate(axes) if isinstance(axis, Rows)}
-    places = tuple(sorted(counted, key=lambda place: counted[place] != GRAPHS))
-    counts = [counted[place] for place in places]
-    come_first = places == tuple(range(len(places)))
-    widths = tuple(axis for axis in axes if isinstance(axis, int))
-    field = Field(
-        Level.BATCH, Scalar(), shape=widths, axes=None if come_first else places, guess=_BY_SHAPE
-    )
-    if not counts:
-        return field
-    if counts == [NODES, NODES]:
-        return replace(field, rows=Level.PAIR)
-    if counts == [GRAPHS, WIDEST]:
-        return replace(field, rows=Level.NODE, layout=Padded())
-    if counts == [GRAPHS, WIDEST, WIDEST]:
-        return replace(field, rows=Level.PAIR, layout=Padded())
-    if len(counts) == 1 and counts != [WIDEST]:
-        return replace(field, rows=counts[0].name, type=counts[0].type)
-    return unknown
+def _possible_sets(spec: Spec, edges_change: bool) -> list[Rows]:
+    """The sets that an axis may run over, in the order in which they are tried."""
+    # A tensor with the nodes of several types has them in an order of the model's own choosing.
+    sets = [NODES, PADDED_NODES, GRAPHS] if len(spec.node_types) < 2 else [GRAPHS]
+    if spec.schema.has_queries:  # The pairs of nodes that a link predictor is asked to score.
+        sets.append(Rows(Level.QUERY))
+    if spec.fields_of(Seeds):  # The seed nodes, around which a subgraph was sampled.
+        sets.append(Rows("node", SEED_TYPE))
+    sets += [Rows("node", node_type) for node_type in spec.node_types]
+    sets += [Rows("edge", relation) for relation in spec.relations]
+    sets += [Rows(name) for name in spec.schema.sets]  # Further sets, such as faces or hyperedges.
+    if not spec.relations and not edges_change:
+        sets.append(EDGES)
+    return sets
 
 
-def flat_graph_field(shape: Sequence[Any], place: int = 0) -> Field:
-    """An output that has this shape for one graph, and grows along one axis for several."""
-    rest = (*shape[:place], *shape[place + 1 :])
-    field = Field(Level.GRAPH, Scalar(), axes=(place,) if place else None, guess=_BY_SHAPE)
-    if shape[place] == 1:
-        return replace(field, shape=rest)
-    return replace(field, shape=(shape[place], *rest), layout=Joined(flat=True))
+def _meaning_of_axis(
+    axis: int, path: str, spec: Spec, calls: Sequence[TrialCall], sets: list[Rows]
+) -> AxisMeaning:
+    """The fixed length of an output's axis, or which of the ``sets`` it runs over, or None."""
 
+    def size_of(rows: Rows, call: TrialCall) -> int:
+        batch = spec.batch(call.graphs)
+        return max(batch.sizes(NODES)) if rows == PADDED_NODES else batch.count(rows)
 
-def _counts(spec: Spec, edges_moved: bool) -> list[Rows]:
-    """The sets whose sizes an axis may follow, in the order in which they are tried."""
-    # Rows of several types in one tensor come in an order of the model's choosing.
-    counts = [NODES, WIDEST, GRAPHS] if len(spec.node_types) < 2 else [GRAPHS]
-    if spec.schema.has_queries:
-        counts.append(Rows(Level.QUERY))
-    if spec.fields_of(Seeds):
-        counts.append(Rows("node", SEED_TYPE))
-    counts += [Rows("node", each) for each in spec.node_types]
-    counts += [Rows("edge", each) for each in spec.relations]
-    counts += map(Rows, spec.schema.sets)
-    return counts if spec.relations or edges_moved else [*counts, EDGES]
+    def lengths_in(chosen: Sequence[TrialCall]) -> list[int]:
+        return [call.arrays[path].shape[axis] for call in chosen]
 
-
-def _axis(
-    spec: Spec, path: str, place: int, probes: Sequence[TrialCall], counts: list[Rows]
-) -> Axis:
-    """What axis number ``place`` of an output runs over."""
-
-    def size_of(count: Rows, probe: TrialCall) -> int:
-        batch = spec.batch(probe.graphs)
-        return max(batch.sizes(NODES)) if count == WIDEST else batch.count(count)
-
-    def lengths_in(calls: Sequence[TrialCall]) -> list[int]:
-        return [probe.arrays[path].shape[place] for probe in calls]
-
-    def count_followed_in(calls: Sequence[TrialCall]) -> Rows | None:
-        for count in counts:
-            if lengths_in(calls) == [size_of(count, probe) for probe in calls]:
-                return count
+    def set_followed_in(chosen: Sequence[TrialCall]) -> Rows | None:
+        for rows in sets:
+            if lengths_in(chosen) == [size_of(rows, call) for call in chosen]:
+                return rows
         return None
 
-    lengths = set(lengths_in(probes))
+    lengths = set(lengths_in(calls))
     if len(lengths) == 1:
         return int(lengths.pop())
-    if (count := count_followed_in(probes)) is not None:
-        return count
+    if (rows := set_followed_in(calls)) is not None:
+        return rows
 
-    # If batches contradict single graphs, trust the single ones: `batching` will then say so.
-    singles = [probe for probe in probes if len(probe.graphs) == 1]
+    # A model may mishandle batches. So go by the calls on one graph, and let the law `batching`
+    # report the others.
+    singles = [call for call in calls if len(call.graphs) == 1]
     lengths = set(lengths_in(singles))
     if len(lengths) > 1:
-        return count_followed_in(singles)
+        return set_followed_in(singles)
     return GRAPHS if lengths == {1} else None
 
 
-def _returns_other_edges(spec: Spec, probe: TrialCall, integers: Sequence[str]) -> bool:
-    edges = spec.batch(probe.graphs).ends()
-    returned = [probe.arrays[path] for path in integers if probe.arrays[path].shape == edges.shape]
-    return any(not np.array_equal(array, edges) for array in returned)
+def _returns_other_edges(
+    spec: Spec, calls: Sequence[TrialCall], integer_paths: Sequence[str]
+) -> bool:
+    """Whether some integer output has the shape of the input's edge list, but other values."""
+    for call in calls:
+        edge_index = spec.batch(call.graphs).ends()
+        for path in integer_paths:
+            returned = call.arrays[path]
+            if returned.shape == edge_index.shape and not np.array_equal(returned, edge_index):
+                return True
+    return False
 
 
-def _is_pooled_batch_vector(owner: str, path: str, probes: Sequence[TrialCall]) -> bool:
-    """Whether an integer output is the batch vector of a smaller graph whose rows ``path`` has."""
-    gives_each_row_a_graph = all(
-        probe.arrays[owner].shape == probe.arrays[path].shape[:1]
-        and set(probe.arrays[owner].tolist()) == set(range(len(probe.graphs)))
-        for probe in probes
+def _is_batch_vector_after_pooling(candidate: str, path: str, calls: Sequence[TrialCall]) -> bool:
+    """Whether the output ``candidate`` gives a graph for each row of ``path``, as after pooling."""
+    for call in calls:
+        batch_vector = call.arrays[candidate]
+        if batch_vector.shape != call.arrays[path].shape[:1]:
+            return False
+        if set(batch_vector.tolist()) != set(range(len(call.graphs))):
+            return False
+    # If there is always a row for each node of the input, nothing was pooled.
+    return any(
+        len(call.arrays[candidate]) != sum(graph.num_nodes for graph in call.graphs)
+        for call in calls
     )
-    if not gives_each_row_a_graph:
-        return False
-    return any(len(p.arrays[owner]) != sum(graph.num_nodes for graph in p.graphs) for p in probes)
-
-
-def _as_list_of_graphs(path: str, probes: Sequence[TrialCall]) -> str | None:
-    """The path with ``[*]`` for an index, if the list there has one item for each graph."""
-    if not _has_a_batch(probes):
-        return None
-    for index in re.finditer(r"\[0\]", path):
-        listed = f"{path[: index.start()]}[*]{path[index.end() :]}"
-        if all(_has_an_item_for_each_graph(listed, probe) for probe in probes):
-            return listed
-    return None
-
-
-def _has_an_item_for_each_graph(listed: str, probe: TrialCall) -> bool:
-    count = len(probe.graphs)
-    return _item(listed, count - 1) in probe.arrays and _item(listed, count) not in probe.arrays
-
-
-def _item(listed: str, place: int) -> str:
-    return listed.replace("[*]", f"[{place}]")
-
-
-def _one_by_one(path: str, probes: Sequence[TrialCall]) -> list[TrialCall]:
-    return [
-        TrialCall([graph], {path: probe.arrays[_item(path, place)]})
-        for probe in probes
-        for place, graph in enumerate(probe.graphs)
-    ]

@@ -9,7 +9,7 @@ Where it stays open which is to blame, the reading gets a *doubt*: a sentence fo
 turns any failure under that reading into "inconclusive".
 
 A ``Proposal`` is a reading with its spec. A ``WorkingSpec`` is a spec under which the model ran,
-together with those calls, which are its ``singles`` since each is on a single graph.
+together with those ``calls``, each of which is on a single graph.
 """
 
 from collections.abc import Callable
@@ -62,7 +62,7 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> WorkingSp
     other_nodes = _other_nodes(search, first, trials)
     if other_nodes is not None:
         with suppress(InputError):  # The example may make no sense with the nodes there.
-            reading = reader.with_nodes_at(other_nodes.as_node_places(search))
+            reading = reader.with_nodes_at(other_nodes.as_known_nodes(search))
             second = _tried(reading, try_out, trials)
             if second.working is not None and _is_better(second, first, other_nodes):
                 return _doubted_if_a_new_graph_raises(second.working, trials)
@@ -146,10 +146,10 @@ def _is_respected(working: WorkingSpec, trials: Trials) -> bool:
     spec, singles = working
     # The calls on made-up graphs come first, and the call on the user's own graph comes last.
     made_up_and_own = [singles[0], singles[-1]] if len(singles) > 1 else singles
-    for probe in made_up_and_own:
-        renumbered_graph = spec.schema.repair(renumbered(probe.graphs[0]))
+    for call in made_up_and_own:
+        renumbered_graph = spec.schema.repair(renumbered(call.graphs[0]))
         ran = trials.successful_calls(spec, [[renumbered_graph]])
-        if not ran or not keeps_values(probe.arrays, ran[0].arrays):
+        if not ran or not keeps_values(call.arrays, ran[0].arrays):
             return False
     return True
 
@@ -173,7 +173,7 @@ def _doubted_if_a_new_graph_raises(working: WorkingSpec, trials: Trials) -> Work
 
 def _ran_only_on_the_example(working: WorkingSpec, trials: Trials) -> bool:
     users_graphs = trials.samples(working.spec)
-    return all(probe.graphs[0] in users_graphs for probe in working.calls)
+    return all(call.graphs[0] in users_graphs for call in working.calls)
 
 
 def _needs_one_degree(spec: Spec, trials: Trials) -> bool:

@@ -25,7 +25,7 @@ class OtherNodes(NamedTuple):
     symmetries: Sequence[PlaceGroup]
     is_convincing: bool = True
 
-    def as_node_places(self, search: SymmetrySearch) -> KnownNodes:
+    def as_known_nodes(self, search: SymmetrySearch) -> KnownNodes:
         """The same facts listed array by array, so that the example can be read again with them.
 
         An array that the model ignores is not listed, since the search learnt nothing about it.

@@ -20,17 +20,17 @@ from gnncheck.properties.laws.samples import with_chosen_samples
 from gnncheck.reference.graphs.graph import Array, Graph
 
 
-def with_samples(trials: Trials, spec: Spec, probe: TrialCall) -> Spec:
-    """The spec with its axis of samples marked, if it has one. ``probe`` is a call that ran."""
+def with_samples(trials: Trials, spec: Spec, call: TrialCall) -> Spec:
+    """The spec with its axis of samples marked, if it has one. ``call`` is a call that ran."""
     inputs = [field for field in spec.fields_of(Drawn) if _may_start_with_samples(field)]
     # A row_shape leaves out the axis for the nodes: it is (B, F) for an array of [B, N, F].
     first_lengths = {field.row_shape[:1] for field in [*inputs, *spec.outputs.values()]}
     all_start_alike = bool(inputs) and len(first_lengths) == 1
     can_drop_edges = spec.has_free_edges
-    if not all_start_alike or not can_drop_edges or len(probe.graphs) > 1:
+    if not all_start_alike or not can_drop_edges or len(call.graphs) > 1:
         return spec
     count = inputs[0].row_shape[0]
-    [graph] = probe.graphs
+    [graph] = call.graphs
 
     def first_output(changed: Graph) -> Array:  # [B, ...]
         first_path = next(iter(spec.outputs))
