@@ -36,6 +36,9 @@ class Rows(NamedTuple):
 
 
 NODES, EDGES, GRAPHS = Rows("node"), Rows("edge"), Rows("graph")
+QUERIES = Rows("query")
+#: The ``rows`` of a field that is computed once for a whole call, such as ``num_nodes`` or ``ptr``.
+WHOLE_CALL = "batch"
 
 
 class Entries(NamedTuple):

@@ -181,6 +181,11 @@ class Field(Notated):
         return (Rows(self.rows, self.type),)
 
     @property
+    def row_set(self) -> Rows:
+        """The set that it has a row for, such as the nodes of one type."""
+        return self.sides[0]
+
+    @property
     def is_flat(self) -> bool:
         """Whether the rows are merged with the next axis, as in ``[3 * n]`` for ``[n, 3]``."""
         return isinstance(self.layout, Joined) and self.layout.flat

@@ -97,7 +97,7 @@ class Dgl(Backend):
 
     @property
     def imports(self) -> Mapping[str, str]:  # type: ignore[override]
-        """A reproduction that calls ``dgl_graph`` gets a copy of that function's source.
+        """A reproduction whose text has ``dgl_graph(`` gets a copy of that function's source.
 
         Reproductions run without gnncheck, so ``dgl_graph`` must use no other name of this file.
         """

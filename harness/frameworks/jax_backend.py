@@ -12,7 +12,8 @@ from gnncheck.frameworks.protocol import Backend, NoGradients
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.unimported import stand_in
 
-#: The first JAX whose internals the interpreter does not know. pyproject.toml has the same cap.
+#: ``jax_interpreter`` runs JAX's programs in NumPy, and relies on JAX's internals. This is the
+#: first version for which those are not known. pyproject.toml has the same cap.
 FIRST_UNKNOWN_VERSION = (0, 13)
 
 # A stand-in answers isinstance() as the named class would, without importing its library.

@@ -62,6 +62,8 @@ class Interpreter:
             return self._run_eagerly(function, arrays)
         results = traced.on_numpy(arrays)
         if self._agrees_with_xla is None:  # This is the first call: compare, and start again.
+            # A copy keeps this extra call from changing the function's state, and a new partial
+            # keeps JAX from using a trace that it has cached.
             compiled = jax.jit(partial(copy.deepcopy(function)))
             expected = jax.tree.leaves(compiled(*arrays))
             self._agrees_with_xla = all(map(_agree, expected, results))
@@ -181,7 +183,7 @@ def _primitives_with_shortcuts() -> set[Primitive]:
 
 @contextmanager
 def _primitives_patched() -> Iterator[set[Any]]:
-    """A context in which JAX computes each primitive by its shortcut, without compiling.
+    """A context in which JAX computes each primitive by its NumPy kernel, without compiling.
 
     Yields a set, which collects the dtypes of the primitives' results.
     """

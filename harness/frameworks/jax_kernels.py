@@ -1,6 +1,7 @@
 """JAX's common primitives in NumPy, by name, with XLA's rules for indices that are out of range.
 
-A kernel takes the primitive's operands and parameters. Where it raises, XLA is asked instead.
+XLA would compile each primitive anew for every size of graph, which is too slow for a check. A
+*kernel* here takes the primitive's operands and parameters. Where it raises, XLA is asked instead.
 ``jax_steps`` knows the operands on which a kernel would differ from XLA, and casts each result to
 the dtype that JAX gives it.
 """
@@ -163,7 +164,7 @@ class _Windows(NamedTuple):
     """The windows of an operand that a gather reads or a scatter writes.
 
     Attributes:
-        order: the operand's axes, with those that are indexed first.
+        order: the operand's axes, the indexed ones first.
         places: an index that picks ``[windows, *sizes]`` from the operand, once its axes are in
             that order.
         inside: which windows lay within the operand before they were moved into it.

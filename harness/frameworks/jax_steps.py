@@ -5,7 +5,7 @@ Those in ``MOVING`` only move values about, and so always agree with XLA. Otherw
 differ in these ways, which ``test_jax_arithmetic.py`` looks for in every kernel:
 
 - XLA takes subnormal numbers for zero, among both the operands and the results.
-- It has its own approximations of ``exp``, ``tanh`` and the like, which saturate elsewhere.
+- It has its own approximations of ``exp``, ``tanh`` and the like, which saturate at other inputs.
 - It has its own results for a cast to an integer out of range, and for an integer divided by 0.
 - It adds up floats of 16 bits in its own order and width.
 - It ranks 0 above -0.

@@ -101,7 +101,7 @@ class Backend:
         return list(range(len(leaves)))
 
     def key_places(self, value: Any) -> set[int]:
-        """Which leaves are PRNG keys by their type. ``flatten`` gives the integers of these."""
+        """Which leaves are typed PRNG keys. ``flatten`` returns such a key as its raw integers."""
         return set()
 
     def may_be_key(self, values: Array) -> bool:

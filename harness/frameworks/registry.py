@@ -52,7 +52,7 @@ def backend_of_graphs(kind: type) -> Backend | None:
 
 
 def as_graph(argument: object) -> object:
-    """What is read in an argument's place, such as one graph for a list of blocks."""
+    """The argument as a backend wants it read, such as one graph for a list of DGL's blocks."""
     for backend in BACKENDS.values():
         argument = backend.as_graph(argument)
     return argument

@@ -23,7 +23,9 @@ class Attempts:
 
     Args:
         trials: calls copies of the model on small graphs.
-        declared: the user's options, with the kinds such as "vector" that ``trials.options`` lacks.
+        declared: all of the user's options. Inputs are first found without regard to geometry, so
+            ``trials.options`` lacks what the user said of that, such as ``inputs={"v": "vector"}``.
+            It is applied here, once a spec has run.
 
     Attributes:
         failures: each spec under which the model raised, with the error.
@@ -59,6 +61,7 @@ class Attempts:
             self.latest = spec = spatial
             first = self._first_call(spec)
 
+        # The model may rely on what all the examples share, such as sorted edges.
         if "spec" not in self._declared:
             spec = with_edge_convention(self.trials, spec)
             spec = with_node_convention(self.trials, spec)

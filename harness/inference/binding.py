@@ -25,10 +25,10 @@ def bind(
     other: Any = None,
     given: Sequence[Graph] = (),
 ) -> TorchModel:
-    """The model as laws see it. Raises InputError, with the way out, if it cannot be called.
+    """The model as laws see it. Raises InputError, with advice, if it cannot be called.
 
-    ``other`` is a second model that it should agree with. Unless a domain is declared, it
-    takes in the kinds of edge that the ``given`` graphs have.
+    ``other`` is a second model that it should agree with. ``given`` are the user's own graphs.
+    Unless a domain is declared, the default one is widened to their kinds of edge.
     """
     options = options or Options()
     model = as_model(model)

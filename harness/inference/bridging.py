@@ -49,10 +49,11 @@ class _NeedsBridge(BaseException):
 def in_any_framework(
     bind: Callable[[Any, Options], Binding], model: Any, options: Options
 ) -> Binding:
-    """Bind the model, through a bridge if it is of a framework with gradients, such as JAX.
+    """Call ``bind`` on the model, or on a bridge to it if its framework has gradients, as JAX has.
 
-    Its own arrays or the example's may show that. If they do not, it is first tried directly, and
-    what it returns or raises may show it.
+    The framework is detected from the arrays that the model or the example holds. If they hold none
+    of its arrays, the model is first tried directly. The framework then shows in what the model
+    returns, or in the error that it raises.
     """
     if "call" not in options and _has_no_weights_yet(model):
         raise InputError(
@@ -80,7 +81,7 @@ def _has_no_weights_yet(model: Any) -> bool:
 
 
 def ask_for_bridge(result: Any) -> None:
-    """Ends the trials if a function gave the arrays of a framework that has gradients."""
+    """Abandon the direct trial calls, if the model returned arrays of a framework such as JAX."""
     for backend in _differentiating_backends():
         if any(isinstance(leaf, backend.array_type) for _, leaf in leaves(result, "output")):
             raise _NeedsBridge(backend)
@@ -160,7 +161,8 @@ def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Op
     declared = options.get("inputs") or {}
     held = held_arguments(calls[0], declared, backend)
     bridge = Bridge(model, backend, {name: calls[0][name] for name in held.names}, held.fixed)
-    # Two functions' parameters end to end may break Python's rules on their order.
+    # For Flax, these are the parameters of `apply` and then those of the module. Python would
+    # refuse their order, with required ones after optional ones.
     bridge.signature = inspect.Signature(found, __validate_parameters__=False)
     bridge.as_written = as_written
     if "example" not in options:
@@ -176,9 +178,11 @@ def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Op
 
 
 def _unpadded(bridge: Bridge, calls: list[dict[str, Any]], positional: int) -> list[dict[str, Any]]:
-    """The calls without jraph's padding. If they had any, this sets ``bridge.padding``.
+    """The calls without jraph's padding, so that only the real graphs are read.
 
-    The bridge then pads each call itself, and only the real graphs are read.
+    If they had any, this sets ``bridge.padding``, and the bridge then pads each call itself. A
+    model with a constant ``num_segments`` runs only on the example's padded sizes, so for it those
+    are *fixed*. Any other gets as much padding as each batch needs.
     """
     graph_type = BACKENDS["jax"].graph_type
     graphs = [name for name, value in calls[0].items() if isinstance(value, graph_type)]
@@ -192,9 +196,12 @@ def _unpadded(bridge: Bridge, calls: list[dict[str, Any]], positional: int) -> l
                 f"{name} is padded, and {other} seems to be too: give an example without padding"
             )
     calls = [{**call, name: without_padding(call[name]) or call[name]} for call in calls]
-    bridge.padding = padding
-    if not _takes_more_padding(bridge, calls[0], positional, padding):
-        bridge.padding = padding.fixed()
+
+    more = Padding(padding.nodes + 1, padding.edges + 1, padding.graphs + 1)
+    shapes = _output_shapes(bridge, calls[0], positional, padding)
+    shapes_with_more = _output_shapes(bridge, calls[0], positional, more)
+    takes_other_padding = shapes is not None and shapes == shapes_with_more
+    bridge.padding = padding if takes_other_padding else padding.fixed()
     return calls
 
 
@@ -202,44 +209,52 @@ def _lengths(value: Any) -> set[int]:
     return {len(x) for _, x in leaves(value, "") if isinstance(x, torch.Tensor) and x.dim()}
 
 
-def _takes_more_padding(
-    bridge: Bridge, call: Mapping[str, Any], positional: int, given: Padding
-) -> bool:
-    """Whether the outputs have the same shapes under the example's padding and under more."""
-    more = Padding(given.nodes + 1, given.edges + 1, given.graphs + 1)
-    shapes = []
-    for padding in (given, more):
-        bridge.padding = padding.fixed()
-        with suppress(Exception), torch.no_grad():
-            result = invoke(ModelCopy(bridge).model, call, positional, None)
-            shapes.append([getattr(leaf, "shape", None) for _, leaf in leaves(result, "")])
-    bridge.padding = given
-    return len(shapes) == 2 and shapes[0] == shapes[1]
+def _output_shapes(
+    bridge: Bridge, call: Mapping[str, Any], positional: int, padding: Padding
+) -> list[Any] | None:
+    """The shapes of the real outputs, with the bridge set to this padding. None if it raises."""
+    bridge.padding = padding.fixed()
+    with suppress(Exception), torch.no_grad():
+        result = invoke(ModelCopy(bridge).model, call, positional, None)
+        return [getattr(leaf, "shape", None) for _, leaf in leaves(result, "")]
+    return None
 
 
 def _as_written(model: Any) -> tuple[Any, list[inspect.Parameter]]:
-    """The user's own function behind a model, and the parameters of the model's call.
+    """The function that the user wrote for a model, and the parameters that calling the model has.
 
-    Flax's ``apply`` hands its last arguments on to its module's ``__call__``.
+    Flax's ``module.apply(variables, *args)`` hands ``args`` on to ``module.__call__(x, adj)``. That
+    gives ``__call__``, and the parameters ``variables, x, adj``.
     """
-    outer = inspect.unwrap(
-        model.func if isinstance(model, partial) else model, stop=inspect.ismethod
-    )
-    outer = getattr(outer, "_original_fn", outer)  # Haiku keeps it here.
-    if not inspect.isroutine(outer):
-        outer = outer.__call__
+    function = _unwrapped(model)
     try:
-        own = list(inspect.signature(model).parameters.values())
+        declared = list(inspect.signature(model).parameters.values())
     except (TypeError, ValueError):
-        return outer, []
-    if not any(each.kind is each.VAR_POSITIONAL for each in own):
-        return outer, [each for each in own if each.kind is not each.VAR_KEYWORD]
-    leading = [each for each in own if each.kind in _POSITIONAL]
-    owner = getattr(outer, "__self__", None)
-    code = getattr(outer, "__code__", None)
+        return function, []
+    takes_args = any(each.kind is each.VAR_POSITIONAL for each in declared)
+    if not takes_args:
+        return function, [each for each in declared if each.kind is not each.VAR_KEYWORD]
+
+    before_args = [each for each in declared if each.kind in _POSITIONAL]
+    module = _module_behind(function)
+    if module is None:
+        return function, before_args
+    users_function, in_args = _as_written(module)
+    taken = {each.name for each in before_args}
+    return users_function, before_args + [each for each in in_args if each.name not in taken]
+
+
+def _unwrapped(model: Any) -> Any:
+    """The function or method inside a partial, a decorator or a callable object."""
+    if isinstance(model, partial):
+        model = model.func
+    model = inspect.unwrap(model, stop=inspect.ismethod)
+    model = getattr(model, "_original_fn", model)  # Haiku keeps it here.
+    return model if inspect.isroutine(model) else model.__call__
+
+
+def _module_behind(method: Any) -> Any:
+    """The callable object that a library's method, such as Flax's ``apply``, is of. Else None."""
+    owner, code = getattr(method, "__self__", None), getattr(method, "__code__", None)
     is_from_a_library = code is not None and code.co_filename.startswith(INSTALLED)
-    if not (is_from_a_library and callable(owner)):
-        return outer, leading
-    inner, handed_on = _as_written(owner)
-    taken = {each.name for each in leading}
-    return inner, leading + [each for each in handed_on if each.name not in taken]
+    return owner if is_from_a_library and callable(owner) else None

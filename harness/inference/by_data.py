@@ -1,8 +1,9 @@
 """Proposes specs for a model that runs on PyG ``Data``: the user's, or generated for ``call``.
 
-The starting point is a *source*: a spec whose one input is a list of ``Data``. From it come the
-specs that fit the model's own arguments. An argument's *role*, such as ``"edge_index"``, is what
-its name suggests that it holds, unless the user has declared it.
+The starting point is a *source*: a spec whose one input is a list of ``Data``, with a field for
+each attribute. The model may take those in several ways, as in ``model(batch)`` or
+``model(x, edge_index)``, and this file proposes a spec for each. An argument's *role*, such as
+``"edge_index"``, is what its name suggests that it holds, unless the user has declared it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -22,7 +23,7 @@ from gnncheck.generators.spec.nesting import Attribute, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.inference.by_name.proposals import ByName, best_first, positional_count, stacked
-from gnncheck.inference.example.reading import Reader
+from gnncheck.inference.example.reading import DATA_ARGUMENT, Reader
 from gnncheck.inference.names import is_label, role_of
 from gnncheck.inference.trials import Trials
 from gnncheck.properties.engine.model import OutsideDomain
@@ -40,8 +41,6 @@ _SPECS_PER_KIND_OF_DATA = 4
 _NODES_TO_TRANSFORM = 24
 #: Assumed for a model whose signature shows no parameters.
 _USUAL_ARGUMENTS = ("x", "edge_index")
-#: The argument that ``call`` is given.
-_GRAPHS = "graphs"
 
 
 def reader_of_data(trials: Trials) -> Reader:
@@ -49,14 +48,14 @@ def reader_of_data(trials: Trials) -> Reader:
 
     ``specs_for`` turns the spec that it reads into calls of the model.
     """
-    example = {_GRAPHS: sample_of(trials.options["data"])}
+    example = {DATA_ARGUMENT: sample_of(trials.options["data"])}
     return Reader(example, trials.options, partial(_run_on_list, trials))
 
 
 def specs_for_generated_data(trials: Trials, by_name: ByName) -> Iterator[Spec]:
     """A few specs for each kind of ``Data`` that ``by_name`` proposes to generate."""
     for data in by_name.datas():
-        source = Spec(inputs={_GRAPHS: PerGraph(replace(data, batched=False))})
+        source = Spec(inputs={DATA_ARGUMENT: PerGraph(replace(data, batched=False))})
         yield from islice(specs_for(source, trials, by_name), _SPECS_PER_KIND_OF_DATA)
 
 
@@ -134,12 +133,15 @@ def unread_graphs(data: Any, read: int) -> list[str]:
 
 
 def _run_on_list(trials: Trials, arguments: Mapping[str, Any]) -> Any:
-    """The likeliest call on a list of ``Data``, to watch before the arguments are chosen."""
+    """Call the model on a list of ``Data`` in the likeliest way, before any spec is chosen.
+
+    The reader watches this call, to learn from the model's indexing what each attribute holds.
+    """
     from torch_geometric.data import Batch
 
-    graphs = list(map(trials.transform or (lambda data: data), arguments[_GRAPHS]))
+    graphs = list(map(trials.transform or (lambda data: data), arguments[DATA_ARGUMENT]))
     if "call" in trials.options:
-        return trials.run_raw({_GRAPHS: graphs}, positional=1)
+        return trials.run_raw({DATA_ARGUMENT: graphs}, positional=1)
     batch, found = Batch.from_data_list(graphs), parameters(trials.template.model)
     given: dict[str, Any] = {}
     for parameter in found:
@@ -161,24 +163,30 @@ def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[S
     required = [p.name for p in found if p.default is p.empty] if found else [*_USUAL_ARGUMENTS]
     names = [p.name for p in found] or required
     roles = by_name.roles(names, required)
-    data = replace(source.inputs[_GRAPHS].item, batched=True)
-    available = _attributes(source, data, trials)
-    choices: dict[str, list[Any]] = {}
-    for name in names:
+    one_data = source.inputs[DATA_ARGUMENT].item  # It describes each item of the list.
+    batch = replace(one_data, batched=True)
+    attributes = _attributes(source, batch, trials)
+
+    def choices_for(name: str) -> list[Any]:
+        """What to try for one argument, the likeliest first."""
         role = roles[name]
-        parts = _attribute_for(name, role, available, is_heterogeneous=bool(source.node_types))
-        may_take_whole_batch = role == "data" or required == [name]
-        if may_take_whole_batch:
-            suggests_an_attribute = role not in ("data", None)
-            parts = [*parts, data] if suggests_an_attribute else [data, *parts]
-        structural = list(filter(_needs_no_data, by_name.choices(name, roles, name in required)))
-        if name in required and not parts and not structural:
-            # Whatever is left in the data, such as an encoding that the transform added.
-            parts = [p for key, p in available.items() if key not in names and not is_label(key)]
-        choices[name] = [*parts, *structural]
+        from_data = _attribute_for(name, role, attributes, is_heterogeneous=bool(source.node_types))
+        if role == "data" or (required == [name] and role is None):
+            from_data.insert(0, batch)
+        elif required == [name]:  # The only argument may be the whole batch, whatever its name.
+            from_data.append(batch)
+        # Such as an adjacency matrix, which can be computed for any graph.
+        computed = list(filter(_needs_no_data, by_name.choices(name, roles, name in required)))
+        if from_data or computed or name not in required:
+            return [*from_data, *computed]
+        # Whatever no other argument takes, such as an encoding that the transform added.
+        return [part for key, part in attributes.items() if key not in names and not is_label(key)]
+
+    choices = {name: choices_for(name) for name in names}
+    for name in names:
         if not choices[name]:
             raise InputError(
-                f"the data has nothing for the argument {name!r}: it has {', '.join(available)}. "
+                f"the data has nothing for the argument {name!r}: it has {', '.join(attributes)}. "
                 "Add it with transform=, or call the model yourself with call=."
             )
 
@@ -186,7 +194,7 @@ def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[S
     for chosen in best_first(choices):
         reads_data = any(isinstance(part, Attribute) for part in chosen.values())
         spec = replace(
-            source, inputs=chosen, positional=positional, data=data if reads_data else None
+            source, inputs=chosen, positional=positional, data=batch if reads_data else None
         )
         yield spec
         if "adjacency" in roles.values():  # Dense code may want a first axis for the graphs.
@@ -217,7 +225,7 @@ def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
     Without a transform that is its field. With one it is an ``Attribute``, which is read from the
     transformed ``Data`` in each call.
     """
-    keys: list[Any] = list(data.items)
+    keys: list[Any] = list(data.items)  # `items` is a dict, with the field of each attribute.
     if trials.transform is not None:
         transformed = _transformed_graph(source, trials)
         if transformed is not None:
@@ -236,15 +244,15 @@ def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
 
 
 def _transformed_graph(source: Spec, trials: Trials) -> Any:
-    """One ``Data`` after the user's transform. None if it was made up, and outside the domain."""
+    """One ``Data`` after the user's transform. None if it refuses a graph that we made up."""
     rng, schema = np.random.default_rng(0), source.schema
     if schema.samples:
         graph = schema.samples[0]
     else:
         graph = schema.make_input(random_graph(_NODES_TO_TRANSFORM, rng), rng)
-    encoder = Encoder(Spec(inputs={}), torch.get_default_dtype(), transform=trials.transform)
+    encoder = Encoder(source, torch.get_default_dtype(), transform=trials.transform)
     try:
-        [transformed] = replace(encoder, spec=source).arguments([graph])[_GRAPHS]
+        [transformed] = encoder.arguments([graph])[DATA_ARGUMENT]
     except OutsideDomain as error:
         if schema.samples:
             raise InputError(f"on the given data, {error}") from error

@@ -30,14 +30,15 @@ from gnncheck.inference.trials import Trials
 from gnncheck.properties.laws.symmetry import renumbered
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: The sizes of the graphs on which an order must be all that the model needs.
+#: The sizes of the made-up graphs on which a convention is tested.
 _SIZES = (11, 14, 17)
 
 
 def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
     """The spec with an order of the edges that all examples show, if the model relies on it.
 
-    It is the first order in ``EDGE_ORDERS`` within which no further order of the rows matters.
+    It is the first order in ``EDGE_ORDERS`` that is enough: any two lists of the same edges that
+    both have this order must give the same outputs.
     """
     has_unordered_edge_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
     order_may_be_chance = (
@@ -146,8 +147,8 @@ def _breaks_if_full_of(trials: Trials, spec: Spec, field: Field, value: int) -> 
     """Whether the model is sound on an ordinary graph, until ``value`` fills this field's array."""
 
     def is_sound_on(graph: Graph) -> bool:
-        probes = trials.successful_calls(spec, [[graph]])
-        return bool(probes) and all(np.isfinite(each).all() for each in probes[0].arrays.values())
+        calls = trials.successful_calls(spec, [[graph]])
+        return bool(calls) and all(np.isfinite(each).all() for each in calls[0].arrays.values())
 
     graph, feature = trials.graph(spec, _SIZES[0]), _feature_of(spec, field)
     filled = feature.put(graph, np.full_like(feature.of(graph), value))
@@ -181,5 +182,5 @@ def _needs_no_more(trials: Trials, spec: Spec, order: EdgeOrder, size: int) -> b
 
 
 def _give_same_values(trials: Trials, spec: Spec, graph: Graph, other: Graph) -> bool:
-    probes = trials.successful_calls(spec, [[graph], [other]])
-    return len(probes) == 2 and keeps_values(probes[0].arrays, probes[1].arrays)
+    calls = trials.successful_calls(spec, [[graph], [other]])
+    return len(calls) == 2 and keeps_values(calls[0].arrays, calls[1].arrays)

@@ -51,14 +51,14 @@ def _in_role(path: str, part: Any, declared: Any, fields: RoleFields) -> Any:
     if isinstance(declared, Field):
         return declared
     role, _, detail = declared.partition(":")
-    if role == "ref" and isinstance(part, Field):
+    if role == "ref" and isinstance(part, Field):  # An index into the nodes, or into `detail`.
         into = detail or "node"
         points_there = isinstance(part.kind, Ref) and part.kind.into == into
         return replace(part, kind=part.kind if points_there else Ref(into), guess=None)
-    if role == "constant" and isinstance(part, Constant | Given):
+    if role == "constant" and isinstance(part, Constant | Given):  # A Given is from the example.
         return replace(part, guess=None)
 
-    candidates = fields.for_role(path, declared, all_roles=[role])  # The likeliest first.
+    candidates = fields.for_role(path, declared, taken_roles=[role])  # The likeliest first.
     if isinstance(part, Field) and not detail and _fits(part, role, candidates):
         return replace(part, guess=None)
     if not candidates:  # Roles such as "constant" stand for no field, and need a value.

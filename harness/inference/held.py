@@ -112,11 +112,15 @@ def _is_weights(argument: _Argument, every: list[_Argument]) -> bool:
     inner_roles = [names.role_of(name) for name in inner_names]
     if any(map(names.is_weight, inner_names)):  # {"w": ..., "b": ...}
         return "node" not in inner_roles
-    return argument is every[0] and not any(inner_roles) and _has_sizes_of_its_own(own, others)
+    comes_first = argument is every[0]  # As weights do, in apply(params, x, adj).
+    return comes_first and not any(inner_roles) and _has_sizes_of_its_own(own, others)
 
 
 def _has_sizes_of_its_own(own: list[Array], others: list[Array]) -> bool:
-    """Whether the features are elsewhere, and some array lacks their row for each node or edge."""
+    """Whether some array here has a length that no other argument has, and so is no features.
+
+    The other arguments must then hold floats, which can be the features.
+    """
     lengths = {array.shape[:1] for array in others}
     has_other_length = any(array.shape[:1] not in lengths for array in own)
     return has_other_length and any(map(_holds_floats, others))

@@ -1,7 +1,9 @@
 """Finds the graphs that a model is not built for, where the user has not said so.
 
-Graphs outside a spec's ``domain`` are never tried. Those beyond its ``extent`` are, and a wrong
-answer there fails, but an error does not.
+A spec can hold a limit in two ways. Graphs outside its ``domain`` are never tried. Its ``extent``
+is the sizes and degrees on which the model must not raise: graphs beyond it are tried, and a wrong
+answer there fails, but an error does not. With examples, the extent starts out as their largest
+size and degree.
 """
 
 from bisect import bisect_left
@@ -21,31 +23,33 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.size_limits import passes_a_table_end
 from gnncheck.torch_models.unserved import graph_backends
 
-#: To refuse a graph of fewer nodes is a fault at a corner. To refuse this many is a limit.
+#: Raising on fewer nodes than this is a bug in a corner case. A model that raises on this many too
+#: is taken to have a smallest size.
 _FEWEST_ORDINARY_NODES = 3
 
 
 def within_limits(
-    trials: Trials, spec: Spec, singles: list[TrialCall]
+    trials: Trials, spec: Spec, calls: list[TrialCall]
 ) -> tuple[Spec, list[TrialCall]]:
     """The spec with the limits that trial calls show, and those calls that are within them.
 
-    ``singles`` are calls that ran, on one graph each.
+    ``calls`` are those that have run so far, on one graph each.
     """
-    if not spec.examples:
-        return _with_needed_neighbours(trials, _with_table_ends(trials, spec, singles)), singles
-    if _has_rows_for_one_size(trials, spec, singles):
+    if not spec.examples:  # Examples would have set an extent, inside any table of the model's.
+        spec = _with_table_ends(trials, spec, calls)
+    elif _has_rows_for_one_size(trials, spec, calls):
         n = spec.examples[0].num_nodes
         spec = _of_one_size(spec, n)
-        return spec, [
-            probe for probe in trials.single_graph_calls(spec) if probe.graphs[0].num_nodes == n
-        ]
-    return _with_needed_neighbours(trials, _with_size_limits(trials, spec, singles)), singles
+        calls = trials.single_graph_calls(spec)
+        return spec, [call for call in calls if call.graphs[0].num_nodes == n]
+    else:
+        spec = _with_size_limits(trials, spec, calls)
+    return _with_needed_neighbours(trials, spec), calls
 
 
-def _with_table_ends(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> Spec:
+def _with_table_ends(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Spec:
     """The spec with an extent, if the model has a table that ends, such as a degree embedding."""
-    caller, probes = trials.caller(spec), [probe.graphs for probe in singles]
+    caller, probes = trials.caller(spec), [call.graphs for call in calls]
 
     def made(graph: Graph) -> Graph:
         return spec.schema.make_input(graph, np.random.default_rng(0))
@@ -71,12 +75,12 @@ def _of_one_size(spec: Spec, size: int) -> Spec:
     return replace(spec, domain=replace(spec.domain, min_nodes=size, max_nodes=size))
 
 
-def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> Spec:
+def _with_size_limits(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Spec:
     """Narrow the spec to the one size that ran, or to the fewest nodes that the model takes.
 
-    ``spec.extent`` is the range of sizes in the user's examples, outside which raising is no fault.
+    The extent has no smallest size unless the user gave many graphs, so one is sought here.
     """
-    sizes = {probe.graphs[0].num_nodes for probe in singles}
+    sizes = {call.graphs[0].num_nodes for call in calls}
     if len(sizes) == 1:  # Built for the example's size alone.
         return _of_one_size(spec, sizes.pop())
     if spec.extent is None or spec.node_types:
@@ -92,27 +96,27 @@ def _with_size_limits(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) 
     return spec
 
 
-def _has_rows_for_one_size(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> bool:
+def _has_rows_for_one_size(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> bool:
     """Whether an output has a row for each of the example's nodes, whatever graph is given.
 
     JAX drops and clamps indices where torch raises, so a fixed ``num_segments`` always runs. Such
     rows differ from a fixed width in that renumbering the nodes reorders them.
     """
-    if len(spec.examples) != 1 or spec.node_types or len(singles) < 2:
+    if len(spec.examples) != 1 or spec.node_types or len(calls) < 2:
         return False
     n = spec.examples[0].num_nodes
     fixed = [
         name
-        for name in singles[0].arrays
-        if all(name in each.arrays and each.arrays[name].shape[:1] == (n,) for each in singles)
+        for name in calls[0].arrays
+        if all(name in each.arrays and each.arrays[name].shape[:1] == (n,) for each in calls)
     ]
     if not fixed or n == 1:
         return False
     graph = trials.graph(spec, n)
-    probes = trials.successful_calls(spec, [[graph], [cyclically_renumbered(spec, graph)]])
-    if len(probes) != 2:
+    both = trials.successful_calls(spec, [[graph], [cyclically_renumbered(spec, graph)]])
+    if len(both) != 2:
         return False
-    before, after = probes
+    before, after = both
     return any(_is_reordered(before.arrays[name], after.arrays[name]) for name in fixed)
 
 

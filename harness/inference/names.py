@@ -24,9 +24,14 @@ _NAMES = {
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
 _ENDS = {("src", "dst"), ("row", "col"), ("senders", "receivers"), ("source", "target"), ("u", "v")}
 
-#: Words that are part of many names. Each stands for its plural too.
+# Each ``..._WORDS`` is looked for inside a name, by ``says``, and stands for its plural too. Each
+# ``..._NAMES`` is a list of whole names.
+
+# Of plain integers. A function's ``*args`` shows no names, so any of those may be a size.
 SIZE_WORDS = ("n", "m", "e", "num", "size", "node", "count", "len", "length", "args")
 SETTING_WORDS = ("layer", "head", "step", "hop", "class", "dim", "iter", "iteration")
+
+# Of arrays that describe a graph.
 BATCH_WORDS = ("batch", "graph", "mol", "molecule", "segment")
 INDEX_WORDS, INCIDENCE_WORDS = ("index",), ("incidence",)
 MASK_WORDS = ("mask", "pad", "padding")
@@ -34,12 +39,16 @@ DEGREE_WORDS = ("deg", "degree", "norm")
 DIRECTION_WORDS = ("vel", "velocity", "force", "normal", "vec", "vector", "direction")
 EDGE_WORDS = ("edge", "bond")
 NEIGHBOUR_WORDS = ("neigh", "neighbor", "neighbour", "nbr", "adj", "adjacency")
+
+# Of the outputs of a model of atoms.
 GRADIENT_WORDS, NEGATIVE_WORDS = ("grad", "gradient"), ("neg", "negative", "minus")
 FORCE_WORDS, FORCE_NAMES = ("force", *GRADIENT_WORDS), ("forces", "force")
 ENERGY_WORDS, ENERGY_NAMES = ("energy",), ("energy", "total_energy", "free_energy")
 PER_ATOM_WORDS = ("per_atom", "peratom", "mean", "avg")
 STRESS_WORDS = ("stress", "virial")
 TARGET_WORDS = ("energy", "force", "stress", "virial", "dipole")
+
+# Of its inputs. A shift that is named with one of WHOLE_CELL_WORDS counts cells, and not lengths.
 FRACTIONAL_WORDS = ("frac", "fractional", "scaled_pos", "scaled_position")
 SHIFT_WORDS = ("shift", "offset", "image")
 WHOLE_CELL_WORDS = ("unit", "cell", "image", "pbc")

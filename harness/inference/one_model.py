@@ -1,7 +1,9 @@
 """Binds one model: finds a spec under which it runs, completes that spec, and measures the model.
 
-A *spec* says what each argument and output holds. ``trials`` calls private copies of the model on
-small graphs, and each call that ran is a *probe*. A *binding* is the spec and the model together.
+``Trials`` calls private copies of the model on small graphs, and each call that ran is a
+``TrialCall``, with its graphs and outputs. Most models take any graph, and get a ``WorkingSpec``.
+One that holds arrays for the nodes of a single graph gets a ``FixedSpec``. The resulting *binding*
+is the spec and the model together, with lines for the report on what was not tried.
 """
 
 from collections.abc import Sequence
@@ -20,7 +22,7 @@ from gnncheck.inference.conventions import untried_conventions
 from gnncheck.inference.example.fitting import untried_repeats
 from gnncheck.inference.example.placeholders import untried_values
 from gnncheck.inference.fixed.binding import FixedSpec, fixed_by_example, fixed_by_probe
-from gnncheck.inference.fixed.typed import doubted_if_it_has_tables
+from gnncheck.inference.fixed.typed import doubted_if_it_embeds_nodes
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
 from gnncheck.inference.geometry.structures import with_structures_read
@@ -106,7 +108,7 @@ class _Binder:
 
         The CPU comes first because on a GPU a wrong guess can leave the device unusable.
         """
-        roles = roles_only(self.options)
+        roles = roles_only(self.options)  # What the user said of geometry is applied later.
         try:
             return self._bind(Trials(template, roles, CPU, given, kept_on_cpu=self.device != CPU))
         except InputError:
@@ -115,7 +117,7 @@ class _Binder:
         binding = self._bind(Trials(template, roles, self.device, given))
         binding.notes.append(
             f"it does not run on the CPU, so its calls went to {self.device} with no full trial "
-            "there: an index out of range may leave the GPU unusable"
+            "on the CPU first: an index out of range may leave the GPU unusable"
         )
         return binding
 
@@ -133,11 +135,11 @@ class _Binder:
     def _for_one_graph(self, trials: Trials, fixed: FixedSpec) -> Binding:
         binding = self._measured(trials, fixed.spec, fixed.probes)
         fixed.note_in(binding)
-        watch_for_gaps(binding)
+        watch_for_gaps(binding)  # In coverage: arguments never passed, and lines never run.
         return binding
 
-    def _for_any_graph(self, trials: Trials, spec: Spec, probes: Sequence[TrialCall]) -> Binding:
-        binding = self._measured(trials, spec, probes)
+    def _for_any_graph(self, trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Binding:
+        binding = self._measured(trials, spec, calls)
         binding.not_tried += unread_graphs(self.options.get("data"), len(spec.examples))
         binding.not_tried += untried_repeats(spec) + untried_conventions(spec)
         binding.not_tried += unvaried_arrays(spec) + untried_values(spec)
@@ -145,13 +147,13 @@ class _Binder:
         # A form is the call with one optional argument more or less. Of two models, one may
         # ignore an argument that the other uses, so such a form is kept for a comparison.
         keep_ignored = self.is_compared
-        for form in other_forms(trials, spec, probes[0], keep_ignored, binding.not_tried):
+        for form in other_forms(trials, spec, calls[0], keep_ignored, binding.not_tried):
             with suppress(InputError):
-                binding.forms[form.name] = self._measured(trials, form.spec, form.probes)
+                binding.forms[form.name] = self._measured(trials, form.spec, form.calls)
         watch_for_gaps(binding)
         return binding
 
-    def _measured(self, trials: Trials, spec: Spec, probes: Sequence[TrialCall]) -> Binding:
+    def _measured(self, trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Binding:
         """A binding for a spec that ran, with what the model shows of itself on its device."""
         options = self.options
         training, hops = bool(options.get("training")), options.get("hops")
@@ -159,20 +161,21 @@ class _Binder:
             self.name,
             trials.template,
             replace(trials.caller(spec), device=self.device, kept_on_cpu=False),
-            Traits(probe=probes[0].graphs[0], training=training, hops=hops),
-            [probe.graphs for probe in probes],
-            options.get("fresh"),
+            Traits(probe=calls[0].graphs[0], training=training, hops=hops),
+            [call.graphs for call in calls],
+            options.get("fresh"),  # The user's function that builds a new instance of the model.
             tries_cpu_first=self.device != CPU,
         )
-        note_unread_outputs(binding, probes[0].paths)
+        note_unread_outputs(binding, calls[0].paths)  # Those that no law will compare.
         measure(binding)
         law_names = [law if isinstance(law, str) else law.name for law in options.get("laws") or ()]
-        note_unserved_laws(binding, law_names)
+        note_unserved_laws(binding, law_names)  # Those that the model's framework cannot run.
 
+        # Learn which outputs turn with the positions, as forces do.
         spec = with_spatial_outputs(TorchModel(binding), options)
         binding.caller = replace(binding.caller, spec=spec)
         if "laws" not in options:
-            binding.not_tried += untried_motions(spec)
+            binding.not_tried += untried_motions(spec)  # Rotations, if an input may hold vectors.
 
         # Forces that come from autograd are often differentiable only under training=True.
         if binding.differentiates and "call" not in options:
@@ -185,7 +188,7 @@ class _Binder:
 def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | WorkingSpec:
     """The spec of a model of one fixed graph, or else an ordinary spec under which it runs.
 
-    A model made for one fixed graph shows that in its example, or else in its probes.
+    A model made for one fixed graph shows that in its example, or else by raising on others.
     """
     trials = attempts.trials
     if (fixed := fixed_by_example(trials)) is not None:
@@ -201,22 +204,22 @@ def _fixed_or_working(attempts: Attempts, name: str) -> FixedSpec | WorkingSpec:
             raise
         return fixed
     fixed = fixed_by_probe(trials, working.spec, working.calls)
-    return fixed or doubted_if_it_has_tables(trials, working)
+    return fixed or doubted_if_it_embeds_nodes(trials, working)
 
 
 def _completed(trials: Trials, working: WorkingSpec) -> tuple[Spec, list[TrialCall]]:
     """The spec with its limits and its outputs, and all the calls that ran under it."""
     options = trials.options
     is_by_name = not options.keys() & _SHOW_A_CALL
-    spec, singles = working
+    spec, calls = working
     if "spec" not in options and trials.domain is None:
-        spec, singles = within_limits(trials, spec, singles)
-    if is_by_name:
-        spec, singles = reconsidered(trials, spec, singles)
+        spec, calls = within_limits(trials, spec, calls)
+    if is_by_name:  # A guess may have run and still be wrong, as with graph features.
+        spec, calls = reconsidered(trials, spec, calls)
 
-    spec, probes = with_outputs(trials, spec, singles)
-    if is_by_name and "output" not in options:
-        spec, probes = stacked_if_likelier(trials, spec, probes)
-    if "example" in options and "spec" not in options:
-        spec = with_samples(trials, spec, probes[0])
-    return spec, probes
+    spec, calls = with_outputs(trials, spec, calls)
+    if is_by_name and "output" not in options:  # The outputs show whether [B, N, F] was meant.
+        spec, calls = stacked_if_likelier(trials, spec, calls)
+    if "example" in options and "spec" not in options:  # [B, N, F] may be B samples on one graph.
+        spec = with_samples(trials, spec, calls[0])
+    return spec, calls

@@ -1,4 +1,8 @@
-"""Other forms of one call: with an optional argument that it lacks, or without one that it has."""
+"""Finds other forms of a model's call: with an optional argument that it lacks, or without one.
+
+``forward(x, edge_index, edge_weight=None)`` may be right without weights and wrong with them, so
+the laws try both. A ``TrialCall`` is a call of the model that ran, with its graphs and outputs.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,7 +36,7 @@ class Form(NamedTuple):
     argument: str
     is_passed: bool
     spec: Spec
-    probes: Sequence[TrialCall]
+    calls: Sequence[TrialCall]
 
     @property
     def name(self) -> str:
@@ -50,14 +54,16 @@ def is_passed(spec: Spec, argument: str) -> bool:
 
 
 def other_forms(
-    trials: Trials, spec: Spec, probe: TrialCall, keep_ignored: bool, not_tried: list[str]
+    trials: Trials, spec: Spec, call: TrialCall, keep_ignored: bool, not_tried: list[str]
 ) -> Iterator[Form]:
-    """The forms that run and change an output, or with ``keep_ignored`` all that run.
+    """The forms that run and change the outputs of ``call``. With ``keep_ignored``, all that run.
 
     Each that raises adds a line to ``not_tried``. The value was made up, so that is no failure.
     """
-    if trials.options.keys() & {"spec", "call"} or spec.node_types or len(probe.graphs) > 1:
-        return
+    user_fixed_the_call = bool(trials.options.keys() & {"spec", "call"})
+    runs_only_on_batches = len(call.graphs) > 1
+    if user_fixed_the_call or runs_only_on_batches or spec.node_types:
+        return  # In a typed graph, no name shows which types an argument would need.
     declared = trials.options.get("inputs") or {}
     for argument, role in optional_roles(trials.template.model).items():
         candidates = [] if argument in declared else _candidates(trials, spec, argument, role)
@@ -65,16 +71,17 @@ def other_forms(
             continue
         is_added = not is_passed(spec, argument)
         try:
-            toggled, ran = _first_that_runs(trials, candidates, probe.graphs[0])
+            toggled, toggled_call = _first_that_runs(trials, candidates, call.graphs[0])
         except (ModelError, OutsideDomain) as error:
             change = "with" if is_added else "without"
             not_tried.append(f"calls {change} {argument}: on a first trial {error}")
             continue
-        # One graph cannot show whether a batch vector is heeded, and leaves `batching` advice.
-        decides_batching = role == "batch" and spec.is_of_one_unbatched_graph
-        if keep_ignored or decides_batching or _changes_outputs(role, probe, ran):
-            learnt, probes = with_outputs(trials, toggled, trials.single_graph_calls(toggled, ran))
-            yield Form(argument, is_added, learnt, probes)
+        # On one graph a batch vector changes nothing. But if the example has none, only this form
+        # can show whether the model keeps the graphs of a batch apart.
+        is_needed_for_batching = role == "batch" and spec.is_of_one_unbatched_graph
+        if keep_ignored or is_needed_for_batching or _changes_outputs(role, call, toggled_call):
+            calls = trials.single_graph_calls(toggled, toggled_call)
+            yield Form(argument, is_added, *with_outputs(trials, toggled, calls))
 
 
 def _first_that_runs(trials: Trials, specs: Sequence[Spec], graph: Graph) -> tuple[Spec, TrialCall]:
@@ -96,8 +103,10 @@ def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Sp
         part = spec.inputs[argument]
         if not isinstance(part, Field | Attribute):
             return []
-        is_reference = isinstance(part, Field) and isinstance(part.kind, Ref)
-        if is_reference or part.name in spec.order.values():  # Other arrays hang on it.
+        # Without it, the graphs would lose a set that it indexes, or the order of their rows.
+        is_index = isinstance(part, Field) and isinstance(part.kind, Ref)
+        is_sort_key = part.name in spec.order.values()
+        if is_index or is_sort_key:
             return []
         without = replace(blank, inputs={**spec.inputs, argument: Constant(None)})
         # Nothing would say where each graph ends.
@@ -107,7 +116,8 @@ def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Sp
         return []
     fields = RoleFields(trials.template, trials.options, spec.domain)
     guess = Guess("By its name")
-    likeliest = fields.for_role(argument, role, all_roles=["node", "edge_index"])[:_WIDTHS_TRIED]
+    # The spec already has its node features and its edges, so this argument is neither.
+    likeliest = fields.for_role(argument, role, taken_roles=["node", "edge_index"])[:_WIDTHS_TRIED]
     return [
         replace(blank, inputs={**spec.inputs, argument: replace(field, guess=guess)})
         for field in likeliest
@@ -115,7 +125,7 @@ def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Sp
 
 
 def _changes_outputs(role: str, first: TrialCall, second: TrialCall) -> bool:
-    if role == "batch":  # Without it, the same formula often takes another path, and so rounds.
+    if role == "batch":  # Without it, other code often runs, which rounds differently.
         return not outputs_agree(dict(first.arrays), dict(second.arrays))
     if first.arrays.keys() != second.arrays.keys():
         return True

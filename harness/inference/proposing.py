@@ -22,8 +22,8 @@ from gnncheck.inference.by_name.proposals import ByName
 from gnncheck.inference.by_name.roles import RoleFields
 from gnncheck.inference.editing import edited
 from gnncheck.inference.example.leaves import as_arguments, further_calls
-from gnncheck.inference.example.reading import Reader, with_example
-from gnncheck.inference.library_graphs import with_known_roles, with_spares_marked
+from gnncheck.inference.example.reading import DATA_ARGUMENT, Reader, with_example
+from gnncheck.inference.library_graphs import with_known_roles, with_labels_marked
 from gnncheck.inference.symmetry.choosing import chosen_reading
 from gnncheck.inference.trials import SIZES, Trials, WorkingSpec
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
@@ -78,10 +78,10 @@ def _users_spec(given: Spec, trials: Trials) -> Spec:
         arguments, _ = as_arguments(options["example"], parameters(trials.template.model))
         spec = with_example(spec, arguments)
     elif "data" in options:
-        spec = with_example(spec, {"graphs": sample_of(options["data"])})
+        spec = with_example(spec, {DATA_ARGUMENT: sample_of(options["data"])})
 
     for path, part in spec.walk():
-        if isinstance(part, Given):
+        if isinstance(part, Given):  # A constant that only an example can supply, such as `params`.
             lacks_weights = part.value is Held.ARGUMENT and "example" not in options
             if part.value is None or lacks_weights:
                 raise InputError(f"the spec does not hold the value of {path}: give example= too")
@@ -107,7 +107,7 @@ def _from_example(attempts: Attempts) -> WorkingSpec | None:
         has_data = any(isinstance(part, PygData) for _, part in spec.walk())
         if "transform" in options and not has_data:
             raise InputError("transform= works on Data objects: give data= in place of the example")
-        return attempts.first_working([with_spares_marked(replace(spec, positional=positional))])
+        return attempts.first_working([with_labels_marked(replace(spec, positional=positional))])
 
     return chosen_reading(reader, try_out, trials)
 
@@ -132,7 +132,8 @@ def _at_another_size(attempts: Attempts) -> WorkingSpec | None:
         return None
     for spec, _ in attempts.failures[:_SPECS_RETRIED]:
         made_up = (trials.graph(spec, size) for size in _SIZES_RETRIED)
-        for graph in chain(trials.samples(spec)[1:], made_up):
+        untried = trials.samples(spec)[1:]  # The user's first graph is the one that failed.
+        for graph in chain(untried, made_up):
             with suppress(ModelError, OutsideDomain):
                 return WorkingSpec(spec, trials.single_graph_calls(spec, trials.run(spec, [graph])))
     return None
@@ -147,8 +148,8 @@ def _on_batches_alone(attempts: Attempts) -> WorkingSpec | None:
     for spec, _ in attempts.failures[:_SPECS_RETRIED]:
         if spec.batching is Batching.ANY_SIZES:
             pairs = [[trials.graph(spec, size)] * 2 for size in SIZES]
-            if probes := trials.successful_calls(spec, pairs):
-                return WorkingSpec(spec, probes)
+            if calls := trials.successful_calls(spec, pairs):
+                return WorkingSpec(spec, calls)
     return None
 
 

@@ -46,6 +46,7 @@ def as_array_examples(spec: Spec) -> Iterator[tuple[Any, ...]]:
 
 def _graph_for(spec: Spec) -> Graph | None:
     """An input in which every node has a neighbour, as some layers demand."""
+    # Types, and indices such as faces, have no usual place among the arguments of other formats.
     if spec.node_types or spec.schema.references:
         return None
     domain = replace(spec.domain, min_degree=max(spec.domain.min_degree, 1))
@@ -61,6 +62,7 @@ def _argument_orders(
     """The graph's arrays in the first model's order, with the structure in each place."""
     arrays = [convert(feature.of(graph)) for feature in spec.schema.features]
     one_batch = convert(np.zeros(graph.num_nodes, dtype=np.int64))
+    # If the first model takes a batch vector, the second may take one too, as its last argument.
     endings: list[list[Any]] = [[one_batch], []] if spec.marks_graphs else [[]]
     for last in endings:
         for place in range(len(arrays) + 1):

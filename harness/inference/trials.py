@@ -1,4 +1,8 @@
-"""Trial calls of a model whose spec is not chosen yet."""
+"""Makes small graphs for a proposed spec, and calls the model on them to see whether it runs.
+
+All of inference learns about a model through these *trial calls*. An error in one is no fault of
+the model's: it only shows that the spec may be wrong.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -28,13 +32,13 @@ from gnncheck.torch_models.caller import Caller, FixedGraphCall, invoke
 from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.cpu_trial import KeptOnCpu
 
-#: Sizes of probe graphs. They differ from each other, so that no width can pass for a count.
+#: The sizes of the trial graphs. They differ, so that no fixed width can pass for a count of nodes.
 SIZES = (7, 11, 6)
 #: How often a graph's inputs are drawn. The last draw is used even if the schema rejects it.
 _MOST_DRAWS = 20
 #: The chance that a probe graph links two nodes, beyond what keeps it connected.
 _LINK_CHANCE = 0.2
-#: If most probes fail, so many more of the user's own graphs are tried.
+#: If most made-up graphs fail, so many more of the user's own graphs are tried.
 _FURTHER_OWN_GRAPHS = 3
 
 
@@ -54,14 +58,15 @@ class WorkingSpec(NamedTuple):
 
     @property
     def takes_other_sizes(self) -> bool:
-        return len({probe.graphs[0].num_nodes for probe in self.calls}) > 1
+        return len({call.graphs[0].num_nodes for call in self.calls}) > 1
 
     def doubted(self, doubt: str) -> "WorkingSpec":
+        """With a doubt on the spec, which tells the user why a failure would be inconclusive."""
         return self._replace(spec=self.spec.doubted(doubt))
 
 
 def cyclically_renumbered(spec: Spec, graph: Graph) -> Graph:
-    """The graph with each node's number one higher."""
+    """The graph with each node's number one higher, and the last node first."""
     return spec.schema.repair(graph.relabel(np.roll(np.arange(graph.num_nodes), 1)))
 
 
@@ -84,12 +89,13 @@ def _connected_graph(n: int, rng: np.random.Generator) -> Graph:
     return Graph.from_adjacency((linked | linked.T) & ~np.eye(n, dtype=bool))
 
 
-def _has_a_set_of_one_size(spec: Spec, probes: Sequence[TrialCall]) -> bool:
-    """Whether some set of rows has the same size in every probe.
+def _has_a_set_of_one_size(spec: Spec, calls: Sequence[TrialCall]) -> bool:
+    """Whether a set of rows, such as the hyperedges, has the same size in all these calls.
 
-    Pieces of an example may all keep its hyperedges, whose number then passes for a width.
+    That can happen where new graphs are cut from the user's. An output with a row for each
+    hyperedge would then seem to have a fixed width.
     """
-    graphs = [probe.graphs[0] for probe in probes]
+    graphs = [call.graphs[0] for call in calls]
     return any(len({graph.size(rows) for graph in graphs}) == 1 for rows in spec.schema.sets)
 
 
@@ -121,7 +127,7 @@ class Trials:
         self.floats = next(floats, torch.get_default_dtype())
         self._lazy = any(map(torch.nn.parameter.is_lazy, template.tensors))
         #: The copy whose last call raised, which the next call may use again.
-        self._scratch: ModelCopy | None = None
+        self._reusable: ModelCopy | None = None
         #: Set once the model turns out to be made for one graph.
         self.fixed_graph: FixedGraphCall | None = None
 
@@ -132,16 +138,11 @@ class Trials:
 
     def run(self, spec: Spec, graphs: Sequence[Graph]) -> TrialCall:
         """Call a copy of the model on these graphs. Raises ModelError or OutsideDomain."""
-        # A call that worked may have filled a cache, and any call may size a lazy layer.
-        copy = self.template.copy() if self._scratch is None or self._lazy else self._scratch
-        if self._device != CPU and copy.cpu_copy is None:
-            copy.cpu_copy = self.template.copy()
-            copy.cpu_copy.convert(CPU, None)
-        self._scratch = copy
+        copy = self._reusable = self._copy_to_call()
         returned = self.caller(spec)(copy, graphs)
         if not copy.is_module and "call" not in self.options:
-            ask_for_bridge(returned.value)
-        self._scratch = None
+            ask_for_bridge(returned.value)  # A plain function may turn out to be JAX's.
+        self._reusable = None
         if not returned.tensors:
             raise ModelError("it returned no tensor")
         if self._lazy:  # The call has sized the lazy layers, so the template takes its weights.
@@ -150,6 +151,19 @@ class Trials:
         # Only arrays are kept: a tensor would keep the copy's weights alive through autograd.
         paths = [path for path, value in leaves(returned.value, "output") if value is not None]
         return TrialCall(graphs, returned.arrays(), paths)
+
+    def _copy_to_call(self) -> ModelCopy:
+        """A new copy of the model, or the last one if its call raised.
+
+        Hundreds of wrong guesses may raise in a row, and copying is slow. But a call that ran may
+        have filled a cache, and even one that raised may have sized a lazy layer.
+        """
+        copy = self.template.copy() if self._reusable is None or self._lazy else self._reusable
+        if self._device != CPU and copy.cpu_copy is None:
+            # Each call goes to the CPU first, where an index out of range does no lasting harm.
+            copy.cpu_copy = self.template.copy()
+            copy.cpu_copy.convert(CPU, None)
+        return copy
 
     def run_raw(self, arguments: Mapping[str, Any], positional: int) -> Any:
         """Call a new copy on arguments that did not come from a spec."""
@@ -171,12 +185,12 @@ class Trials:
             graph = Domain(self_loops="all").vary(graph, rng)
         # Sorted by target, the one order that some aggregations insist on.
         graph = graph.reorder_edges(np.lexsort(graph.edge_index))
-        # Drawn references may break a rule of their own, and are then drawn again.
+        # A random index may break a rule of the spec, such as having no cycle. Then draw again.
         for _ in range(_MOST_DRAWS):
             drawn = spec.schema.make_input(graph, rng)
             if spec.schema.admits(drawn):
                 break
-        return with_choices(drawn, rng)
+        return with_choices(drawn, rng)  # It adds the random orders by which laws renumber it.
 
     def samples(self, spec: Spec) -> list[Graph]:
         """The user's own graphs, ready to be run."""
@@ -186,7 +200,8 @@ class Trials:
     def single_graph_calls(self, spec: Spec, first: TrialCall | None = None) -> list[TrialCall]:
         """Calls on one graph each, of several sizes if the model allows that.
 
-        ``first`` is such a call that has already run. It is among the result.
+        ``first`` is such a call that has already run, on the user's first graph if there is one. It
+        is among the result.
         """
         graphs = [self.graph(spec, size) for size in SIZES]
         if first is not None and first.graphs[0] == graphs[0]:
@@ -194,7 +209,7 @@ class Trials:
         found = self.successful_calls(spec, [[graph] for graph in graphs])
         if first is None:
             return found
-        if len(found) < 2:  # Most sizes failed, so try others, and the user's own graphs.
+        if len(found) < 2:  # Most sizes failed, so try others, and the user's further graphs.
             n = nodes_of_each_type(spec, first.graphs[0])
             far_larger = 2 * n + 9
             sizes = (n, max(n - 1, 1), n + 1, far_larger)
@@ -204,15 +219,16 @@ class Trials:
         if _has_a_set_of_one_size(spec, [*found, first]):
             doubled = spec.schema.repair(Graph.join([first.graphs[0]] * 2))
             found += self.successful_calls(spec, [[doubled]])
+        # The first of these is later used to measure the model, so it should be an ordinary graph.
         return [*found, first] if spec.examples else [first, *found]
 
-    def successful_calls(self, spec: Spec, calls: Sequence[Sequence[Graph]]) -> list[TrialCall]:
-        """Run each call, and keep those that the model did not fail or refuse."""
-        probes = []
-        for graphs in calls:
+    def successful_calls(self, spec: Spec, batches: Sequence[Sequence[Graph]]) -> list[TrialCall]:
+        """Call the model on each list of graphs, and keep the calls that did not raise."""
+        calls = []
+        for graphs in batches:
             with suppress(ModelError, OutsideDomain):
-                probes.append(self.run(spec, graphs))
-        return probes
+                calls.append(self.run(spec, graphs))
+        return calls
 
     def agree(self, spec: Spec, first: Sequence[Graph], second: Sequence[Graph]) -> bool:
         """Whether two calls say roughly the same of their first graphs, in any numbering."""
@@ -227,7 +243,11 @@ class Trials:
         return all(ROUGHLY.agree(part.values, after[path].values) for path, part in before.items())
 
     def in_domain(self, spec: Spec) -> Spec:
-        """The spec with the declared domain, or else with its own widened to the given graphs."""
+        """The spec with the declared domain, or else with its own widened to the given graphs.
+
+        A spec's ``extent`` is the sizes beyond which an error is no failure. A declared domain
+        leaves no such excuse.
+        """
         if self.domain is not None:
             return replace(spec, domain=self.domain, extent=None)
         if self._given and not spec.node_types and "spec" not in self.options:

@@ -50,13 +50,15 @@ class _Unbound(NamedTuple):
 def bind_pair(
     model: Any, other: Any, options: Options, name: str, given: Sequence[Graph]
 ) -> Binding:
-    """The binding of ``model``, which holds that of ``other``."""
+    """The binding of ``model``. Pairing stores the binding of ``other`` inside it."""
     first, second = _paired(
         _Unbound(model, name, given), _Unbound(other, name_of(other), given), options
     )
-    # A model that asks for `edge_index` may later get the plain edges in place of a matrix.
+    # If the two differ on a normalised matrix, the comparison tries the plain edges on the one that
+    # asks for `edge_index`, since that one may normalise them itself.
     first.asks_for_edges = _asks_for_edges(model)
     second.asks_for_edges = _asks_for_edges(other)
+    # Trial calls bypass torch.compile, but what is compared must be the compiled code.
     with quietly(seed=0, device=first.caller.device), silenced("stderr"):
         run_compiled(first)
         run_compiled(second)

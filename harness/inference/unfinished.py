@@ -1,4 +1,4 @@
-"""What the user is told when a reading is in doubt, or when reading itself goes wrong."""
+"""What the user is told when an example was read only in part, or when reading it went wrong."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -42,9 +42,9 @@ def _how_to_go_on(parts: Mapping[str, Any]) -> Iterator[str]:
 
 
 def unvaried_arrays(spec: Spec) -> list[str]:
-    """Lines for the report, on arrays that were left as given although they may have rows.
+    """Lines for the report's "not tried", on constants that may really belong to the graph.
 
-    A doubt only makes a failure inconclusive. A pass says less too, since these never moved.
+    Such an array is passed unchanged in every call, so a fault in its use would be missed.
     """
     return [
         f"other values of {path}. {part.guess.doubt}"

@@ -49,8 +49,9 @@ _DGL_GRAPH = Record(
     },
     of="dgl.heterograph:DGLGraph",
 )
-#: An optional argument in one of these roles is passed at the first try, or only at a later one.
+#: An optional argument in one of these roles is passed at the first try, and later left out.
 _USUALLY_GIVEN = ("node", "edge_index", "batch", "adjacency")
+#: One in these roles is first left out, and passed only if the model then raises.
 _SOMETIMES_GIVEN = ("edge", "edge_category", "node_category", "positions", "edge_weight")
 _Item = TypeVar("_Item")
 #: A choice is a part of a spec, or None to leave the argument to its default.
@@ -104,7 +105,8 @@ class ByName:
         if len(required) == 1 and roles[required[0]] == "batch":
             roles[required[0]] = "data"  # As in forward(batch), which takes a PyG Batch.
         if list(roles.values()).count("adjacency") > 1:
-            # Beside an adjacency, s is no shift but an assignment.
+            # Alone, `s` is a graph shift operator, and so an adjacency. In DiffPool's
+            # (x, adj, s) it assigns each node to clusters, and so has a row for each node.
             roles.update({name: "node" for name in names if name.lower() == "s"})
         return {**roles, **self._declared}
 
@@ -180,6 +182,7 @@ class ByName:
         masks = [name for name in names if roles[name] == "mask"]
         if not has_matrix:
             masks = [name for name in masks if name in required]
+        # Graphs that come as an edge list are never padded, so there a mask means something else.
         marks_padding = bool(masks) and "edge_index" not in roles.values()
         are_masks_optional = bool(masks) and set(masks).isdisjoint(required)
 
@@ -216,16 +219,19 @@ class ByName:
         role = roles[name]
         if isinstance(role, Field):
             return [role]
-        # A one-letter name is too weak a sign that the call already has its adjacency.
-        all_roles = [each for other, each in roles.items() if len(other) > 1 or each != "adjacency"]
-        found = self._fields.for_role(name, role or "", all_roles)
+        # An argument of unknown role is tried as the edges only if no other takes them. One that is
+        # merely called `a` or `s` may not, so it does not count.
+        taken_roles = [
+            each for other, each in roles.items() if len(other) > 1 or each != "adjacency"
+        ]
+        found = self._fields.for_role(name, role or "", taken_roles)
         if name in self._declared:
             return found or [None]
 
         # A required argument of one letter may be anything, unless it is plainly the features.
         is_plainly_features = role == "node" and (name == "x" or "features" in self._options)
         if required and len(name) == 1 and not is_plainly_features:
-            anything = self._fields.for_role(name, declared="", all_roles=[])
+            anything = self._fields.for_role(name, role="", taken_roles=[])
             found += [each for each in anything if each not in found]
         guess = Guess("By its name" if role else "The first thing that the model ran on")
         found = [replace(each, guess=guess) if isinstance(each, Field) else each for each in found]
@@ -239,7 +245,7 @@ class ByName:
         left_out_first, given_first = [None, *found], [*found, None]
         if name.lower() in ("a", "s", "h"):  # With a default, these are more often settings.
             return [None]
-        if role == "batch" and "adjacency" in roles.values():
+        if role == "batch" and "adjacency" in roles.values():  # Dense code seldom needs one.
             return left_out_first
         if role in _USUALLY_GIVEN:
             return given_first

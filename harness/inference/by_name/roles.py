@@ -17,6 +17,7 @@ import torch
 
 from gnncheck.generators.domain import Domain
 from gnncheck.generators.spec.atom_kinds import Cell, Periodic
+from gnncheck.generators.spec.batch import WHOLE_CALL
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded, Single, Sparse
 from gnncheck.generators.spec.matrix_kinds import Adjacency, Incidence
@@ -28,27 +29,29 @@ from gnncheck.inference.by_name import widths
 from gnncheck.options import CallOptions
 from gnncheck.torch_models.copies import ModelCopy
 
-_EDGES = Field("edge", Ends(), axes=(1,))
-_DENSE = Field("pair", Adjacency())
+_EDGES = Field("edge", Ends(), axes=(1,))  # [2, E], whose rows are on axis 1.
+_DENSE = Field("pair", Adjacency())  # [N, N]
 _SPARSE = Field("pair", Adjacency(), layout=Sparse())
-_OWNER = Field("node", Owner())
-_WEIGHTS = Field("edge", Scalar(0.1, 2.0))
-#: Roles whose fields do not depend on the model. The last two are no arrays, and have none.
+_BATCH_VECTOR = Field("node", Owner())  # [N], the graph that owns each node.
+_WEIGHTS = Field("edge", Scalar(0.1, 2.0))  # [E]
+#: For each role whose fields do not depend on the model, those fields in the order to try them.
 _FIXED = {
     "edge_weight": [_WEIGHTS],
-    "edge_index": [_EDGES, Field("edge", Ends())],
-    "queries": [Field("query", Ends(), axes=(1,))],
-    "batch": [_OWNER],
+    "edge_index": [_EDGES, Field("edge", Ends())],  # The second is [E, 2].
+    "queries": [Field("query", Ends(), axes=(1,))],  # [2, K] pairs for a link predictor to score.
+    "batch": [_BATCH_VECTOR],
     "adjacency": [_DENSE, _SPARSE, _EDGES],
     "padded_adjacency": [_DENSE],
     "sparse_adjacency": [_SPARSE],
     "incidence": [Field("pair", Incidence()), Field("pair", Incidence(), layout=Sparse())],
     "mask": [Field("node", Mask(), layout=Padded(), dtype=each) for each in (None, "float32")],
-    "num_nodes": [Field("batch", Count("node"), array="python")],
-    "num_graphs": [Field("batch", Count("graph"), array="python")],
+    "num_nodes": [Field(WHOLE_CALL, Count("node"), array="python")],
+    "num_graphs": [Field(WHOLE_CALL, Count("graph"), array="python")],
+    # The number of seed nodes in a sampled subgraph.
     "seeds": [Field("graph", Seeds(), layout=Single(), array="python")],
     "cell": [Field("graph", Cell())],
     "periodic": [Field("graph", Periodic())],
+    # These two roles are no arrays.
     "constant": [],
     "data": [],
 }
@@ -71,13 +74,13 @@ class RoleFields:
         axis_lengths = [length for tensor in sized for length in tensor.shape]
         self._node_widths = widths.node_widths(self._root, axis_lengths)
 
-    def for_role(self, name: str, declared: str, all_roles: Collection[Any]) -> list[Any]:
-        """The fields to try for the argument ``name``.
+    def for_role(self, name: str, role: str, taken_roles: Collection[Any]) -> list[Any]:
+        """The fields to try for the argument ``name``, the likeliest first.
 
-        ``declared`` is its role, such as ``node:8``, or empty if that is unknown. ``all_roles`` are
-        those of all the arguments.
+        ``role`` is such as ``node:8``, or empty if it is unknown. ``taken_roles`` are those of all
+        the model's arguments.
         """
-        role, _, detail = declared.partition(":")
+        role, _, detail = role.partition(":")
         if role == "edge_index" and names.is_transposed(name):
             return [_EDGES, Field("pair", Adjacency(), layout=Sparse(), axes=(1, 0))]
         if role in _FIXED:
@@ -98,10 +101,10 @@ class RoleFields:
             return [Field("node", Point(each), differentiable=True) for each in dimensions]
 
         # If no argument is named as the node features, this one may be them, of the user's width.
-        features = None if "node" in all_roles else self._options.get("features")
+        features = None if "node" in taken_roles else self._options.get("features")
         as_floats = self._node_floats(name, stated or features)
         if not role.endswith("_category"):
-            return self._for_unknown_role(name, as_floats, all_roles)
+            return self._for_unknown_role(name, as_floats, taken_roles)
         categories = self._categories(role.removesuffix("_category"), count=stated)
         categories.sort(key=lambda field: len(field.row_shape))  # Types are mostly a plain [N].
         may_be_latent = name == "z"  # It holds atomic numbers, or else what a decoder is given.
@@ -116,6 +119,7 @@ class RoleFields:
             return fields
         # [N, layers, F]: the outputs of the layers so far, as PyG's DNAConv takes them.
         of_two_layers = Field("node", Scalar(), shape=(2, self._node_widths[0]))
+        # A model with no embedding may still take categories, and make them one-hot itself.
         return [*fields, of_two_layers, self._categories("node")[0]]
 
     def _edge_features(self, width: int | None) -> list[Field]:
@@ -125,21 +129,21 @@ class RoleFields:
         return [*fields, _WEIGHTS]
 
     def _for_unknown_role(
-        self, name: str, on_nodes: list[Field], all_roles: Collection[Any]
+        self, name: str, on_nodes: list[Field], taken_roles: Collection[Any]
     ) -> list[Any]:
-        """One guess of each sort comes first, and other widths later.
+        """The fields to try for a name that suggests no role: one of each sort, then other widths.
 
         ``on_nodes`` is the argument as node features, in each width.
         """
         if name == "ptr":
-            return [Field("batch", Starts())]
+            return [Field(WHOLE_CALL, Starts())]  # [graphs + 1], where each graph starts.
         if name == "cluster":  # Each graph is one cluster. Random ones would span several graphs.
-            return [_OWNER]
+            return [_BATCH_VECTOR]
         if name == "xs":  # A list of the layers' outputs, as PyG's JumpingKnowledge takes it.
             return [[field, field] for field in on_nodes]
 
         on_edges = self._edge_floats()
-        has_edges = "edge_index" in all_roles or "adjacency" in all_roles
+        has_edges = "edge_index" in taken_roles or "adjacency" in taken_roles
         as_edges = [] if has_edges else [_EDGES, _DENSE]
         one_of_each_sort = [on_nodes[0], on_edges[0], *as_edges, _WEIGHTS]
         likely_widths = on_nodes[1:_LIKELY_WIDTHS] + on_edges[1:_LIKELY_WIDTHS]
@@ -162,7 +166,11 @@ class RoleFields:
         return [_features("edge", Scalar(), size) for size in sizes]
 
     def _categories(self, rows: str, count: int | None = None) -> list[Field]:
-        """A column for each of several embeddings, and then one category, as [N] and as [N, 1]."""
+        """The fields of integer categories to try, for the nodes or the edges.
+
+        If the model has a group of k embeddings, the first guess is ``[N, k]``, with a column for
+        each. Then each likely number of categories is tried, as ``[N]`` and as ``[N, 1]``.
+        """
         fields = []
         if not count:
             for counts in widths.table_columns(self._root):
@@ -180,13 +188,16 @@ class RoleFields:
 
 
 def _references(into: str) -> list[Field]:
-    """Several for each node, as in a table of neighbours, and then one, as in a cluster vector."""
+    """The two indices to try: a table of neighbours, ``[N, 3]``, and then a vector, ``[N]``."""
     # A set such as the clusters exists only through this index, so none of its rows goes unnamed.
     kind = Ref(into, covers=into not in ("node", "edge"))
     return [Field("node", kind, shape=(_NEIGHBOURS,)), Field("node", kind, shape=())]
 
 
 def _features(rows: str, kind: Scalar, width: int) -> Field:
-    """Features whose gradient is checked, even if they are narrow enough to pass for positions."""
+    """A field of float features, whose gradient is always checked.
+
+    By default it is not for rows of up to three numbers, which may be raw positions.
+    """
     field = Field(rows, kind, shape=(width,))
     return field if field.is_differentiable else replace(field, differentiable=True)

@@ -1,4 +1,10 @@
-"""Second thoughts on a spec that was guessed with no example, and merely ran."""
+"""Corrects a spec that was guessed with no example, and was chosen only because the model ran.
+
+That a guess ran does not make it right. In ``u[batch]``, ``u`` has a row for each graph, and yet
+the model runs just as well if it is given a row for each node. Each function here compares the spec
+with one such alternative. A ``TrialCall`` is a call of the model that ran, with its graphs and its
+outputs.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -20,11 +26,11 @@ from gnncheck.reference.graphs.graph import Graph
 
 
 def reconsidered(
-    trials: Trials, spec: Spec, singles: list[TrialCall]
+    trials: Trials, spec: Spec, calls: list[TrialCall]
 ) -> tuple[Spec, list[TrialCall]]:
-    """The spec with its guesses for unknown names corrected or doubted, and calls under it.
+    """The spec with its guesses for unknown names corrected or doubted.
 
-    An array that the model only indexes runs with any number of rows, and with any numbers.
+    ``calls`` ran under the old spec, each on one graph. Such calls are given for the new one too.
     """
     revised = _with_categories_in_columns(trials, spec)
     for name, part in revised.inputs.items():
@@ -32,18 +38,18 @@ def reconsidered(
         if not is_blind_guess:
             continue
         if isinstance(part.kind, Scalar):
-            revised = _with_graph_features(trials, revised, name)
+            revised = _as_graph_features(trials, revised, name)
         elif isinstance(part.kind, Category):
             revised = _with_doubted_categories(trials, revised, name)
     if revised is spec:
-        return spec, singles
-    return revised, trials.single_graph_calls(revised) or singles
+        return spec, calls
+    return revised, trials.single_graph_calls(revised) or calls
 
 
 def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
-    """Categories of ``[N]`` become ``[N, 1]``, if only that runs on a graph with one row.
+    """The spec with categories of ``[N]`` as ``[N, 1]``, if only those run on a graph of one node.
 
-    ``x.squeeze(-1)`` takes both shapes, until there is one node.
+    ``x.squeeze(-1)`` takes both shapes, but leaves no axis of a ``[1]``.
     """
 
     def as_column(path: str, part: Any) -> Any:
@@ -51,11 +57,11 @@ def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
         return replace(part, shape=(1,)) if is_flat and part.guess else part
 
     def runs_on_one_node(spec: Spec) -> bool:
-        """And gives outputs with as many axes as on a larger graph."""
-        probes = trials.successful_calls(
+        """Whether it runs there, and its outputs have as many axes as on a larger graph."""
+        calls = trials.successful_calls(
             spec, [[trials.graph(spec, size)] for size in (1, SIZES[0])]
         )
-        ranks = [[array.ndim for array in probe.arrays.values()] for probe in probes]
+        ranks = [[array.ndim for array in call.arrays.values()] for call in calls]
         return len(ranks) == 2 and ranks[0] == ranks[1]
 
     in_columns = spec.with_inputs(as_column)
@@ -64,8 +70,12 @@ def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
     return in_columns if runs_on_one_node(in_columns) else spec
 
 
-def _with_graph_features(trials: Trials, spec: Spec, name: str) -> Spec:
-    """Further node features become graph features, if a batch runs with those too."""
+def _as_graph_features(trials: Trials, spec: Spec, name: str) -> Spec:
+    """The spec with this argument changed from node features to graph features, if a batch runs so.
+
+    A model that needed a row for each node would raise on so few. The model must have other node
+    features, and be told where each graph ends.
+    """
     part = spec.inputs[name]
     has_other_features = len(spec.fields_of(Scalar, Level.NODE)) > 1
     if part.rows != Level.NODE or not has_other_features or not spec.marks_graphs:
@@ -96,6 +106,7 @@ def _with(spec: Spec, name: str, part: Any) -> Spec:
 
 
 def _is_looked_up_or_unused(spec: Spec, name: str, trials: Trials) -> bool:
+    """Whether a watched call shows these integers going into an embedding, or indexing nothing."""
     arguments = Encoder(spec, trials.floats).arguments([trials.graph(spec, SIZES[0])])
     example = Example(arguments, declared={})
     watch = Watcher(example, partial(trials.run_raw, positional=spec.positional))
@@ -106,22 +117,23 @@ def _is_looked_up_or_unused(spec: Spec, name: str, trials: Trials) -> bool:
 
 
 def stacked_if_likelier(
-    trials: Trials, spec: Spec, probes: list[TrialCall]
+    trials: Trials, spec: Spec, calls: list[TrialCall]
 ) -> tuple[Spec, list[TrialCall]]:
-    """The spec for ``[B, N, F]`` and its calls, if that is meant and not ``[N, F]``. Else these.
+    """The spec changed from ``[N, F]`` to ``[B, N, F]``, if the model is likelier meant for that.
 
-    Dense code often runs with or without a batch axis, and means only one of the two.
+    Dense code often runs with or without a batch axis, and is right for only one of the two. The
+    spec comes with the calls that ran under it.
     """
     if not might_be_stacked(spec):
-        return spec, probes
+        return spec, calls
     stack = stacked(replace(spec, outputs={}, batches=None))
-    singles = trials.single_graph_calls(stack)
-    if not singles:
-        return spec, probes
-    stack, stack_probes = with_outputs(trials, stack, singles)
-    if _is_stack_meant(trials, spec, stack, stack_probes[0].graphs[0]):
-        return stack, stack_probes
-    return spec, probes
+    stack_calls = trials.single_graph_calls(stack)
+    if not stack_calls:
+        return spec, calls
+    stack, stack_calls = with_outputs(trials, stack, stack_calls)
+    if _is_stack_meant(trials, spec, stack, stack_calls[0].graphs[0]):
+        return stack, stack_calls
+    return spec, calls
 
 
 def _is_stack_meant(trials: Trials, flat: Spec, stack: Spec, graph: Graph) -> bool:

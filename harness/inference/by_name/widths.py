@@ -80,7 +80,10 @@ def declares_edge_features(root: nn.Module) -> bool:
 
 
 def category_counts(root: nn.Module, rows: str) -> list[int]:
-    """Those that the model states, the lengths of its embeddings, and then two that fit any."""
+    """The numbers of categories to try: those that the model states, then its embeddings' lengths.
+
+    The last guesses, 2 and 1, fit nearly any table.
+    """
     lengths = [each.num_embeddings for each in root.modules() if isinstance(each, nn.Embedding)]
     return _distinct([*_declared(root, _CATEGORIES[rows]), *sorted(lengths, reverse=True), 2, 1])
 

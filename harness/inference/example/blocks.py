@@ -1,12 +1,17 @@
 """Reads a sampled block of edges for each layer, as PyG's ``NeighborSampler`` gives them.
 
-A block is ``(edge_index, e_id, (sources, targets))``. Its targets are the first of its sources.
+A block is ``(edge_index, e_id, (num_sources, num_targets))``. Its targets are the first of its
+sources, and the last block's targets are the *seed* nodes, for which the model gives its output.
+
+Made-up calls do not sample. Every block in them spans all the nodes and edges of the graph, except
+that the last has only the edges into the seeds.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from gnncheck.generators.spec.batch import WHOLE_CALL
 from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.structure_kinds import BlockEdges, Count, Seeds
 from gnncheck.inference.example.leaf import Leaf
@@ -29,10 +34,10 @@ class _Block(NamedTuple):
 
 
 def read_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watched) -> None:
-    """Read the blocks, if each one's targets are the next one's sources.
+    """Give the blocks' leaves their fields, if each block's targets are the next one's sources.
 
-    The model must also have been seen to take ``x[:targets]`` for the last block, whose targets are
-    the seed nodes. The first block is read as the graph, and later ones as derived from it.
+    ``lists`` are the example's lists of node pairs. The model must also have been seen to take
+    ``x[:num_targets]`` for the last block.
     """
     blocks = [block for each in lists if (block := _block_of(each, leaves))]
     form_a_chain = all(a.targets.original == b.sources.original for a, b in pairwise(blocks))
@@ -41,19 +46,22 @@ def read_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watc
     first, last = blocks[0], blocks[-1]
     if (last.sources.original, last.targets.original) not in watched.prefixes:
         return
-    first.edges.read_as("edge")
     for block in blocks:
-        if block is not first:
-            block.edges.leaves[0].read_as("batch", BlockEdges(to_seeds=block is last), _REASON)
+        if block is first:  # It is the graph, from which the later blocks are computed.
+            block.edges.read_as("edge")
+        else:
+            block.edges.leaves[0].read_as(WHOLE_CALL, BlockEdges(to_seeds=block is last), _REASON)
         for leaf in block.ids:
             leaf.read_as_constant()
-        block.sources.read_as("batch", Count("node"), _REASON)
-        block.targets.read_as("batch", Count("node"), _REASON)
-    last.targets.read_as("graph", Seeds(), _REASON, layout=Single())
+        block.sources.read_as(WHOLE_CALL, Count("node"), _REASON)
+        if block is last:
+            block.targets.read_as("graph", Seeds(), _REASON, layout=Single())
+        else:
+            block.targets.read_as(WHOLE_CALL, Count("node"), _REASON)
 
 
 def _block_of(edges: PairList, leaves: Sequence[Leaf]) -> _Block | None:
-    # The parts of one item of a list, such as adjs[1][0] or adjs[1].edge_index, start alike.
+    # If the edges are adjs[1][0] or adjs[1].edge_index, the block's paths all start with adjs[1].
     item = edges.leaves[0].path.removesuffix("[0]").removesuffix(f".{edges.leaves[0].name}")
     parts = [leaf for leaf in leaves if leaf.path.startswith(item)]
     sizes = [leaf for leaf in parts if leaf.is_python_int]

@@ -1,10 +1,10 @@
-"""Finds the leaves that say where each graph ends: batch vectors, sizes and masks.
+"""Finds the leaves of an example that say where each graph of a batch ends.
 
-A leaf is one tensor of the example, and ``leaf.read_as`` gives it its field. Its ``role`` is what
-the user declared, its ``hint`` is that or else what its name suggests, and its ``uses`` are what
-the model was seen to do with it. Graphs are *joined* end to end, or else padded to ``side`` nodes.
+Graphs that are *joined* end to end have a batch vector, a ``ptr``, or their sizes. Graphs that are
+padded into a *stack*, ``[B, N, ...]``, have masks or sizes.
 
-A field's rows are "node", "graph", or "batch" if the array belongs to the whole call.
+``leaf.read_as`` gives a leaf its field, and ``leaf.uses`` is the indexing that the model was seen
+to do with it. A *doubt* tells the user of another meaning that could not be ruled out.
 """
 
 from collections.abc import Sequence
@@ -12,13 +12,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from gnncheck.generators.spec.batch import EDGES, Level
+from gnncheck.generators.spec.batch import EDGES, WHOLE_CALL, Level
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Listed, Padded
 from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Owner, Size, Starts
 from gnncheck.inference import names
 from gnncheck.inference.example.index_targets import could_not_be_watched, is_used_as_category
-from gnncheck.inference.example.leaf import Leaf, lists_nodes_by_graph, unread
+from gnncheck.inference.example.integer_lists import lists_nodes_by_graph
+from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.node_axes import StackShape, is_padding_last
 from gnncheck.inference.example.structure import LARGEST_BY_CHANCE, Structure, group_of_each
 from gnncheck.inference.example.watching import How
@@ -27,31 +28,33 @@ from gnncheck.reference.graphs.graph import Array
 _BY_VALUES = "Its values mark off the graphs"
 
 
-def read_owners(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
-    """Read the leaves that say which graph each node is in, for joined graphs of ``n`` nodes.
+def read_joined_boundaries(leaves: Sequence[Leaf], n: int, edges: Array) -> None:
+    """Read the leaves that say which graph each node is in, among ``n`` joined nodes.
 
-    Such a leaf is a batch vector, or has the graphs' starts, their sizes or lists of their nodes.
-    If there are several, they must agree with the first.
+    No edge may run between two graphs. If there are several such leaves, they must all agree.
     """
-    owner = None
-    candidates = list(filter(_may_mark_off_graphs, unread(leaves)))
-    for leaf in sorted(candidates, key=lambda leaf: leaf.suggested_role != "batch"):
-        if (found := _as_boundaries(leaf, n, is_first=owner is None)) is None:
+    graph_of_node = None
+    candidates = list(filter(_may_hold_boundaries, unread(leaves)))
+    named_first = sorted(candidates, key=lambda leaf: leaf.suggested_role != "batch")
+    for leaf in named_first:
+        found = _as_boundaries(leaf, n, are_graphs_known=graph_of_node is not None)
+        if found is None:
             continue
-        field, counts = found
-        graph_of = group_of_each(counts)
-        edges_stay_inside = (graph_of[edges[0]] == graph_of[edges[1]]).all()
-        if edges_stay_inside and (owner is None or np.array_equal(owner, graph_of)):
-            owner = graph_of
+        field, graph_sizes = found
+        proposed = group_of_each(graph_sizes)
+        edges_stay_inside = (proposed[edges[0]] == proposed[edges[1]]).all()
+        agrees = graph_of_node is None or np.array_equal(graph_of_node, proposed)
+        if edges_stay_inside and agrees:
+            graph_of_node = proposed
             # Edges that all stay inside the groups are evidence that those are graphs.
-            is_in_doubt = len(counts) > 1 and not edges.size and _may_hold_clusters(leaf)
+            is_in_doubt = len(graph_sizes) > 1 and not edges.size and _may_hold_clusters(leaf)
             doubt = _doubt_about_clusters(leaf) if is_in_doubt else ""
             leaf.read_as(field.rows, field.kind, _BY_VALUES, doubt, layout=field.layout)
 
 
-def _may_mark_off_graphs(leaf: Leaf) -> bool:
+def _may_hold_boundaries(leaf: Leaf) -> bool:
     is_index_vector = leaf.holds_integers and len(leaf.shape) == 1 and leaf.shape[0] > 0
-    # A PyG Batch marks off its graphs itself, so its other attributes hold something else.
+    # A PyG Batch has its own `batch` and `ptr`, so its other attributes hold something else.
     is_collated_value = leaf.in_pyg_data and leaf.name not in ("batch", "ptr")
     is_something_else = leaf.declared_role not in ("", "batch") or leaf.known_to_index_nodes
     return is_index_vector and not is_collated_value and not is_something_else
@@ -62,8 +65,9 @@ def _may_hold_clusters(leaf: Leaf) -> bool:
     if leaf.suggested_role == "batch" or names.says(leaf.name, names.BATCH_WORDS):
         return False
     is_batch_vector = leaf.is_like_batch_vector and not lists_nodes_by_graph(leaf.original)
-    spreads_back = leaf.was_used(How.GATHERS)  # As in pooled[cluster].
-    return is_batch_vector and (spreads_back or could_not_be_watched(leaf))
+    # Unpooling, as in pooled[cluster], is typical of clusters. It may also have happened unseen.
+    may_unpool = leaf.was_used(How.GATHERS) or could_not_be_watched(leaf)
+    return is_batch_vector and may_unpool
 
 
 def _doubt_about_clusters(leaf: Leaf) -> str:
@@ -73,37 +77,42 @@ def _doubt_about_clusters(leaf: Leaf) -> str:
     )
 
 
-def _as_boundaries(leaf: Leaf, n: int, is_first: bool) -> tuple[Field, Array] | None:
-    """What it would be if it marked off the graphs, and their sizes.
+def _as_boundaries(leaf: Leaf, n: int, are_graphs_known: bool) -> tuple[Field, Array] | None:
+    """The leaf's field and the size of each graph, if its values can split ``n`` nodes into graphs.
 
-    ``n`` counts all the nodes. ``is_first`` says that no other leaf has marked off the graphs yet.
+    ``are_graphs_known`` says that an earlier leaf has already split them.
     """
     values, steps = leaf.array, np.diff(leaf.array)
     is_named = leaf.suggested_role == "batch"
-    neighbours_differ = steps.all()
+    has_no_runs = steps.all()  # As in [0, 1, 2], which more likely holds ids than lone nodes.
     if is_used_as_category(leaf) and not is_named:
         return None
-    picks_weights = leaf.was_used(How.LOOKS_UP) and not leaf.declaration
-    if picks_weights and neighbours_differ:  # Ids: [0, 1, 2].
-        return None
-    if len(values) == n and lists_nodes_by_graph(leaf.original):
+    if leaf.was_used(How.LOOKS_UP) and not leaf.is_declared and has_no_runs:
+        return None  # The ids of an embedding, whatever its name.
+    if len(values) == n and lists_nodes_by_graph(leaf.original):  # [[0, 1, 2], [3, 4]]
         return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.original)))
-    indexes_nodes = any(use.axis_length == n for use in leaf.uses)  # As in x[roots].
-    may_end_at_the_last_node = values.max() >= n - 1  # Boundaries do, as in x[ptr[1:] - 1].
-    if indexes_nodes and not may_end_at_the_last_node and not is_named:
+
+    # x[roots] picks some nodes. Boundaries can do that too, as in x[ptr[1:] - 1], but then they
+    # reach the last node.
+    indexes_nodes = any(use.axis_length == n for use in leaf.uses)
+    if indexes_nodes and values.max() < n - 1 and not is_named:
         return None
+
     if len(values) == n and leaf.is_like_batch_vector:  # [0, 0, 0, 1, 1]
-        is_plausible = is_first and not neighbours_differ and not leaf.suggests_categories
-        return (Field("node", Owner()), np.bincount(values)) if is_named or is_plausible else None
+        # A call needs only one batch vector, so a second with no such name is something else.
+        may_be_other = are_graphs_known or has_no_runs or leaf.suggests_categories
+        if may_be_other and not is_named:
+            return None
+        return Field("node", Owner()), np.bincount(values)
     if values[0] == 0 and values[-1] == n and (steps > 0).all():  # [0, 3, 5]
-        return Field("batch", Starts()), steps
+        return Field(WHOLE_CALL, Starts()), steps
     if values.sum() == n > len(values) and values.min() > 0:  # [3, 2]
         return Field("graph", Size()), values
     return None
 
 
 def read_counts(leaf: Leaf, structure: Structure) -> None:
-    """Read a leaf that counts each graph's edges or other rows, or says where they start."""
+    """Read a leaf that counts each graph's edges or faces, or says where those start."""
     has_joined_graphs = (
         structure.has_graph_boundaries and not structure.is_padded and not structure.node_types
     )
@@ -115,14 +124,14 @@ def read_counts(leaf: Leaf, structure: Structure) -> None:
     if leaf.shape[0] == structure.num_graphs:  # [3, 2]
         rows, counts = "graph", leaf.array
     elif leaf.shape[0] == structure.num_graphs + 1 and leaf.array[0] == 0:  # [0, 3, 5]
-        rows, counts = "batch", np.diff(leaf.array)
+        rows, counts = WHOLE_CALL, np.diff(leaf.array)
     else:
         return
-    if structure.num_graphs == 1 and counts[0] <= LARGEST_BY_CHANCE:
+    if structure.num_graphs == 1 and counts[0] <= LARGEST_BY_CHANCE:  # [2] may be anything.
         return
     edge_counts = np.bincount(structure.graphs_of_rows()[EDGES], minlength=structure.num_graphs)
     for counted in structure.sets_of_size(int(counts.sum()), prefers_edges=True):
-        # The rows of a further set, such as faces, have no graphs yet to hold the counts against.
+        # Counts of edges can be checked graph by graph. For faces, only the total is known.
         is_further_set = counted.name not in set(Level)
         if is_further_set or (counted == EDGES and np.array_equal(counts, edge_counts)):
             kind = Size(counted.name) if rows == "graph" else Starts(counted.name)
@@ -130,33 +139,37 @@ def read_counts(leaf: Leaf, structure: Structure) -> None:
             return
 
 
-def read_key_masks(leaves: Sequence[Leaf]) -> StackShape | None:
-    """``[B, N + 1]`` or ``[B, N + 1, N + 1]``: a mask with a place for a token before the nodes.
+def read_attention_masks(leaves: Sequence[Leaf]) -> StackShape | None:
+    """Read the masks that have a place for a token before the nodes, as Graphormer's has.
 
-    Returns the number of graphs and ``N``, or None if there is no such mask.
+    Beside features of ``[B, N, F]``, such a mask is ``[B, N + 1]`` or ``[B, N + 1, N + 1]``.
+    Returns ``(B, N)``, or None if there is no such mask.
     """
     stack = None
     dense = [leaf for leaf in unread(leaves) if leaf.is_dense]
-    # The (B, N) of each leaf with three or more axes, and of those that are not [B, N, ..., N].
-    stacked_shapes = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
-    stacks = {shape[:2] for shape in stacked_shapes}
-    with_features = {shape[:2] for shape in stacked_shapes if shape[1] != shape[-1]}
+    long_shapes = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
+    leading_axes = {shape[:2] for shape in long_shapes}
+    leading_axes_of_features = {shape[:2] for shape in long_shapes if shape[1] != shape[-1]}
     for leaf in dense:
         if leaf.declared_role not in ("", "mask") or len(leaf.shape) < 2:
             continue
-        count, *between, width = leaf.shape
-        is_square = between[-1:] == [width]
+        graphs, *middle_axes, keys = leaf.shape
+        is_square = middle_axes[-1:] == [keys]
         is_likely = is_square or names.says(leaf.name, names.MASK_WORDS)
-        has_a_token = (count, width - 1) in stacks and (count, width) not in with_features
-        if is_likely and has_a_token and (kind := _as_key_mask(leaf, is_square)):
-            shape = between[:-1] if is_square else between
-            leaf.read_as("batch", kind, _BY_VALUES, shape=tuple(shape))
-            stack = StackShape(count, width - 1)
+        has_one_key_more = (graphs, keys - 1) in leading_axes
+        # Beside features of [B, keys, F], every key is a node, and this is an ordinary mask.
+        are_all_keys_nodes = (graphs, keys) in leading_axes_of_features
+        if not is_likely or not has_one_key_more or are_all_keys_nodes:
+            continue
+        if kind := _as_key_mask(leaf, is_square):
+            other_axes = middle_axes[:-1] if is_square else middle_axes  # Such as the heads.
+            leaf.read_as(WHOLE_CALL, kind, _BY_VALUES, shape=tuple(other_axes))
+            stack = StackShape(graphs, keys - 1)
     return stack
 
 
 def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
-    """The leaf as an attention mask, if a graph's queries share their keys, with padding last."""
+    """The kind of an attention mask, if the leaf only hides each graph's padding, which is last."""
     keys = leaf.array.reshape(leaf.shape[0], -1, leaf.shape[-1])  # [graphs, queries, N + 1]
     real_value = keys.flat[0]  # That of the token, which is never padding.
     is_real = keys == real_value
@@ -171,9 +184,9 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
     return KeyMask(tokens=1, real=float(real_value), padding=padding, square=is_square)
 
 
-def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
+def read_padding_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
     """For padded graphs, read any mask of nodes or of pairs, and any list of sizes."""
-    real = np.ones(stack, dtype=bool)  # [graphs, side]
+    real = np.ones(stack, dtype=bool)  # [B, N]
     for leaf in unread(leaves):
         if leaf.declared_role not in ("", "mask") or not leaf.is_dense:
             continue
@@ -184,7 +197,7 @@ def read_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
             leaf.read_as("graph", Size(), _BY_VALUES)
     if real.all():
         return
-    both = real[:, :, None] & real[:, None]  # [graphs, side, side]
+    both = real[:, :, None] & real[:, None]  # [B, N, N]
     for leaf in unread(leaves):
         fits = leaf.is_dense and leaf.shape in (both.shape, (*both.shape, 1))
         if fits and np.array_equal(leaf.array.reshape(both.shape), both):
@@ -196,8 +209,8 @@ def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
 
     Returns which nodes are real. If it is no such mask, it stays unread and the result is None.
     """
-    graphs, side = stack
-    shapes = ((graphs, side), (graphs, side, 1), (graphs, 1, side), (graphs, 1, 1, side))
+    graphs, n = stack
+    shapes = ((graphs, n), (graphs, n, 1), (graphs, 1, n), (graphs, 1, 1, n))
     if leaf.shape not in shapes or not np.isin(leaf.array, (0, 1)).all():
         return None
     flags = leaf.array.reshape(stack) != 0
@@ -208,7 +221,7 @@ def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
     may_be_features = real.all() and not is_named and leaf.original_tensor.dtype != torch.bool
     if not is_padded_at_the_end or may_be_features:
         return None
-    axis = 1 + leaf.original_tensor.shape[1:].index(side)
+    axis = 1 + leaf.original_tensor.shape[1:].index(n)  # That of the nodes.
     leaf.read_as(
         "node",
         Mask(inverted),

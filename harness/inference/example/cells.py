@@ -13,7 +13,8 @@ _ROW_SHAPES = {"cell": (3, 3), "periodic": (3,)}
 def read_cells(leaves: Sequence[Leaf]) -> None:
     """Read the cell and the periodic flags as plain values of each graph.
 
-    What they mean is read later, together with the positions.
+    ``geometry/`` later learns how they move with the positions. A leaf's ``suggested_role`` is the
+    one that the user declared, or else that its name suggests.
     """
     if not _describe_a_crystal(leaves):
         return

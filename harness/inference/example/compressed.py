@@ -5,11 +5,13 @@ from itertools import permutations
 
 import numpy as np
 
+from gnncheck.generators.spec.batch import WHOLE_CALL
 from gnncheck.generators.spec.layouts import ByTarget
 from gnncheck.generators.spec.structure_kinds import EdgeOffsets, Ends
 from gnncheck.inference import names
 from gnncheck.inference.example.index_targets import is_used_as_category
-from gnncheck.inference.example.leaf import Leaf, is_ragged, unread
+from gnncheck.inference.example.integer_lists import is_ragged
+from gnncheck.inference.example.leaf import Leaf, unread
 from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 from gnncheck.inference.example.structure import listed_edges
 from gnncheck.inference.example.watching import How
@@ -21,7 +23,10 @@ _SOURCE, _TARGET = 0, 1
 
 
 def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
-    """``[[1, 2], [0], [0]]``: lists of unequal lengths are each node's neighbours, or refused."""
+    """Read lists such as ``[[1, 2], [0], [0]]`` as the neighbours of each node.
+
+    Lists of unequal lengths can be understood in no other way, so any others raise InputError.
+    """
     for leaf in unread(leaves):
         if not is_ragged(leaf.original):
             continue
@@ -70,7 +75,9 @@ def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
         if n in node_counts and _marks_off(offsets, neighbours) and _names_nodes(neighbours, n):
             # Neighbours that the model only scatters to are targets. Any others are sources.
             sorted_end = _SOURCE if neighbours.was_only_used(How.SCATTERS) else _TARGET
-            offsets.read_as("batch", EdgeOffsets(sorted_end), "It marks off each node's neighbours")
+            offsets.read_as(
+                WHOLE_CALL, EdgeOffsets(sorted_end), "It marks off each node's neighbours"
+            )
             neighbours.read_as("edge", Ends(1 - sorted_end), f"{offsets.path} marks it off by node")
             return ("source", "target")[sorted_end]
     return None

@@ -1,9 +1,9 @@
-"""Reads the leaves that hold values for the rows of a set, and those that are left over.
+"""Reads the leaves of an example that no earlier rule has claimed: features, and constants.
 
-A leaf is one tensor of the example, and ``leaf.read_as`` gives it its field. A set is the nodes,
-the edges, the graphs or any further rows. The frame holds the sizes of the sets, and has a ``mask``
-only if the graphs are padded, to ``side`` nodes each. A doubt tells the user of another way to read
-a leaf that could not be ruled out.
+A leaf holds features if it has a row for each member of a *set*: the nodes, the edges, the graphs,
+a link predictor's queried pairs, or further things such as faces. ``structure`` has the sizes of
+those sets, and ``leaf.read_as`` gives a leaf its field. A *doubt* tells the user of another meaning
+that could not be ruled out, and makes any failure inconclusive.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, Level, Rows
+from gnncheck.generators.spec.batch import EDGES, GRAPHS, NODES, QUERIES, Level, Rows
 from gnncheck.generators.spec.field import Field, Kind
 from gnncheck.generators.spec.layouts import Joined, Padded
 from gnncheck.generators.spec.spatial_kinds import Point, Vector
@@ -93,7 +93,7 @@ def read_values(leaf: Leaf, structure: Structure) -> None:
     if rows == GRAPHS and leaf.shape[0] != structure.num_graphs:  # [3 * graphs, ...]
         settings["shape"] = (leaf.shape[0] // structure.num_graphs, *leaf.shape[1:])
         settings["layout"] = Joined(flat=True)
-    elif rows == NODES and structure.is_padded:  # [graphs, side, ...]
+    elif rows == NODES and structure.is_padded:  # [B, N, ...]
         settings["shape"] = leaf.shape[2:]
         settings["layout"] = Padded(_padding(leaf, structure))
     elif not leaf.is_dense:
@@ -110,27 +110,23 @@ def read_values(leaf: Leaf, structure: Structure) -> None:
 
 
 def _set_of_rows(leaf: Leaf, structure: Structure) -> Rows | None:
-    """The set that the leaf has a row for, if any. It may add a set, or move the leaf's axis."""
+    """The set that the leaf has a row for, if any. This may add a set, or move the leaf's axis."""
     length = leaf.shape[0]
-    is_shared_evenly = length > 0 and length % structure.num_graphs == 0
+    is_shared_evenly = length > 0 and length % structure.num_graphs == 0  # Among the graphs.
     if leaf.declared_role == "graph" and is_shared_evenly:
         return GRAPHS
-    if (
-        structure.real_nodes is not None
-        and leaf.shape[:2] == structure.real_nodes.shape
-        and leaf.known_node_axes != ()
-    ):
+    if structure.has_padded_node_rows(leaf) and not leaf.is_known_to_have_no_node_axis:
         return NODES
-    found = [
-        rows
-        for rows in structure.possible_sets(leaf, length)
-        if _may_have_rows(leaf, rows, structure)
-    ]
-    if Rows("query") in found and names.is_label(leaf.name):
-        return Rows("query")
+
+    same_size = structure.possible_sets(leaf, length)
+    found = [rows for rows in same_size if not _is_ruled_out(leaf, rows, structure)]
+    if QUERIES in found and names.is_label(leaf.name):  # As edge_label is.
+        return QUERIES
     if found:
         return found[0]
-    if 0 in leaf.varying_axes:  # Its length differs between the user's graphs.
+
+    # Its length matches no set that is known so far.
+    if 0 in leaf.varying_axes:  # It differs between the user's graphs, so it counts something.
         return structure.new_set(f"{leaf.name} row", length)
     if (leaf.in_pyg_data or leaf.in_graph_list) and is_shared_evenly:
         return GRAPHS
@@ -139,16 +135,18 @@ def _set_of_rows(leaf: Leaf, structure: Structure) -> Rows | None:
     return _edges_on_a_later_axis(leaf, structure)
 
 
-def _may_have_rows(leaf: Leaf, rows: Rows, structure: Structure) -> bool:
-    """Whether the leaf may have a row for each of a set whose size matches its length."""
+def _is_ruled_out(leaf: Leaf, rows: Rows, structure: Structure) -> bool:
+    """Whether the leaf's length must equal the size of this set only by chance."""
+    # x_dict["user"] has no row for each item.
     is_keyed_by_type = leaf.dict_key in (*structure.node_types, *structure.relations)
     is_of_another_type = is_keyed_by_type and rows.type not in (leaf.dict_key, None)
+    # If the graphs are padded, their node features are [B, N, ...], and this leaf is not.
     lacks_padding = rows == NODES and structure.is_padded
-    # Sizes that differ from graph to graph cannot be those of an axis that never does.
+    # The user's graphs differ in size, and yet the leaf has the same length in all of them.
     is_of_fixed_length = (
-        leaf.is_one_of_several and 0 not in leaf.varying_axes and structure.sizes_vary
+        structure.sizes_vary and leaf.is_one_of_several and 0 not in leaf.varying_axes
     )
-    return not (is_of_another_type or lacks_padding or is_of_fixed_length)
+    return is_of_another_type or lacks_padding or is_of_fixed_length
 
 
 def _edges_on_a_later_axis(leaf: Leaf, structure: Structure) -> Rows | None:
@@ -166,8 +164,7 @@ def _edges_on_a_later_axis(leaf: Leaf, structure: Structure) -> Rows | None:
 
 def _padding(leaf: Leaf, structure: Structure) -> Any:
     """What the first padded row holds: one number, or the whole row."""
-    assert structure.real_nodes is not None
-    row = next(iter(leaf.array[~structure.real_nodes]), np.zeros(()))
+    row = next(iter(structure.padding_in(leaf)), np.zeros(()))
     is_uniform = row.size and (row == row.flat[0]).all()
     return float(row.flat[0]) if is_uniform else _as_tuples(row.tolist())
 
@@ -195,33 +192,35 @@ def _spatial_kind(leaf: Leaf, field: Field) -> Kind:
 
 
 def _is_a_time_line(leaf: Leaf, rows: Rows, structure: Structure) -> bool:
-    """Whether it is sorted, as the times ``[0, 7, 14, ...]`` are. A model may rely on that."""
-    has_own_order = rows.name in (Level.NODE, Level.GRAPH, Level.QUERY) or rows.type is not None
-    if len(leaf.shape) != 1 or has_own_order or is_used_as_category(leaf):
+    """Whether it holds the sorted times of events, such as ``[0, 7, 14, ...]``.
+
+    A model may rely on their order, so new rows are sorted by it too.
+    """
+    # Events are edges or a set of their own. Sorting the nodes would hide a fault of symmetry.
+    may_be_events = rows.name not in (Level.NODE, Level.GRAPH, Level.QUERY) and rows.type is None
+    if len(leaf.shape) != 1 or not may_be_events or is_used_as_category(leaf):
         return False
     if rows == EDGES and is_symmetric(structure.edges, structure.num_nodes):
-        return False
-    return len(np.unique(leaf.array)) >= FEWEST_ROWS_TO_SHOW_ORDER and bool(
-        (np.diff(leaf.array) >= 0).all()
-    )
+        return False  # Edges that all run both ways are an undirected graph, and no events.
+    is_sorted = bool((np.diff(leaf.array) >= 0).all())
+    return is_sorted and len(np.unique(leaf.array)) >= FEWEST_ROWS_TO_SHOW_ORDER
 
 
 def _doubt_as_categories(leaf: Leaf, rows: Rows, structure: Structure) -> str:
     """A doubt about integers that were read as categories, if they may be indices. Else nothing.
 
-    The symmetries cannot settle that: cluster numbers follow a renumbering just as categories do.
+    They may if their values would fit, and either their uses could not be seen, or they are made
+    one-hot with a column for each node.
     """
     if not leaf.holds_integers or not leaf.array.size:
         return ""
     if leaf.suggests_categories or names.is_label(leaf.name):
         return ""
-    is_one_hot_of_rows = any(
-        use.how is How.IS_MADE_ONE_HOT and use.axis_length == structure.node_axis_length
-        for use in leaf.uses
-    )
-    is_in_range = leaf.array.min() >= NO_ROW and leaf.array.max() < max(structure.sizes.values())
-    could_point = is_in_range and leaf.array.max() > 0
-    if not could_point or not (could_not_be_watched(leaf) or is_one_hot_of_rows):
+    lowest, highest = leaf.array.min(), leaf.array.max()
+    would_fit = lowest >= NO_ROW and 0 < highest < max(structure.sizes.values())
+    one_hot_widths = [use.axis_length for use in leaf.uses if use.how is How.IS_MADE_ONE_HOT]
+    may_index = could_not_be_watched(leaf) or structure.node_axis_length in one_hot_widths
+    if not (would_fit and may_index):
         return ""
     return (
         f"{leaf.path} was read as categories, but could not be followed through the call. If it is "
@@ -236,11 +235,13 @@ def _doubt_as_constant(leaf: Leaf, structure: Structure) -> str:
         return ""
     counts = {size for size in structure.sizes.values() if size > LARGEST_BY_CHANCE}
     has_integers = leaf.holds_integers and leaf.array.size > 1 and not is_used_as_category(leaf)
+    has_been_renumbered = leaf.known_node_axes is not None  # That would have shown a node axis.
+    # Offsets end at the size of a set, and sizes add up to it.
     if has_integers and (leaf.uses or {leaf.array.max(), leaf.array.sum()} & counts):
         problem = "its integers may point at nodes or edges"
     elif not leaf.is_dense:
         problem = "a sparse matrix may describe the graph"
-    elif leaf.known_node_axes is None and counts & set(leaf.shape):
+    elif not has_been_renumbered and counts & set(leaf.shape):
         problem = f"with shape {list(leaf.shape)}, it may have an axis for nodes or edges"
     else:
         return ""

@@ -1,4 +1,10 @@
-"""Narrows a spec to what every one of the user's graphs shows: ranges, kinds of edge and rules."""
+"""Fits a spec to the user's graphs, so that made-up graphs keep what all of those show.
+
+Each field gets the range or the categories of the user's values. An index keeps rules such as "no
+node is its own neighbour". The domain gets the kinds of edge that the examples have, and the spec's
+*extent* is the range of their sizes and degrees. A *set* is anything that arrays have a row for:
+the nodes, the edges, or further things such as clusters.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,9 +33,9 @@ from gnncheck.generators.spec.value_kinds import (
 from gnncheck.inference.example.placeholders import marked_if_placeholder, placeholder_ranges
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: With this many graphs, a corner that none of them has is taken to be outside the domain.
-_TELLING_GRAPHS = 20
-#: So many rows in order are no chance.
+#: With this many graphs, what none of them has, such as an isolated node, is no accident.
+_MANY_GRAPHS = 20
+#: Fewer rows than this may be sorted by chance.
 FEWEST_ROWS_TO_SHOW_ORDER = 6
 #: Whole numbers with gaps between them are listed one by one, up to this many.
 _MOST_OPTIONS = 24
@@ -41,11 +47,12 @@ _ROWS_SEARCHED_FOR_REPEATS = 2000
 def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Spec:
     """The spec with ``graphs`` as its examples, and its fields and domain fitted to them.
 
-    The fields that the user ``declared`` are left as they are.
+    The fields that the user ``declared`` keep their kinds.
     """
     spec = replace(spec, examples=tuple(graphs))
     declared_kinds = {field.kind for field in declared}
-    placeholders = placeholder_ranges(spec) if len(graphs) < _TELLING_GRAPHS else {}
+    # An array such as torch.ones(5, 16) may only show a shape. In a whole data set, it is meant.
+    placeholders = placeholder_ranges(spec) if len(graphs) < _MANY_GRAPHS else {}
 
     def fit(path: str, part: Any) -> Any:
         if not isinstance(part, Field):
@@ -63,22 +70,26 @@ def fitted(spec: Spec, graphs: Sequence[Graph], declared: Sequence[Field]) -> Sp
 
 
 def _fitted_field(field: Field, spec: Spec) -> Field:
-    """The field, with the range or the options of the values that the examples show in it."""
+    """The field, with the range or the options of the values that the examples have in it."""
     kind, graphs = field.kind, spec.examples
 
     def shown(rows: str) -> Array | None:
         return shown_rows(spec.batch(graphs), rows, field.name, field.type, most=None)
 
-    if isinstance(kind, Ref):
+    if isinstance(kind, Ref):  # An index.
         return replace(field, kind=_fitted_ref(field, kind, graphs))
-    if isinstance(kind, Incidence):
-        rows, row, _ = kind.array_names(field)
-        covers = all(len(np.unique(g.arrays(rows)[row])) == g.size(kind.rows) for g in graphs)
-        return replace(field, kind=replace(kind, entries=_kind_of(shown(rows)), covers=covers))
-    if isinstance(kind, SparseEdges) and kind.entries is not None:
+    if isinstance(kind, Incidence):  # A graph holds its entries as a set, with the row of each.
+        entries, row_of_entry, _ = kind.array_names(field)
+        has_no_empty_row = all(
+            len(np.unique(graph.arrays(entries)[row_of_entry])) == graph.size(kind.rows)
+            for graph in graphs
+        )
+        kind = replace(kind, entries=_kind_of(shown(entries)), covers=has_no_empty_row)
+        return replace(field, kind=kind)
+    if isinstance(kind, SparseEdges) and kind.entries is not None:  # A sparse matrix with weights.
         kind = replace(kind, entries=_kind_of(shown("edge")))
         return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
-    if isinstance(kind, OnEdges):
+    if isinstance(kind, OnEdges):  # A weighted adjacency, whose diagonal is held by the nodes.
         diagonal = kind.diagonal and _kind_of(shown("node"))
         kind = replace(kind, edges=_kind_of(shown("edge")), diagonal=diagonal)
         return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
@@ -86,8 +97,10 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
         points = points.astype(float)
         centre, spread = rounded(points.mean(), round), rounded(points.std(), round)
         return replace(field, kind=replace(kind, centre=centre, spread=spread))
-    if not isinstance(kind, Scalar):
+    if not isinstance(kind, Scalar):  # It follows from the edges, and has no range.
         return field
+
+    # The rules read all features as Scalar. Their values show whether they are categories.
     rows_shown = shown(field.rows)
     if field.rows == Level.PAIR and (diagonal_shown := shown("diagonal")) is not None:
         rows_shown = np.concatenate([diagonal_shown] + ([] if rows_shown is None else [rows_shown]))
@@ -112,11 +125,13 @@ def _kind_of(rows: Array | None) -> Drawn:
         return OneOf((0,))
     low, high = rows.min().item(), rows.max().item()
     if rows.dtype.kind == "f" and (rows != rows.round()).any():
-        if low < 0 and max(-low, high) > 1:  # Measurements of both signs show no limit.
+        # Values like those of randn may be any. Others may be shares or weights, and keep a range.
+        if low < 0 and max(-low, high) > 1:
             return Scalar()
         return Scalar(rounded(low, floor), rounded(high, ceil))
     if rows.ndim == 2 and is_one_hot(rows):
-        return OneHot(first=int(not rows[:, 0].any()))
+        uses_first_class = rows[:, 0].any()  # It is often kept for padding, or for "no edge".
+        return OneHot(first=0 if uses_first_class else 1)
     if rows[0].size == 1:
         options = np.unique(rows).astype(int).tolist()
         skips_a_value = len(options) <= int(high) - int(low)
@@ -160,21 +175,24 @@ def _is_mirrored(graphs: Sequence[Graph], rows: str, name: str) -> bool:
 
 def _fitted_ref(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
     """An index that keeps each rule that all the graphs keep, such as having no cycle."""
-    if field.rows in (Level.GRAPH, Level.QUERY):
+    if field.rows in (Level.GRAPH, Level.QUERY):  # A root or a query may be any node.
         return kind
     reference = kind.reference(field)
     tables = [reference.table(graph) for graph in graphs]
-    # A node that is nobody's neighbour is nothing unusual, nor is an edge in no triplet.
-    may_cover = kind.into not in OWN_SETS or (
-        kind.into == Level.NODE and field.rows not in OWN_SETS
-    )
+    # Only an index into its own set can show a rule against naming itself, or against cycles.
+    points_elsewhere = field.rows != kind.into
+
+    # It may be a rule that every cluster has a node, or that every node is in a face. That every
+    # node is someone's neighbour, or every edge in a triplet, is taken for chance.
+    is_like_clusters = kind.into not in OWN_SETS  # Those are the nodes, edges, graphs and queries.
+    is_like_faces = kind.into == Level.NODE and field.rows not in OWN_SETS
+    may_name_every_row = is_like_clusters or is_like_faces
     return replace(
         kind,
-        # Only an index into its own set can show a rule against naming itself, or against cycles.
-        itself=field.rows != kind.into or any(map(names_itself, tables)),
-        cycles=field.rows != kind.into or any(map(has_cycle, tables)),
+        itself=points_elsewhere or any(map(names_itself, tables)),
+        cycles=points_elsewhere or any(map(has_cycle, tables)),
         repeats=any(map(has_repeats, tables)),
-        covers=may_cover and not any(len(reference.unnamed(graph)) for graph in graphs),
+        covers=may_name_every_row and not any(len(reference.unnamed(graph)) for graph in graphs),
     )
 
 
@@ -198,7 +216,7 @@ def _sorted_tables(spec: Spec) -> dict[str, str]:
 
 
 def _without_plain_dtype(field: Field) -> Field:
-    """A dtype that goes without saying is left out."""
+    """The field without its dtype, if that is the default for its kind. It then prints shorter."""
     plain = "int64"
     if isinstance(field.kind, Scalar | Point | Vector | OneHot | Adjacency | Degree):
         plain = "float32"
@@ -226,15 +244,16 @@ def _extent(graphs: Sequence[Graph]) -> Domain:
         source, target = graph.edge_index
         degrees.append(np.bincount(target[source != target], minlength=graph.num_nodes))
     extent = Domain(max_nodes=max(sizes), max_degree=int(max(map(np.max, degrees))) or None)
-    if len(graphs) < _TELLING_GRAPHS:
+    if len(graphs) < _MANY_GRAPHS:
         return extent
     return replace(extent, min_nodes=min(sizes), min_degree=int(min(map(np.min, degrees))))
 
 
 def untried_repeats(spec: Spec) -> list[str]:
-    """Lines for the report, on lists of node pairs that are never drawn with a repeated end.
+    """Lines for the report's "not tried", on lists of node pairs other than the edges.
 
-    A list other than the edges in which no node comes twice may be a matching, so it stays one.
+    If no node is twice a source in the user's list, or twice a target, the list may be a matching.
+    So no made-up list repeats one either, and a fault that needs a repeat would be missed.
     """
     lines = []
     for rows in spec.schema.sets:

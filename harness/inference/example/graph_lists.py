@@ -26,7 +26,8 @@ def find_graph_lists(arguments: Mapping[str, Any]) -> list[Sequence[Any]]:
 def _hold_graphs(lists: Sequence[Sequence[Any]], arrays: Sequence[Any]) -> bool:
     """Whether each item of these lists is one graph.
 
-    ``arrays`` are those outside the lists. One that describes nodes shows a single graph.
+    ``arrays`` are those outside the lists. If any has other rows than one for each item, it
+    describes nodes or edges that all the items share, so they belong to one graph.
     """
     lengths = {len(each) for each in lists}
     if len(lengths) != 1:
@@ -43,7 +44,8 @@ def _hold_graphs(lists: Sequence[Sequence[Any]], arrays: Sequence[Any]) -> bool:
     # since they are more likely several views of one graph.
     first_item = [tensor for each in lists for _, tensor in tensors(each[0], "")]
     has_edges = any(_may_be_edges(each) and each.layout == torch.strided for each in first_item)
-    return count > 1 and has_edges and len(first_item) > 1
+    has_features_too = len(first_item) > 1
+    return count > 1 and has_edges and has_features_too
 
 
 def _has_a_row_for_each_item(array: Any, count: int) -> bool:
@@ -59,7 +61,10 @@ def _may_be_edges(tensor: torch.Tensor) -> bool:
 
 
 def sizes_differ(lists: Sequence[Sequence[Any]]) -> bool:
-    """Whether some tensor of floats differs in length between the items of a list."""
+    """Whether some tensor of floats differs in length between the items of a list.
+
+    Integers do not count, since the steps or layers of one graph may each have their own edges.
+    """
     for each in lists:
         by_item = map(_lengths_of_floats, each)  # [items, tensors]
         if any(len(set(lengths)) > 1 for lengths in zip(*by_item, strict=True)):

@@ -1,7 +1,9 @@
-"""Reads the user's graphs out of an example whose leaves are read: the inverse of encoding.
+"""Rebuilds the user's graphs from the arrays of an example, once each array has its field.
 
-A leaf is one tensor or integer of the example, and ``leaf.part`` is its field. All the graphs of
-the call are first built as one disjoint union, which is then cut apart.
+This is the inverse of ``encode/``. All the graphs of the call are first built as one disjoint
+union, which is then cut apart. ``leaf.part`` is a leaf's field, and ``structure`` holds the union's
+nodes and edges and the graph of each node. A *set* is anything that arrays have a row for. A
+*further* set is one besides the nodes, edges, graphs and queries, such as the faces of a mesh.
 """
 
 from collections.abc import Sequence
@@ -11,7 +13,7 @@ import numpy as np
 
 from gnncheck.generators import references
 from gnncheck.generators.node_types import TYPE
-from gnncheck.generators.spec.batch import Entries, Level, Rows
+from gnncheck.generators.spec.batch import NODES, Entries, Level, Rows
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Padded
 from gnncheck.generators.spec.matrix_kinds import Incidence, OnEdges, SparseEdges
@@ -22,8 +24,8 @@ from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.structure import (
     Structure,
     entries_of,
+    graph_of_each_row,
     group_of_each,
-    owner_of_rows,
     places_among,
     rows_of,
     structure_of,
@@ -49,7 +51,7 @@ def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
         shown = [entries.index for field, entries in matrices if field.kind.shows_edges]
         pairs = np.unique(np.hstack([structure.edges, *shown]), axis=1)
         structure.edges = pairs[:, pairs[0] != pairs[1]]
-    union = _with_rows(_structure(structure), structure, read)
+    union = _with_rows(_bare_union(structure), structure, read)
     for field, entries in matrices:
         union = _with_matrix(union, field, entries)
     chosen = range(min(structure.num_graphs, _MAX_GRAPHS_A_CALL))
@@ -58,13 +60,16 @@ def read_graphs(spec: Spec, leaves: Sequence[Leaf]) -> list[Graph]:
 
 
 def _entries(leaf: Leaf, structure: Structure) -> Entries:
+    """The entries of a matrix, with its axes put in the order graph, source, target, features."""
     matrix, axes = leaf.original_tensor, leaf.part.axes
-    if axes is not None:
-        matrix = matrix.movedim(axes, tuple(range(len(axes)))) if leaf.is_dense else matrix.t()
+    if axes is not None and leaf.is_dense:
+        matrix = matrix.movedim(axes, tuple(range(len(axes))))
+    elif axes is not None:  # A sparse matrix can only be transposed.
+        matrix = matrix.t()
     return entries_of(matrix, structure.real_nodes, getattr(leaf.part.kind, "absent", 0.0))
 
 
-def _structure(structure: Structure) -> Graph:
+def _bare_union(structure: Structure) -> Graph:
     """The union's nodes and edges with their types, and its further sets, without features."""
     directed = bool(structure.node_types) or not is_symmetric(structure.edges, structure.num_nodes)
     graph = Graph(structure.num_nodes, structure.edges, directed=directed)
@@ -73,7 +78,8 @@ def _structure(structure: Structure) -> Graph:
             counts = [structure.sizes[Rows(rows, each)] for each in types]
             graph = graph.with_arrays(rows, {TYPE: group_of_each(counts)})
     for (name, _), size in structure.sizes.items():
-        if name not in references.OWN_SETS:
+        is_further_set = name not in references.OWN_SETS
+        if is_further_set:
             graph = graph.with_set(name, size)
     return graph
 
@@ -90,6 +96,7 @@ def _with_rows(graph: Graph, structure: Structure, read: Sequence[Leaf]) -> Grap
         if isinstance(field.kind, Ref):
             values = _in_union(values, field, field.kind, structure)
             into = field.kind.into
+            # Only the index itself shows a set such as the clusters.
             if into not in references.OWN_SETS and into not in graph.sets:
                 graph = graph.with_set(into, int(values.max(initial=-1)) + 1)
             if values.max(initial=-1) >= graph.size(into):
@@ -97,7 +104,7 @@ def _with_rows(graph: Graph, structure: Structure, read: Sequence[Leaf]) -> Grap
             graph = graph.with_refs({field.name: into})
         elif field.type is not None:
             values = _for_all_types(
-                values, graph.size(field.rows), structure.start_of(field.sides[0])
+                values, graph.size(field.rows), structure.start_of(field.row_set)
             )
         graph = graph.with_arrays(field.rows, {field.name: values})
     return graph
@@ -112,31 +119,40 @@ def _for_all_types(values: Array, num_rows: int, start: int) -> Array:
 
 
 def _in_union(values: Array, field: Field, kind: Ref, structure: Structure) -> Array:
-    """An index renumbered to count through the whole union, with ``NO_ROW`` for none."""
-    size = (
-        structure.node_axis_length
-        if kind.into == Level.NODE
-        else structure.sizes.get(Rows(kind.into))
-    )
-    absent = (values < 0) | ((values == size) & (kind.missing == "size"))
+    """An index renumbered to count through the whole union, with ``NO_ROW`` where it names none."""
+    into = Rows(kind.into)
+    names_none = values < 0
+    if kind.missing == "size":  # The number after the last row stands for none.
+        size = structure.node_axis_length if into == NODES else structure.sizes.get(into)
+        names_none |= values == size
     graph_of = structure.graphs_of_rows()
-    if kind.local and Rows(kind.into) in graph_of and field.sides[0] in graph_of:
+    if kind.local and into in graph_of and field.row_set in graph_of:
         # A local index counts from the first row of its own graph.
-        starts = np.searchsorted(graph_of[Rows(kind.into)], graph_of[field.sides[0]])
+        starts = np.searchsorted(graph_of[into], graph_of[field.row_set])
         values = (values.T + starts).T
-    return np.where(absent, NO_ROW, values).astype(np.int64)
+    return np.where(names_none, NO_ROW, values).astype(np.int64)
 
 
 def _with_matrix(graph: Graph, field: Field, entries: Entries) -> Graph:
-    """The union with a matrix's entries: as a new set, or as values on its edges and nodes."""
-    kind, n = field.kind, graph.num_nodes
-    if isinstance(kind, Incidence):
-        rows, row, column = kind.array_names(field)
-        arrays = {row: entries.index[0], column: entries.index[1], field.name: entries.values}
-        graph = graph.with_set(rows, len(entries.values), arrays)
-        return graph.with_refs({row: kind.rows, column: kind.columns})
-    if not isinstance(kind, OnEdges):
-        return graph
+    """The union with the values of a matrix. A plain adjacency has none besides its edges."""
+    if isinstance(field.kind, Incidence):
+        return _with_incidence(graph, field, field.kind, entries)
+    if isinstance(field.kind, OnEdges):
+        return _with_weighted_adjacency(graph, field, entries)
+    return graph
+
+
+def _with_incidence(graph: Graph, field: Field, kind: Incidence, entries: Entries) -> Graph:
+    """An incidence matrix becomes a further set: its entries, each with a row, column and value."""
+    set_name, row_name, column_name = kind.array_names(field)
+    arrays = {row_name: entries.index[0], column_name: entries.index[1], field.name: entries.values}
+    graph = graph.with_set(set_name, len(entries.values), arrays)
+    return graph.with_refs({row_name: kind.rows, column_name: kind.columns})
+
+
+def _with_weighted_adjacency(graph: Graph, field: Field, entries: Entries) -> Graph:
+    """The matrix's values become an array of the edges, and its diagonal one of the nodes."""
+    n = graph.num_nodes
     keys = entries.index[0] * n + entries.index[1]  # Places in the flattened matrix.
     order = np.argsort(keys)
     # A key that is not found has the place -1, so the value for absent entries goes last.
@@ -156,9 +172,9 @@ def _one_graph(union: Graph, structure: Structure, read: Sequence[Leaf], place: 
     graph, nodes = union, np.flatnonzero(structure.graph_of_node == place)
     if structure.num_graphs > 1:
         for rows in union.sets:
-            owner = owner_of_rows(read, Rows(rows))
-            if owner is not None and len(owner) == graph.size(rows):
-                graph = graph.take(rows, np.flatnonzero(owner == place))
+            graph_of_row = graph_of_each_row(read, Rows(rows))
+            if graph_of_row is not None and len(graph_of_row) == graph.size(rows):
+                graph = graph.take(rows, np.flatnonzero(graph_of_row == place))
         graph = _without_unnamed_rows(graph.subgraph(nodes))
     for leaf in read:
         field = leaf.part

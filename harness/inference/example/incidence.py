@@ -1,7 +1,11 @@
-"""Reads the matrices between two sets, as hypergraphs and simplicial complexes have.
+"""Reads incidence matrices, such as the ``[N, hyperedges]`` of a hypergraph.
 
-A leaf is one tensor of the example. Its ``role`` is what the user declared it to be, and its
-``hint`` is that or else what its name suggests. The ``frame`` has the sets that are known so far.
+A *set* is anything that arrays have a row for, such as the nodes, edges or faces. An incidence
+matrix has one set along each axis. The difficulty is to tell it from ``[N, F]`` features with many
+zeros. Its name may show that, or another array with a row for each of its columns. Failing that,
+the model is tried with one column more.
+
+``structure`` has the sets that are known so far, and ``leaf.read_as`` gives a leaf its field.
 """
 
 from collections.abc import Sequence
@@ -33,7 +37,7 @@ def read_incidences(leaves: Sequence[Leaf], structure: Structure, watch: Watcher
     A new set may explain a further matrix, as with ``[N, edges]`` and then ``[edges, faces]``, so
     this repeats until no more are found.
     """
-    if structure.node_types or structure.is_padded:
+    if structure.node_types or structure.is_padded:  # The rule is only for plain, joined graphs.
         return
     known = {structure.num_nodes: NODES}
     while True:
@@ -57,7 +61,7 @@ def _size_of_an_unlinked_set(
     for leaf in matrices:
         if not known_sizes.isdisjoint(leaf.shape):
             continue
-        with_features = [axis for axis in (0, 1) if _is_linking(leaf, axis, leaves)]
+        with_features = [axis for axis in (0, 1) if _has_features_along(leaf, axis, leaves)]
         if not with_features:
             continue
         axis = with_features[0]
@@ -74,7 +78,8 @@ def _is_named(leaf: Leaf) -> bool:
 def _may_be_incidence(leaf: Leaf) -> bool:
     if leaf.declared_role not in ("", "incidence"):
         return False
-    was_cut_or_transposed = bool(leaf.slices) or leaf.moved_axis is not None  # By an earlier rule.
+    # An earlier rule may have cut it into columns or transposed it, and so knows it as features.
+    was_cut_or_transposed = bool(leaf.slices) or leaf.moved_axis is not None
     return not was_cut_or_transposed and len(leaf.shape) == 2 and not leaf.holds_integers
 
 
@@ -89,14 +94,15 @@ def _read_incidence(
     rows, size = known[leaf.shape[row_axis]], leaf.shape[column_axis]
 
     doubt = ""
-    is_evident = _is_named(leaf) or _joins_two_sets(leaf, column_axis, known, leaves)
+    is_evident = _is_named(leaf) or _other_axis_counts_a_set(leaf, column_axis, known, leaves)
     if not is_evident:  # Only a trial tells it from features with many zeros.
-        if not _is_a_pattern(leaf, column_axis):
+        if not _has_zeros_but_no_empty_column(leaf, column_axis):
             return False
         if not _takes_a_column_more(leaf, column_axis, watch):
             return False
-        # Features are [rows, F], and those of nodes may also come as [F, N].
-        if row_axis == 0 or rows == NODES:
+        # Even so it may be features, if it is laid out as they are: [rows, F], or for nodes [F, N].
+        could_be_features = row_axis == 0 or rows == NODES
+        if could_be_features:
             doubt = (
                 f"{leaf.path} was read as a matrix of {rows.name}s by hyperedges. Say "
                 f"inputs={{{leaf.path!r}: 'incidence'}} if so, and 'node' if it holds features."
@@ -128,31 +134,36 @@ def _set_of_the_columns(
     return columns
 
 
-def _joins_two_sets(leaf: Leaf, axis: int, known: dict[int, Rows], leaves: Sequence[Leaf]) -> bool:
-    """Whether this axis counts a set too, where the other axis is known to count one."""
+def _other_axis_counts_a_set(
+    leaf: Leaf, axis: int, known: dict[int, Rows], leaves: Sequence[Leaf]
+) -> bool:
+    """Whether ``axis`` counts a set too, in a matrix whose first set is known."""
     size = leaf.shape[axis]
     if size not in known:
-        return _is_linking(leaf, axis, leaves)
+        return _has_features_along(leaf, axis, leaves)
     is_adjacency = known[size] == NODES and leaf.shape[0] == leaf.shape[1]
-    return _could_link(leaf, axis) and not is_adjacency
+    return _looks_like_incidence(leaf, axis) and not is_adjacency
 
 
-def _is_linking(leaf: Leaf, axis: int, leaves: Sequence[Leaf]) -> bool:
-    """Whether it leads to the rows of another array, as ``[N, edges]`` does to ``[edges, F]``."""
+def _has_features_along(leaf: Leaf, axis: int, leaves: Sequence[Leaf]) -> bool:
+    """Whether it looks like an incidence, and another leaf has a row for each place on ``axis``.
+
+    ``[N, edges]`` beside ``[edges, F]`` does, for axis 1.
+    """
     others = (other for other in unread(leaves) if other is not leaf)
     has_features = any(other.shape[:1] == (leaf.shape[axis],) for other in others)
-    return has_features and _could_link(leaf, axis)
+    return has_features and _looks_like_incidence(leaf, axis)
 
 
-def _could_link(leaf: Leaf, axis: int) -> bool:
-    """Whether it is mostly zero, and not named as node features."""
+def _looks_like_incidence(leaf: Leaf, axis: int) -> bool:
+    """Whether it is sparse or has many zeros, and is not named as node features."""
     if leaf.suggested_role == "node":
         return False
-    return not leaf.is_dense or _is_a_pattern(leaf, axis)
+    return not leaf.is_dense or _has_zeros_but_no_empty_column(leaf, axis)
 
 
-def _is_a_pattern(leaf: Leaf, axis: int) -> bool:
-    """Whether it has many zeros, and something in each column."""
+def _has_zeros_but_no_empty_column(leaf: Leaf, axis: int) -> bool:
+    """Whether it has many zeros, and some entry at each place on ``axis``, as hyperedges have."""
     if leaf.form != "torch" or leaf.shape[axis] < 2 or leaf.original_tensor.numel() > _MOST_ENTRIES:
         return False
     present = leaf.array != 0

@@ -1,18 +1,20 @@
-"""Decides from what the model did with an integer leaf whether it points into a set of rows.
+"""Decides what each integer array of an example indexes, from what the model did with it.
 
-A *leaf* is a tensor or integer of the user's example, and its ``uses`` are what the model was seen
-to index with it. A *line* is one row or column of a table, such as the sources in ``edge_index``.
-Sets of rows are told apart here only by their sizes.
+``leaf.uses`` lists the indexing that was seen in one call. If the model took ``x[leaf]``, and ``x``
+has as many rows as some array of the example, the leaf points into a *set* of that size, such as
+the nodes. Sets are told apart here only by their sizes. A *slice* of a leaf is one of its rows or
+columns, such as the sources in ``edge_index``.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from gnncheck.inference.example.leaf import Leaf
 from gnncheck.inference.example.watching import MAX_SLICES, How, Use, Watcher
-from gnncheck.reference.graphs.graph import Array
 
-#: The index that picks all of a leaf, and not one of its lines.
+#: The index that picks all of a leaf, and not one of its slices.
 _WHOLE = ...
 
 
@@ -22,7 +24,7 @@ class IndexedSet(NamedTuple):
     Attributes:
         size: its number of rows.
         shifted: the model adds to the numbers before it uses them.
-        has_spare_row: it indexes one row more, which stands for none.
+        has_spare_row: the indexed tensor has one row more, whose number stands for "no row".
     """
 
     size: int
@@ -35,73 +37,81 @@ class IndexTargets:
 
     def __init__(self, leaves: Sequence[Leaf], watch: Watcher) -> None:
         #: Every number that may be the size of a set of rows.
-        self._sizes = {size for leaf in leaves for size in _row_counts(leaf)}
-        self._sizes |= {int(leaf.array[-1]) + 1 for leaf in leaves if _may_count_graphs(leaf)}
+        self._sizes = {size for leaf in leaves for size in _possible_row_counts(leaf)}
+        batch_vectors = filter(_may_be_batch_vector, leaves)
+        self._sizes |= {int(leaf.array[-1]) + 1 for leaf in batch_vectors}
         #: The leaves whose own values define a set, as cluster numbers do.
-        self._groups: set[Leaf] = set()
+        self._cluster_vectors: set[Leaf] = set()
         for leaf in leaves:
             if leaf.uses and leaf.array.size and not is_used_as_category(leaf):
                 self._note_new_set(leaf, watch)
-        self._sizes |= {int(leaf.array.max()) + 1 for leaf in self._groups}
+        self._sizes |= {int(leaf.array.max()) + 1 for leaf in self._cluster_vectors}
 
     def _note_new_set(self, leaf: Leaf, watch: Watcher) -> None:
-        """Record a set that no shape shows, if the leaf's values define one, as clusters do."""
+        """Record a set that no array has rows for, if the leaf's values define one.
+
+        Clusters show in two ways. The model may compare the numbers with each other, as in
+        ``cluster[:, None] == cluster``. Or it may scatter into ``cluster.max() + 1`` rows.
+        """
         if leaf.was_used(How.GROUPS):
             if self.target(leaf) is None:
-                self._groups.add(leaf)
+                self._cluster_vectors.add(leaf)
             return
-        for place, values in _lines_of(leaf):
-            size = int(values.max()) + 1
+        for place in _whole_or_each_end(leaf):
+            size = int(leaf.array[place].max()) + 1
             is_new = size not in self._sizes and size in _scattered_sizes(leaf.uses)
             if is_new and not _is_fixed_size(size, leaf, place, watch):
                 self._sizes.add(size)
-                if place is _WHOLE:  # One end of a list of pairs gives only a size.
-                    self._groups.add(leaf)
+                # In [2, K] pairs of a node and a hyperedge, only one end names the new set.
+                if place is _WHOLE:
+                    self._cluster_vectors.add(leaf)
                 return
 
-    def target(self, leaf: Leaf, axis: int | None = None, line: int = 0) -> IndexedSet | None:
-        """The set that the leaf points into, or one ``line`` of it along ``axis``."""
-        values = leaf.original_tensor if axis is None else leaf.original_tensor.select(axis, line)
-        uses = [use for use in leaf.uses if axis is None or line in use.slices.get(axis, [line])]
+    def target(self, leaf: Leaf, axis: int | None = None, place: int = 0) -> IndexedSet | None:
+        """The set that the leaf points into. With ``axis``, only its slice at ``place`` counts."""
+        values, uses = leaf.original_tensor, leaf.uses
+        if axis is not None:
+            values = values.select(axis, place)
+            uses = [use for use in uses if axis not in use.slices or place in use.slices[axis]]
         if not values.numel() or any(use.how is How.LOOKS_UP for use in uses):
             return None
         highest = int(values.max())
         for use in uses:
-            if use.how in (How.GATHERS, How.SCATTERS) and highest < use.axis_length:
-                if use.axis_length in self._sizes:
-                    return IndexedSet(use.axis_length, use.shifted)
-                if (
-                    use.axis_length - 1 in self._sizes
-                    and (leaf.original_tensor == use.axis_length - 1).any()
-                ):
-                    return IndexedSet(use.axis_length - 1, use.shifted, has_spare_row=True)
-        if leaf in self._groups:
+            if use.how not in (How.GATHERS, How.SCATTERS) or highest >= use.axis_length:
+                continue
+            if use.axis_length in self._sizes:
+                return IndexedSet(use.axis_length, use.shifted)
+            last_row = use.axis_length - 1  # The model may have appended it, for "no row".
+            if last_row in self._sizes and (leaf.original_tensor == last_row).any():
+                return IndexedSet(last_row, use.shifted, has_spare_row=True)
+        if leaf in self._cluster_vectors:
             return IndexedSet(highest + 1)
         return None
 
     def sizes_by_slice(self, leaf: Leaf, axis: int) -> list[int | None]:
-        """For each line along this axis, the size of the set that it points into, or None."""
-        targets = (
-            self.target(leaf, axis, line) for line in range(leaf.original_tensor.shape[axis])
-        )
+        """For each slice along this axis, the size of the set that it points into, or None."""
+        places = range(leaf.original_tensor.shape[axis])
+        targets = (self.target(leaf, axis, place) for place in places)
         return [target and target.size for target in targets]
 
     def axis_of_unlike_slices(self, leaf: Leaf) -> int | None:
-        """The axis along which a table's lines point into different sets, or only some point."""
+        """The axis along which a table's slices mean different things, or None if they do not.
+
+        It is 1 for ``[K, 3]`` triples of (head, relation, tail), of which only two index the nodes.
+        """
         if leaf.original_tensor.dim() != 2:
             return None
         axis = _shorter_axis(leaf)
         if not 1 < leaf.original_tensor.shape[axis] <= MAX_SLICES:
             return None
         sizes = self.sizes_by_slice(leaf, axis)
-        # A line of a pair that the model leaves alone is taken to be like the other.
-        used = {line for use in leaf.uses for line in use.slices.get(axis, ())}
-        if len(sizes) == 2:
-            sizes = [size for line, size in enumerate(sizes) if line in used]
+        if len(sizes) == 2:  # If the model uses only one end of the edges, they are still edges.
+            used = {place for use in leaf.uses for place in use.slices.get(axis, ())}
+            sizes = [size for place, size in enumerate(sizes) if place in used]
         return axis if len(set(sizes)) > 1 else None
 
 
-def _may_count_graphs(leaf: Leaf) -> bool:
+def _may_be_batch_vector(leaf: Leaf) -> bool:
     """Whether it may be a batch vector, such as ``[0, 0, 1, 1, 2]``.
 
     A leaf that only gathers rows counts only if its name or declared role says that it is one.
@@ -112,13 +122,14 @@ def _may_count_graphs(leaf: Leaf) -> bool:
 
 
 def is_used_as_category(leaf: Leaf) -> bool:
-    """Whether all of it picks rows of weights or is made one-hot."""
+    """Whether it goes into an embedding or is made one-hot, with all its columns if it has few."""
     lookups = [use for use in leaf.uses if use.how in (How.LOOKS_UP, How.IS_MADE_ONE_HOT)]
-    if leaf.original_tensor.dim() != 2 or min(leaf.original_tensor.shape) > MAX_SLICES:
+    shape = leaf.original_tensor.shape
+    if len(shape) != 2 or min(shape) > MAX_SLICES:
         return bool(lookups)
     axis = _shorter_axis(leaf)
-    looked_up = {line for use in lookups for line in use.slices.get(axis, ())}
-    return len(looked_up) == leaf.original_tensor.shape[axis]
+    looked_up = {place for use in lookups for place in use.slices.get(axis, ())}
+    return len(looked_up) == shape[axis]
 
 
 def axis_taken_apart(table: Leaf) -> int | None:
@@ -143,7 +154,7 @@ def doubt_about_pairs(leaf: Leaf) -> str:
 
 
 def could_not_be_watched(leaf: Leaf) -> bool:
-    """Whether it went where its uses cannot be seen, and is not known to be a category."""
+    """Whether some of its uses are hidden, as after ``tolist()``, and none shows a category."""
     return not is_used_as_category(leaf) and leaf.was_used(How.ESCAPES)
 
 
@@ -166,17 +177,16 @@ def _is_fixed_size(size: int, leaf: Leaf, place: Any, watch: Watcher) -> bool:
     return size > 1 and size in _scattered_sizes(watch({leaf: merged}).uses[leaf])
 
 
-def _lines_of(leaf: Leaf) -> list[tuple[Any, Array]]:
-    """The whole leaf, or for a list of pairs each end, with the index that picks it."""
-    if not hasattr(leaf.original, "clone"):
+def _whole_or_each_end(leaf: Leaf) -> list[Any]:
+    """Indices that pick the whole leaf, or for ``[2, K]`` and ``[K, 2]`` each end of the pairs."""
+    if not isinstance(leaf.original, torch.Tensor):  # Only torch's operations are watched.
         return []
-    places: list[Any] = [_WHOLE]
-    if leaf.original_tensor.dim() == 2 and 2 in leaf.shape:
-        places = [0, 1] if leaf.shape[0] == 2 else [(..., 0), (..., 1)]
-    return [(place, leaf.array[place]) for place in places]
+    if len(leaf.shape) != 2 or 2 not in leaf.shape:
+        return [_WHOLE]
+    return [0, 1] if leaf.shape[0] == 2 else [(..., 0), (..., 1)]
 
 
-def _row_counts(leaf: Leaf) -> set[int]:
+def _possible_row_counts(leaf: Leaf) -> set[int]:
     """The sizes that could be a number of rows, going by this leaf alone."""
     shape = leaf.shape
     if leaf.is_sparse_matrix and leaf.suggested_role != "node":

@@ -1,7 +1,8 @@
-"""One tensor or integer of an example, which is called a *leaf*.
+"""A leaf: one array or integer of the user's example, with all that is known about it.
 
-To *read* a leaf is to decide what it holds, such as node features, and to store that in its
-``part``. Until then it is *unread*.
+To *read* a leaf is to decide what it holds, such as node features, and to store that field or
+constant in its ``part``. Until then it is *unread*. A guess that may be wrong comes with a *doubt*:
+a sentence for the user, which makes any failure of a law inconclusive.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,6 +19,7 @@ from gnncheck.generators.spec.field import Field, Guess, Kind
 from gnncheck.generators.spec.nesting import Constant, Given
 from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference import names
+from gnncheck.inference.example.integer_lists import is_ragged, lists_nodes_by_graph
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.reference.graphs.libraries import to_array
 
@@ -27,25 +29,29 @@ _MAX_WRITTEN_NUMBERS = 256
 
 @dataclass(eq=False)
 class Leaf:
-    """A tensor or integer of the example.
+    """One array or integer of the example, such as ``x_dict['user']``.
 
     Attributes:
-        name: the nearest name above it, as a hint.
-        value: as the user gave it. ``given`` is the same as a tensor, and ``form`` restores it.
-        dtype: the user's. ``given`` is int64 in place of a rare one, such as uint32.
-        key: the node type or relation that it is filed under, if any.
-        in_data: whether it is an attribute of a ``Data``.
-        declared: the role that the user gave it, if any.
-        in_list: whether it is part of a list with an item for each graph.
-        has_peers: whether the user gave several graphs one by one.
-        doubt: a reading that cannot be ruled out, whatever it is read as.
-        varies: its axes whose size differs between the user's graphs.
-        moved: an axis that is read elsewhere than it is, as (where it is, where it is read).
-        node_axes, names_nodes: its axes that count nodes, and whether its values are numbers of
-            nodes. Each is None unless trials of renumbering have shown it.
-        uses: what the model was seen to do with it.
-        lines: the leaves that it was cut into along ``line_axis``, such as its columns.
-        part: what it turns out to be.
+        name: the innermost name in its path, such as ``pos`` for ``data.pos``.
+        original: the object that the user gave, which may be a list or a NumPy array.
+        original_tensor: the same values as a torch tensor.
+        form: the type to turn a tensor back into for the model, such as "numpy".
+        dtype: the user's. ``original_tensor`` is int64 in place of a rare one, such as uint32.
+        dict_key: its key, if it sits in a dict. That is often a node type or a relation.
+        in_pyg_data: whether it is an attribute of a PyG ``Data``.
+        in_graph_list: whether it is inside a list that has an item for each graph.
+        is_one_of_several: whether the user gave further graphs, each with its own such leaf.
+        varying_axes: the axes whose length differs between those graphs.
+        declaration: what the user said of it in ``inputs=``, such as "ref:cluster". Or empty.
+        pending_doubt: a doubt that one rule has left, for the later rule that reads the leaf.
+        moved_axis: (2, 1) if it is ``[B, F, N]`` and the rules are to see it as ``[B, N, F]``.
+        known_node_axes: the axes that count nodes, if renumbering the example has shown them. It is
+            empty if there are none, and None if that is not known.
+        known_to_index_nodes: likewise, whether its values are numbers of nodes, or None.
+        uses: each time that the model was seen to index with it, and how.
+        slices: if its columns differ in kind, as (head, relation, tail) do, a leaf for each.
+        slice_axis: the axis along which those were cut.
+        part: the field or constant that it was read as, or None.
     """
 
     path: str
@@ -71,7 +77,7 @@ class Leaf:
 
     @property
     def tensor(self) -> torch.Tensor:
-        """``given``, with any moved axis where it is read."""
+        """The values as the rules see them, with ``moved_axis`` applied."""
         return (
             self.original_tensor
             if self.moved_axis is None
@@ -100,7 +106,7 @@ class Leaf:
 
     @property
     def holds_integers(self) -> bool:
-        """Whether it holds integers, of any width. Bytes that are all 0 or 1 are a mask."""
+        """Whether it is a dense array of integers. Bytes that are all 0 or 1 count as a mask."""
         dtype = self.original_tensor.dtype
         if not self.is_dense or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
             return False
@@ -108,22 +114,29 @@ class Leaf:
 
     @property
     def is_python_int(self) -> bool:
-        """Whether it is a plain Python integer."""
         return isinstance(self.original, int)
 
     @property
     def is_like_batch_vector(self) -> bool:
-        """Whether it starts at 0 and rises by at most 1, as a batch vector does."""
+        """Whether it starts at 0 and rises by at most 1, as ``[0, 0, 1, 1, 2]`` does."""
         if len(self.shape) != 1 or not self.shape[0]:
             return False
         return bool(self.array[0] == 0 and np.isin(np.diff(self.array), (0, 1)).all())
 
     @property
+    def is_declared(self) -> bool:
+        """Whether the user has said in ``inputs=`` what it holds."""
+        return bool(self.declaration)
+
+    @property
+    def is_known_to_have_no_node_axis(self) -> bool:
+        return self.known_node_axes == ()
+
+    @property
     def suggests_categories(self) -> bool:
-        """Whether its hint is a category. A name of one letter counts only with a declared role."""
-        return (self.suggested_role or "").endswith("category") and bool(
-            self.declared_role or len(self.name) > 1
-        )
+        """Whether it is declared or named as categories. A name of one letter says too little."""
+        has_telling_name = self.is_declared or len(self.name) > 1
+        return has_telling_name and (self.suggested_role or "").endswith("category")
 
     @property
     def declared_role(self) -> str:
@@ -137,12 +150,14 @@ class Leaf:
 
     @property
     def suggests_edge_rows(self) -> bool:
+        """Whether it is declared or named as having a row for each edge, or each queried pair."""
         if self.suggested_role is None:
             return names.says(self.name, names.EDGE_WORDS)
         return self.suggested_role.startswith("edge") or self.suggested_role == "queries"
 
     @cached_property
     def array(self) -> Array:
+        """``tensor`` as a dense NumPy array."""
         return to_array(self.tensor.to_dense())
 
     def was_used(self, *ways: Enum) -> bool:
@@ -153,7 +168,10 @@ class Leaf:
         return {use.how for use in self.uses} == {way}
 
     def is_like_adjacency(self, rank: int) -> bool:
-        """Whether it is one matrix, or a stack, that more likely holds edges than features."""
+        """Whether it is a square matrix that more likely holds edges than features.
+
+        That is ``[N, N]`` for ``rank=2``, and ``[B, N, N]`` for ``rank=3``.
+        """
         if len(self.shape) != rank or self.shape[-1] != self.shape[-2]:
             return False
         if self.known_node_axes is not None:
@@ -163,54 +181,60 @@ class Leaf:
         return self.suggested_role is None and bool((self.original_tensor == 0).any())
 
     def move_axis(self, source: int, destination: int) -> None:
-        """Read it with an axis moved. The model still gets it as it was."""
+        """Show it to the rules with an axis moved. The model still gets it as it was."""
         self.moved_axis = source, destination
         vars(self).pop("array", None)  # It was cached with the old order of axes.
 
     def cut(self, axis: int, widths: Sequence[int] | None = None) -> list["Leaf"]:
-        """Read each of its lines along an axis as a leaf of its own, or runs of these widths."""
+        """Cut it along an axis into ``slices``, which are each read as a leaf of their own.
+
+        ``[E, 3]`` gives three of ``[E]``. With ``widths=[1, 2]``, it gives ``[E]`` and ``[E, 2]``.
+        """
         self.slice_axis, self.slices = axis, []
-        for place, run in enumerate(
-            self.original_tensor.split(list(widths) if widths else 1, axis)
-        ):
-            path, values = f"{self.path}<{place}>", run.squeeze(axis)
-            line = replace(
+        sizes = list(widths) if widths else 1
+        for place, block in enumerate(self.original_tensor.split(sizes, axis)):
+            values = block.squeeze(axis)
+            piece = replace(
                 self,
-                path=path,
+                path=f"{self.path}<{place}>",
                 original=values,
                 original_tensor=values,
                 slices=[],
                 known_node_axes=None,
+                varying_axes=[0] if self.varying_axes else [],  # The table's rows now come first.
             )
-            line.varying_axes = (
-                [0] if self.varying_axes else []
-            )  # A line's first axis is the table's rows.
-            self.slices.append(line)
+            self.slices.append(piece)
         return self.slices
 
     def field_of_pyg_batch(self) -> Field | None:
-        """The field for each node's graph, if it is the ``batch`` of a PyG ``Batch``.
+        """The field of a batch vector, if this leaf is the ``batch`` of a PyG ``Batch``. Else None.
 
-        A spec leaves that out, since collating makes it. Reading the example's graphs needs it.
+        A spec has no field for it, since PyG makes it when it collates. But it is needed to cut the
+        example into its graphs.
         """
         if self.in_pyg_data and self.name == "batch":
             return Field("node", Owner(), type=self.dict_key)
         return None
 
     def forms_a_pair_with(self, second: "Leaf") -> bool:
-        """Whether the two are the first and second items of one list."""
+        """Whether the two are items 0 and 1 of one list, as in ``(x_source, x_target)``."""
         return self.path.endswith("[0]") and second.path == self.path.removesuffix("[0]") + "[1]"
 
     def guess(self, reason: str, doubt: str = "") -> Guess | None:
-        """The record of why it was read so, or None if the user declared its role."""
+        """The record of why it was read so, or None if the user declared it."""
         return None if self.declaration else Guess(reason, doubt)
 
     def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
-        """Set ``part`` to a field. What is plain to see, such as its dtype, is filled in."""
+        """Set ``part`` to ``Field(rows, kind, **settings)``, with the leaf's own dtype and form.
+
+        ``reason`` and ``doubt`` are shown to the user.
+        """
         if self.moved_axis is not None:
-            # `axes` says where the graphs and rows are. For [B, F, N], moved (2, 1), it is (0, 2).
-            source, destination = self.moved_axis
-            settings.setdefault("axes", (*range(destination), source))
+            # A field's `axes` lists where the model has its axis of graphs, if any, and of rows.
+            # That is (1,) for [F, N] seen as [N, F], and (0, 2) for [B, F, N] seen as [B, N, F].
+            axis_of_rows, seen_at = self.moved_axis
+            axes_of_graphs = range(seen_at)
+            settings.setdefault("axes", (*axes_of_graphs, axis_of_rows))
         if settings.get("shape") == kind.shape:
             del settings["shape"]
         self.part = Field(
@@ -225,6 +249,10 @@ class Leaf:
         )
 
     def read_as_constant(self, doubt: str = "") -> None:
+        """Have it passed unchanged in every call.
+
+        A ``Constant`` is written out in a printed spec, and a ``Given`` is taken from the example.
+        """
         guess = self.guess("It matches no count of rows", doubt)
         is_small = self.is_dense and 0 < self.original_tensor.numel() <= _MAX_WRITTEN_NUMBERS
         if self.form == "python" and isinstance(self.original, int | list):
@@ -237,36 +265,3 @@ class Leaf:
 
 def unread(leaves: Sequence[Leaf]) -> list[Leaf]:
     return [leaf for leaf in leaves if leaf.part is None]
-
-
-def _holds_integers(item: Any) -> bool:
-    return isinstance(item, list | tuple | set) and all(type(each) is int for each in item)
-
-
-def are_integer_lists(value: Any) -> bool:
-    """Whether it holds lists of integers that make one leaf: a table, members or neighbours.
-
-    Two lists stay two leaves, since they may be the sources and the targets of edges.
-    """
-    is_long = isinstance(value, list | tuple) and len(value) > 2
-    return (is_long and all(map(_holds_integers, value))) or lists_nodes_by_graph(value)
-
-
-def is_ragged(value: Any) -> bool:
-    """Whether it holds sets of integers, or lists of them that are too unequal for a table."""
-    if not are_integer_lists(value) or lists_nodes_by_graph(value):
-        return False
-    return len(set(map(len, value))) > 1 or any(isinstance(item, set) for item in value)
-
-
-def lists_nodes_by_graph(value: Any) -> bool:
-    """Whether it lists the nodes 0, 1, 2, ... of one graph after another."""
-    if type(value) is not list or not value or not all(map(_is_run, value)):
-        return False
-    members = [int(each) for item in value for each in item]
-    return len(members) > 2 and members == list(range(len(members)))
-
-
-def _is_run(item: Any) -> bool:
-    is_vector = isinstance(item, torch.Tensor) and item.dim() == 1 and item.dtype == torch.int64
-    return (is_vector or _holds_integers(item)) and len(item) > 0

@@ -1,4 +1,8 @@
-"""Takes the arguments of an example apart, down to its *leaves*: tensors and integers."""
+"""Takes the arguments of an example apart, down to its *leaves*: arrays and integers.
+
+Anything else is the same in every call. It becomes a ``Constant`` if it can be written out in a
+printed spec, as a string can, and else a ``Given``, which is taken from the example.
+"""
 
 import copy
 import inspect
@@ -23,7 +27,12 @@ from gnncheck.generators.spec.nesting import (
     require_shallow,
 )
 from gnncheck.inference import names
-from gnncheck.inference.example.leaf import Leaf, are_integer_lists, is_ragged, lists_nodes_by_graph
+from gnncheck.inference.example.integer_lists import (
+    are_integer_lists,
+    is_ragged,
+    lists_nodes_by_graph,
+)
+from gnncheck.inference.example.leaf import Leaf
 from gnncheck.options import RealCalls
 from gnncheck.reference.errors import InputError
 from gnncheck.unimported import BaseData, Batch
@@ -38,7 +47,11 @@ RunModel = Callable[[Mapping[str, Any]], Any]
 
 
 def as_arguments(example: Any, found: Sequence[inspect.Parameter]) -> tuple[dict[str, Any], int]:
-    """The example's arguments by name, and how many of them go by position."""
+    """The example's arguments by name, and how many of them go by position.
+
+    ``found`` are the parameters of the model. An example is a tuple of positional arguments, a dict
+    of keywords, one bare argument, or ``RealCalls``, of which this takes the first.
+    """
     known = [parameter.name for parameter in found]
     if isinstance(example, RealCalls):
         args, kwargs = example.calls[0]
@@ -59,11 +72,15 @@ def further_calls(example: Any, found: Sequence[inspect.Parameter]) -> list[dict
 
 
 class Example:
-    """One call, as the nesting of a spec with a ``Leaf`` wherever a field may come.
+    """One call, in its own containers, with each array and integer replaced by a ``Leaf``.
+
+    For ``model(x, {"edges": edges}, "mean")``, ``inputs`` holds a leaf, a dict with a leaf, and
+    ``Constant("mean")``. Once the leaves are replaced by fields, those are the inputs of a spec.
 
     Args:
         declared: the user's role or field for some paths or names.
-        graph_lists: the lists that have an item for each graph, of which item ``pick`` is read.
+        graph_lists: the lists among the arguments that have an item for each graph.
+        pick: which item of those lists to take. The others are left out.
     """
 
     def __init__(
@@ -91,13 +108,14 @@ class Example:
         return {name: build(part) for name, part in self.inputs.items()}
 
     def parts_by_path(self) -> dict[str, Any]:
-        """What each leaf is read as so far, or None."""
+        """What each leaf is read as so far, or None. A table that was cut up gives its columns."""
         return {each.path: each.part for leaf in self.leaves for each in leaf.slices or [leaf]}
 
     def _part(self, value: Any, path: str, name: str, key: Any = None, depth: int = 0) -> Any:
         """The value with a ``Leaf`` for each array or integer in it. These are added to ``leaves``.
 
-        ``name`` and ``key`` are the nearest above the value, and are passed down to its leaves.
+        ``name`` is the innermost name on the way to the value, and ``key`` the innermost key of a
+        dict. Both are clues to what a leaf holds.
         """
         require_shallow(path, depth)
         role = self._declared.get(name) or names.role_of(name)
@@ -132,7 +150,9 @@ class Example:
         if type(value) in (dict, defaultdict):
             for label, item in value.items():
                 inner_name = label if isinstance(label, str) else name
-                inner_key = key if isinstance(key, tuple) else label  # A relation outranks a name.
+                # In edges[("user", "buys", "item")]["index"], the relation is the key to keep.
+                is_under_a_relation = isinstance(key, tuple)
+                inner_key = key if is_under_a_relation else label
                 items[label] = self._part(item, f"{path}[{label!r}]", inner_name, inner_key, depth)
             return items
 
@@ -158,14 +178,14 @@ class Example:
             raise InputError(
                 f"the example has over {_MAX_LEAVES} parts, at {path}. {ADVICE_TO_USE_CALL}"
             )
-        is_outside = self._lists and not self._in_graph_list
-        if is_outside and getattr(value, "shape", ())[:1] == (len(self._lists[0]),):
-            # Beside the lists of graphs, it has a row for each graph. Only the picked one is read.
+        is_beside_graph_lists = self._lists and not self._in_graph_list
+        if is_beside_graph_lists and getattr(value, "shape", ())[:1] == (len(self._lists[0]),):
+            # It has a row for each graph, as labels do. Take the row of the picked graph.
             value = value[self._pick : self._pick + 1]
         try:
-            if lists_nodes_by_graph(value):
+            if lists_nodes_by_graph(value):  # [[0, 1, 2], [3, 4]] is laid end to end.
                 tensor, form = torch.arange(sum(map(len, value))), as_tensor(value[0])[1]
-            elif is_ragged(value):
+            elif is_ragged(value):  # So are each node's neighbours, as in [[1, 2], [0], [0]].
                 tensor = torch.tensor([each for item in value for each in item], dtype=torch.int64)
                 form = "sets" if isinstance(value[0], set) else "python"
             else:
@@ -200,12 +220,12 @@ class Example:
         """A PyG graph, with a leaf for each tensor and integer in it."""
         items: dict[Any, Any] = {}
         for store in data.stores:
-            filed = getattr(store, "_key", None)
+            store_type = getattr(store, "_key", None)  # In a HeteroData, a node type or a relation.
             for name, value in store.items():
-                key = name if filed is None else (filed, name)
+                key = name if store_type is None else (store_type, name)
                 if isinstance(value, torch.Tensor) or type(value) is int:
                     items[key] = self._leaf(
-                        value, path + data_step(key), name, filed, in_pyg_data=True
+                        value, path + data_step(key), name, store_type, in_pyg_data=True
                     )
                 elif not isinstance(data, Batch):
                     items[key] = Constant(value) if isinstance(value, str | float) else Given(value)

@@ -1,6 +1,11 @@
-"""Reads the tensors of an example that have two node axes.
+"""Reads the arrays of an example that have two axes for nodes, such as a dense adjacency.
 
-A channel is one ``[N, N]`` slice of a tensor such as ``[N, N, C]``.
+Those are ``[N, N]``, ``[N, N, C]`` or ``[C, N, N]``, with a first axis for the graphs if these are
+padded. A *channel* is one ``[N, N]`` slice. Each is compared with the edges, to see whether it is a
+known adjacency, such as a normalised one, or holds weights, or has a value for every pair.
+
+``structure`` has the nodes and edges that were found so far, and ``leaf.read_as`` gives a leaf its
+field.
 """
 
 from collections.abc import Sequence
@@ -81,7 +86,11 @@ def read_matrices(leaves: Sequence[Leaf], structure: Structure, has_edge_list: b
 
 
 def _edges_shown_by(channels: Sequence[_Channel], structure: Structure) -> Array:
-    """``[2, E]``: the pairs in the channels that leave some out, or else in those of 0 and 1."""
+    """``[2, E]``: the pairs that have an entry in any channel that lacks some pairs.
+
+    A channel with an entry for every pair, such as distances, says nothing of the edges. If all are
+    so, those that hold only ones are taken for a complete graph.
+    """
     graph_sizes, n = np.bincount(structure.graph_of_node), structure.num_nodes
     num_pairs = (graph_sizes * (graph_sizes - 1)).sum()
     sparse = [channel for channel in channels if len(channel.off_diagonal) < num_pairs]
@@ -116,7 +125,11 @@ def _channel_axis(shape: Sequence[int], structure: Structure) -> int | None:
 
 
 def _is_matrix(leaf: Leaf, structure: Structure, has_other_inputs: bool) -> bool:
-    """Whether it has two axes for nodes, and is not features that happen to be ``N`` wide."""
+    """Whether it has two axes for nodes, and is not features that happen to be ``N`` wide.
+
+    The best evidence decides: what the user declared, then what renumbering the example has shown,
+    then its name, and last its values.
+    """
     one_graph = leaf.shape if not structure.is_padded else leaf.shape[1:]
     has_channels = _channel_axis(leaf.shape, structure) is not None
     if one_graph != (structure.node_axis_length, structure.node_axis_length) and not has_channels:
@@ -136,7 +149,7 @@ def _is_matrix(leaf: Leaf, structure: Structure, has_other_inputs: bool) -> bool
 
 
 def _channels(leaf: Leaf, structure: Structure) -> list[_Channel]:
-    """One for each channel, or one for all if they are the classes of a pair."""
+    """The leaf's channels. One-hot types of edge, ``[N, N, types]``, count as a single channel."""
     axis, n = _channel_axis(leaf.shape, structure), structure.num_nodes
     tensor = leaf.tensor.transpose(-1, -2) if names.is_transposed(leaf.name) else leaf.tensor
     if axis is not None:
@@ -205,7 +218,10 @@ def _is_close(expected: Array, found: Array) -> bool:
 
 
 def _read_matrix(leaf: Leaf, kinds: list[Kind], structure: Structure) -> None:
-    """Give the leaf its field, from the kind of each channel. Unlike channels are cut apart."""
+    """Give the leaf its field, from the kind of each channel.
+
+    If its channels differ in kind, it is cut into pieces that each get a field of their own.
+    """
     axis = _channel_axis(leaf.shape, structure)
     if axis is None:
         axes = None
@@ -219,22 +235,25 @@ def _read_matrix(leaf: Leaf, kinds: list[Kind], structure: Structure) -> None:
         for piece, run in zip(leaf.cut(axis, [len(run) for run in runs]), runs, strict=True):
             _read_matrix(piece, run, structure)
         return
-    kind = replace(kinds[0], diagonal=Scalar()) if isinstance(kinds[0], OnEdges) else kinds[0]
-    node_axes = tuple(each for each in range(len(leaf.shape)) if each != axis)
+    kind = kinds[0]
+    if isinstance(kind, OnEdges):  # It stands for all the channels, and any may have a diagonal.
+        kind = replace(kind, diagonal=Scalar())
+    are_channels_last = axis == len(leaf.shape) - 1
+    other_axes = tuple(each for each in range(len(leaf.shape)) if each != axis)
     leaf.read_as(
         "pair",
         kind,
         _TWO_NODE_AXES,
         shape=(leaf.shape[axis],),
         layout=_layout(leaf, leaf.tensor.movedim(axis, -1), kind, structure),
-        axes=None if axis == len(node_axes) else node_axes,
+        axes=None if are_channels_last else other_axes,
     )
 
 
 def _runs_of_channels(kinds: list[Kind]) -> list[list[Kind]]:
-    """Group consecutive channels of one type, but leave each adjacency alone.
+    """Group consecutive channels of one sort. Each known adjacency makes a group by itself.
 
-    The channels of a run are drawn together, so that one-hot ones stay one-hot.
+    The channels of a group are drawn together, so that one-hot ones stay one-hot.
     """
     runs: list[list[Kind]] = []
     for kind_type, run in groupby(kinds, key=type):
@@ -252,9 +271,10 @@ def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, structure: Structure) 
     if structure.real_nodes is None:
         return Joined()
     if structure.real_nodes.all():
-        # With no padding to go by, assume loops: an empty row would break a softmax.
+        # The example has no padding to copy. If its nodes have loops, padding gets them too, since
+        # an empty row would break a softmax.
         if isinstance(kind, Adjacency):
-            return Padded(kind.absent, kind.present if kind.loops else None)
+            return Padded(fill=kind.absent, diagonal=kind.present if kind.loops else None)
         return Padded()
     # In the first graph that has padding, the last row is taken to be padding.
     padded_graph = int((~structure.real_nodes).any(axis=1).argmax())
@@ -262,4 +282,4 @@ def _layout(leaf: Leaf, matrix: torch.Tensor, kind: Kind, structure: Structure) 
     diagonal = matrix[padded_graph, -1, -1].float().tolist()
     if isinstance(fill, list):
         return Padded(tuple(fill) if any(fill) else 0.0)
-    return Padded(fill, None if diagonal == fill else diagonal)
+    return Padded(fill, diagonal=None if diagonal == fill else diagonal)

@@ -1,11 +1,13 @@
-"""Proposes how many nodes an example has, and on which axis of each array.
+"""Guesses how many nodes an example has, and which axis of each array counts them.
 
-These are first guesses. Where sizes coincide they may be wrong, and the symmetries correct them:
-trials of which axes can be renumbered together without changing the model's answer.
+Several graphs come either *joined*, with their nodes end to end as in ``[N, F]``, or as a *stack*
+of padded graphs, as in ``[B, N, F]``. The other rules expect the nodes on those axes. So the
+``move_...`` functions show them ``[steps, N, F]`` as ``[N, steps, F]``. That changes only how the
+leaves are seen, and never what the model is given.
 
-Several graphs come either *joined*, with their nodes end to end on one axis, or as a *stack*, with
-a first axis for the graphs. A *deep* array has more than two axes. The ``bring_...`` functions
-change the leaves: they set the order in which axes are read, though not what the model is given.
+A leaf's ``uses`` are the indexing that the model was seen to do with it, and ``use.axis_length`` is
+the length of the axis that it indexed. Where sizes coincide these guesses may be wrong, and
+``symmetry/`` corrects them.
 """
 
 from collections.abc import Sequence
@@ -22,14 +24,17 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class StackShape(NamedTuple):
-    """Arrays of ``[graphs, side, ...]``, where ``side`` is the size of the largest graph."""
+    """The first two axes of padded arrays, ``[B, N, ...]``."""
 
     num_graphs: int
     max_nodes: int
 
 
 def count_nodes(leaves: Sequence[Leaf], least: int, num_edges: int | None = None) -> int:
-    """The length of the likeliest array with a row for each node, which is at least ``least``."""
+    """The number of nodes: as stated, or else the length of the likeliest array of node features.
+
+    The edges show that there are at ``least`` so many.
+    """
     for leaf in filter(_states_node_count, leaves):
         if leaf.original < least:
             problem = f"{leaf.path} is {leaf.original}, but the edges name node {least - 1}"
@@ -53,8 +58,8 @@ def _states_node_count(leaf: Leaf) -> bool:
     return leaf.suggested_role == "num_nodes" and not leaf.shape and len(leaf.name) > 1
 
 
-def joined_size(leaves: Sequence[Leaf], edges: PairList | None) -> int:
-    """The number of nodes, if the arrays have no axis for graphs."""
+def count_joined_nodes(leaves: Sequence[Leaf], edges: PairList | None) -> int:
+    """The number of nodes, if the arrays have no axis for graphs. ``edges`` is any edge list."""
     for leaf in leaves:
         is_sparse_square = not leaf.is_dense and leaf.is_like_adjacency(rank=2)
         if (is_sparse_square and edges is None) or leaf.declared_role == "incidence":
@@ -64,7 +69,7 @@ def joined_size(leaves: Sequence[Leaf], edges: PairList | None) -> int:
         return count_nodes(with_rows or leaves, least=1)
     if any(map(_states_node_count, leaves)):
         return count_nodes(leaves, edges.fewest_nodes)
-    if edges.num_nodes_seen is not None:
+    if edges.num_nodes_seen is not None:  # The model took x[edge_index[0]], and x had so many rows.
         return edges.num_nodes_seen
 
     n = count_nodes(with_rows, edges.fewest_nodes, edges.length)
@@ -84,19 +89,19 @@ def proposed_stack(leaves: Sequence[Leaf]) -> StackShape | None:
     """The number of graphs and their padded size, or None if no axis counts graphs."""
     if any(map(_belongs_to_joined_graphs, leaves)):
         return None
-    deep = [leaf.shape for leaf in leaves if len(leaf.shape) > 2]
+    long_shapes = [leaf.shape for leaf in leaves if len(leaf.shape) > 2]  # Such as [B, N, F].
     masks = [StackShape(*leaf.shape) for leaf in leaves if _is_padding_mask(leaf)]
-    for mask in masks:
-        if mask.num_graphs != mask.max_nodes and any(shape[:2] == mask for shape in deep):
+    for mask in masks:  # A square mask may as well be an adjacency.
+        if mask.num_graphs != mask.max_nodes and any(shape[:2] == mask for shape in long_shapes):
             return mask
-    if not deep:  # With a mask, [graphs, side] may hold one category for each node.
+    if not long_shapes:  # Beside a mask, [B, N] may hold one category for each node.
         is_padded = bool(masks) and masks[0].max_nodes not in (1, masks[0].num_graphs)
         return masks[0] if is_padded else None
 
-    stack = StackShape(deep[0][0], _side(deep))
+    stack = StackShape(long_shapes[0][0], _padded_size(long_shapes))
     if _has_a_matrix_for_each_graph(leaves, stack):
         return stack
-    if any(_shows_one_graph(leaf, stack, deep[0]) for leaf in leaves):
+    if any(_shows_one_graph(leaf, stack, long_shapes[0]) for leaf in leaves):
         return None
     return None if _indexes_the_first_axis(leaves, stack) else stack
 
@@ -121,18 +126,16 @@ def is_padding_last(is_real: Array) -> bool:
     return bool((is_real[..., 1:] <= is_real[..., :-1]).all())
 
 
-def _side(deep: Sequence[tuple[int, ...]]) -> int:
-    """The padded number of nodes, by these shapes.
+def _padded_size(shapes: Sequence[tuple[int, ...]]) -> int:
+    """The padded number of nodes, going by the shapes of three or more axes.
 
-    It is the side of a square, as in ``[B, channels, N, N]``, or else the length of the second
-    axis.
+    Two equal axes, as in ``[B, channels, N, N]``, are the best sign. Failing that, it is the second
+    axis, as in ``[B, N, F]``.
     """
-    squares = [a for shape in deep for a, b in pairwise(shape[1:]) if a == b]
-    second_axes = [shape[1] for shape in deep]
-    for side in squares:
-        if side in second_axes:
-            return side
-    return squares[0] if squares else second_axes[0]
+    of_squares = [a for shape in shapes for a, b in pairwise(shape[1:]) if a == b]
+    of_second_axes = [shape[1] for shape in shapes]
+    of_both = [size for size in of_squares if size in of_second_axes]
+    return (of_both or of_squares or of_second_axes)[0]
 
 
 def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: StackShape) -> bool:
@@ -144,8 +147,8 @@ def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: StackShape) -> b
     return has_matrices and has_features and are_all_stacked and stack.num_graphs != stack.max_nodes
 
 
-def _shows_one_graph(leaf: Leaf, stack: StackShape, deep: tuple[int, ...]) -> bool:
-    """Whether an array of two axes shows that the first axis of ``deep`` counts no graphs."""
+def _shows_one_graph(leaf: Leaf, stack: StackShape, long_shape: tuple[int, ...]) -> bool:
+    """Whether a leaf of two axes shows that the first axis of ``long_shape`` counts no graphs."""
     if (
         leaf.is_like_adjacency(rank=2) and leaf.suggested_role == "adjacency"
     ):  # [N, N] beside [N, steps, F]
@@ -156,7 +159,7 @@ def _shows_one_graph(leaf: Leaf, stack: StackShape, deep: tuple[int, ...]) -> bo
     is_beside_channels_first = (
         rows == stack.max_nodes and rows != stack.num_graphs
     )  # [N, F], [C, N, N]
-    is_beside_channels_last = deep[:2] == (rows, rows)  # [N, F], [N, N, C]
+    is_beside_channels_last = long_shape[:2] == (rows, rows)  # [N, F], [N, N, C]
     is_matrix_of_first_axis = leaf.shape == (
         stack.num_graphs,
         stack.num_graphs,
@@ -174,25 +177,25 @@ def _indexes_the_first_axis(leaves: Sequence[Leaf], stack: StackShape) -> bool:
     return picks_only_first_axis and stack.num_graphs > 2  # An axis of 2 is too common to tell.
 
 
-def bring_nodes_forward(leaves: Sequence[Leaf], *, one_graph: bool) -> int | None:
-    """With no edge list: read ``[steps, N, F]`` with the nodes first, or second in a stack.
+def move_node_axes_by_matrices(leaves: Sequence[Leaf], n: int | None) -> None:
+    """Move the node axes in an example that has no edge list.
 
-    Gives ``N`` if a matrix or a batch vector shows it, and shows that no axis counts graphs.
-    With ``one_graph``, ``[K, N, N]`` is taken for several matrices of one graph.
+    If the graphs are not stacked and have ``n`` nodes, ``[steps, N, F]`` is seen as
+    ``[N, steps, F]``. If ``n`` is None and a ``[B, N, N]`` or ``[B, N, k]`` shows a stack,
+    ``[B, steps, N, F]`` is seen as ``[B, N, steps, F]``.
     """
     leaves = unread(leaves)
-    if (n := _count_of_one_graph(leaves, one_graph)) is not None:
+    if n is not None:
         _move_axes_of_size(leaves, n, to_axis=0)
-        return n
+        return
     stacks = [leaf for leaf in leaves if leaf.is_like_adjacency(rank=3)]
-    stacks += filter(_is_stack_of_tables, leaves)
+    stacks += filter(_is_stack_of_neighbour_tables, leaves)
     if stacks:
         _move_axes_of_size(leaves, stacks[0].shape[1], to_axis=1)
-    return None
 
 
-def bring_ends_of_edges_forward(leaves: Sequence[Leaf], edges: PairList) -> None:
-    """For ``[steps, N, F]`` beside an edge list: read it with the nodes first."""
+def move_node_axes_by_edges(leaves: Sequence[Leaf], edges: PairList) -> None:
+    """Beside an edge list, have ``[steps, N, F]`` seen as ``[N, steps, F]``."""
     others = [leaf for leaf in unread(leaves) if leaf not in edges.leaves]
     _move_axes_of_size(others, _count_by_edges(others, edges), to_axis=0, num_edges=edges.length)
 
@@ -200,7 +203,7 @@ def bring_ends_of_edges_forward(leaves: Sequence[Leaf], edges: PairList) -> None
 def _move_axes_of_size(
     leaves: Sequence[Leaf], n: int, to_axis: int, num_edges: int | None = None
 ) -> None:
-    """In each leaf that has ``n`` rows only on a later axis, read that one at ``to_axis``."""
+    """In each leaf whose axis of length ``n`` comes after ``to_axis``, move it there."""
     has_nodes_first = any(leaf.shape[:1] == (n,) and leaf.shape != (n, n) for leaf in leaves)
     for leaf in _movable(leaves):
         later = leaf.shape[to_axis + 1 :]
@@ -214,7 +217,7 @@ def _move_axes_of_size(
 
 
 def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
-    """The number of nodes, though no array may have them first."""
+    """The number of nodes beside an edge list, though no array may have them on its first axis."""
     if edges.num_nodes_seen is not None:
         return edges.num_nodes_seen
     least = edges.fewest_nodes
@@ -225,67 +228,72 @@ def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
     return count_nodes(leaves, least, edges.length)
 
 
-def _count_of_one_graph(leaves: Sequence[Leaf], one_graph: bool) -> int | None:
-    """The number of nodes, if a matrix or a batch vector shows that no axis counts graphs."""
+def nodes_of_unstacked_graph(leaves: Sequence[Leaf], *, one_graph: bool) -> int | None:
+    """The number of nodes, if a matrix or a batch vector shows that no axis counts graphs.
+
+    With ``one_graph``, ``[K, N, N]`` is taken for K matrices of one graph.
+    """
     arrays = [leaf for leaf in leaves if leaf.shape]
-    deep = [leaf.shape for leaf in arrays if len(leaf.shape) > 2]
-    for leaf in filter(_is_structure, arrays):
-        first, n = leaf.shape[0], leaf.shape[-1]
-        is_beside_samples = any(shape[0] != first and n in shape[1:] for shape in deep)  # [B, N, F]
-        if is_beside_samples or (one_graph and leaf.is_like_adjacency(rank=3)):
+    long_shapes = [leaf.shape for leaf in arrays if len(leaf.shape) > 2]
+    for leaf in filter(_is_matrix_or_batch_vector, arrays):
+        n = leaf.shape[-1]
+        # One [N, N] beside [steps, N, F] is shared by all the steps, so those are no graphs.
+        is_shared = any(shape[0] != leaf.shape[0] and n in shape[1:] for shape in long_shapes)
+        if is_shared or (one_graph and leaf.is_like_adjacency(rank=3)):
             return n
-        is_beside_features = not deep and sum(n in each.shape for each in arrays) > 1  # [N, F]
+        # The usual case: [N, N] beside [N, F].
+        is_beside_features = not long_shapes and sum(n in each.shape for each in arrays) > 1
         if leaf.is_like_adjacency(rank=2) and is_beside_features:
-            may_be_a_stack = n <= 1 or leaf.suggested_role == "mask"  # Of as many graphs as nodes.
+            # [1, 1], or a square mask, may also be [B, N] with as many graphs as nodes.
+            may_be_a_stack = n <= 1 or leaf.suggested_role == "mask"
             return None if may_be_a_stack else n
     return None
 
 
-def _is_structure(leaf: Leaf) -> bool:
+def _is_matrix_or_batch_vector(leaf: Leaf) -> bool:
     """A matrix, ``[N, N]`` or ``[K, N, N]``, or a batch vector, ``[N]``."""
     groups_rows = leaf.suggested_role == "batch" or leaf.was_used(How.SCATTERS)
     is_batch_vector = leaf.holds_integers and len(leaf.shape) == 1 and groups_rows
     return is_batch_vector or leaf.is_like_adjacency(rank=2) or leaf.is_like_adjacency(rank=3)
 
 
-def _is_stack_of_tables(leaf: Leaf) -> bool:
-    """``[B, N, k]``, seen to pick among ``N`` or ``B * N`` rows."""
+def _is_stack_of_neighbour_tables(leaf: Leaf) -> bool:
+    """``[B, N, k]``, with which the model indexed an axis of ``N`` or ``B * N`` rows."""
     if len(leaf.shape) != 3 or is_used_as_category(leaf):
         return False
     graphs, nodes, _ = leaf.shape
     return any(use.axis_length in (nodes, graphs * nodes) for use in leaf.uses)
 
 
-def bring_last_axes_forward(leaves: Sequence[Leaf]) -> None:
-    """Read ``[C, N]`` as ``[N, C]``, and ``[B, C, N]`` as ``[B, N, C]``.
+def move_last_axes(leaves: Sequence[Leaf]) -> None:
+    """Have ``[F, N]`` seen as ``[N, F]``, and ``[B, F, N]`` as ``[B, N, F]``.
 
-    A table of neighbours may already be ``[B, N, k]``, and then stays so.
+    Features and a table of neighbours need not agree: DGCNN has ``[B, F, N]`` beside ``[B, N, k]``.
+    So each stays as it is if the other shows that its nodes are already in place.
     """
     movable = [leaf for leaf in _movable(unread(leaves)) if len(leaf.shape) > 1]
-    widths = {leaf.shape[-1] for leaf in movable if not leaf.holds_integers}
-    indexed = {use.axis_length for leaf in movable for use in leaf.uses}
+    counts_by_features = {leaf.shape[-1] for leaf in movable if not leaf.holds_integers}
+    counts_by_indexing = {use.axis_length for leaf in movable for use in leaf.uses}
     for leaf in movable:
         axis = 1 if len(leaf.shape) > 2 else 0
-        # The features' last axes count the nodes, and so do the axes that an index picks along.
-        node_counts = widths if leaf.holds_integers else indexed
+        node_counts = counts_by_features if leaf.holds_integers else counts_by_indexing
         has_nodes_in_place = leaf.shape[axis] in node_counts and leaf.shape[-1] not in node_counts
         if not has_nodes_in_place:
             leaf.move_axis(len(leaf.shape) - 1, axis)
 
 
-def bring_known_axes_forward(
-    leaves: Sequence[Leaf], n: int, has_edge_list: bool
-) -> StackShape | None:
-    """Read first the node axes that the symmetries have shown, or second in a stack.
+def move_known_node_axes(leaves: Sequence[Leaf], n: int, has_edge_list: bool) -> StackShape | None:
+    """Move the node axes that renumbering the example has shown, of length ``n``.
 
-    Gives the shape of the stack, if there is one.
+    They go second if every such array starts with one other axis, which then counts graphs. In that
+    case this gives the shape of the stack. Otherwise they go first.
     """
     with_nodes = [leaf for leaf in unread(leaves) if leaf.known_node_axes]
     first_axes = {leaf.shape[0] for leaf in with_nodes}
     has_nodes_first = any(0 in (leaf.known_node_axes or ()) for leaf in with_nodes)
-    has_deep_array = any(len(leaf.shape) > 2 for leaf in with_nodes)
+    has_long_shape = any(len(leaf.shape) > 2 for leaf in with_nodes)
     may_start_with_graphs = len(first_axes) == 1 and not has_nodes_first
-    is_stacked = may_start_with_graphs and has_deep_array and not has_edge_list
+    is_stacked = may_start_with_graphs and has_long_shape and not has_edge_list
     wanted_axis = 1 if is_stacked else 0
     for leaf in _movable(with_nodes):
         node_axis, *further_node_axes = leaf.known_node_axes or ()
@@ -295,5 +303,5 @@ def bring_known_axes_forward(
 
 
 def _movable(leaves: Sequence[Leaf]) -> list[Leaf]:
-    """The dense leaves outside any ``Data``, whose attributes PyG collates along the first axis."""
+    """The dense leaves that are not in a ``Data``, where PyG needs the rows on the first axis."""
     return [leaf for leaf in leaves if leaf.is_dense and not leaf.in_pyg_data]

@@ -1,6 +1,11 @@
-"""Reads the plain integers of an example: counts, a node's number, or the number of seed nodes."""
+"""Reads the plain Python integers of an example, such as ``num_nodes=7`` or ``heads=4``.
 
-from gnncheck.generators.spec.batch import Level
+An integer may count nodes, edges or graphs, and must then change with each made-up graph. It may
+pick a node, as in ``x[i]``, or the seed nodes of a sampled subgraph, as in ``x[:i]``. Any other is
+a constant. ``structure`` has the example's numbers of nodes, edges and graphs to compare it with.
+"""
+
+from gnncheck.generators.spec.batch import WHOLE_CALL, Level
 from gnncheck.generators.spec.layouts import Single
 from gnncheck.generators.spec.structure_kinds import Count, Seeds
 from gnncheck.generators.spec.value_kinds import Ref
@@ -19,7 +24,7 @@ def read_number(leaf: Leaf, structure: Structure, watch: Watcher, watched: Watch
     if _read_as_pick(leaf, structure, watch, watched):
         return
     if count := _count(leaf, structure, watch):
-        leaf.read_as("batch", count, f"It equals the number of {count.of}s")
+        leaf.read_as(WHOLE_CALL, count, f"It equals the number of {count.of}s")
     else:
         leaf.read_as_constant(leaf.pending_doubt)
 
@@ -27,8 +32,8 @@ def read_number(leaf: Leaf, structure: Structure, watch: Watcher, watched: Watch
 def _read_as_pick(leaf: Leaf, structure: Structure, watch: Watcher, watched: Watched) -> bool:
     """Read it as the ``i`` of ``x[i]`` or ``x[:i]`` on the nodes, if it is. True if it was read.
 
-    The user may have declared that as its ``role``. With typed nodes it stays unread, and is given
-    a ``doubt``.
+    The user may have declared that. In a typed graph it cannot be varied, so it stays unread, with
+    a doubt that tells the user so.
     """
     is_seeds, is_node = leaf.declared_role == "seeds", leaf.declared_role == "ref"
     is_padded = structure.is_padded
@@ -67,28 +72,35 @@ def _slices_or_picks_nodes(
 
 
 def _count(leaf: Leaf, structure: Structure, watch: Watcher) -> Count | None:
-    """The count of rows or of graphs that the number is, or None if it seems to be none."""
+    """What the number counts, or None if it seems to equal a count only by chance."""
     value = int(leaf.original_tensor)
     is_named_for_graphs = leaf.suggested_role == "num_graphs"
     if value == structure.num_graphs and (is_named_for_graphs or names.is_bare_size(leaf.name)):
         return Count("graph")
     counts = _row_counts_equal_to(leaf, structure)
-    further = [count for count in counts if count.of not in set(Level)]  # Such as clusters.
-    if further and is_named_for_graphs:  # With an empty group, they are no graphs.
-        return further[0]
 
-    is_keyed_by_type = leaf.dict_key in structure.node_types
+    # An index such as [0, 0, 2] skips a number, so its groups were read as clusters and not as
+    # graphs. A `dim_size` or `batch_size` beside it counts those.
+    of_clusters = [count for count in counts if count.of not in set(Level)]
+    if of_clusters and is_named_for_graphs:
+        return of_clusters[0]
+
+    is_keyed_by_type = leaf.dict_key in structure.node_types  # As in num_nodes["user"].
     is_no_accident = (
         value > LARGEST_BY_CHANCE or is_keyed_by_type or names.says(leaf.name, names.SIZE_WORDS)
     )
     if counts and is_no_accident and not names.says(leaf.name, names.SETTING_WORDS):
         return counts[0]
 
-    # Neither its value nor its name decides, so see how the model uses it.
-    knows_where_graphs_end = structure.has_graph_boundaries
-    if value == structure.num_graphs and knows_where_graphs_end:
-        counts.append(Count("graph"))
-    return counts[-1] if counts and _sizes_a_scatter(leaf, value, watch) else None
+    # Neither its value nor its name decides, so see whether it sizes the result of a scatter. Such
+    # a result more often has a row for each graph than for each node.
+    if value == structure.num_graphs and structure.has_graph_boundaries:
+        coarsest = Count("graph")
+    elif counts:
+        coarsest = counts[-1]
+    else:
+        return None
+    return coarsest if _sizes_a_scatter(leaf, value, watch) else None
 
 
 def _row_counts_equal_to(leaf: Leaf, structure: Structure) -> list[Count]:

@@ -1,7 +1,9 @@
-"""Finds the lists of node pairs in an example: edges, and a link predictor's queries.
+"""Finds the lists of node pairs in an example: its edges, and the *queries* of a link predictor.
 
-A leaf is one tensor of the example. Its ``hint`` is the role that the user or its name gives it,
-and its ``uses`` are what the model was seen to index with it. ``pointers`` sums those up.
+Three things tell such a list from other integers: its shape, its name, and what the model was seen
+to index with it, which ``index_targets`` sums up. A leaf's ``declared_role`` is what the user said
+that it holds, and its ``suggested_role`` is that or else what its name suggests. ``read_as`` gives
+a leaf its field, and an ``unread`` leaf has none yet.
 """
 
 from collections.abc import Sequence
@@ -27,8 +29,8 @@ from gnncheck.inference.example.watching import How
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, is_symmetric
 
-#: Fewer pairs come in both directions by chance.
-_FEWEST_TELLING_PAIRS = 3
+#: With fewer pairs than this, a list may be symmetric by chance.
+_FEWEST_PAIRS_TO_SHOW_SYMMETRY = 3
 
 
 class PairList(NamedTuple):
@@ -36,13 +38,14 @@ class PairList(NamedTuple):
 
     Attributes:
         pairs: ``[2, K]``, the sources and then the targets.
-        sizes: of what the model indexed with the sources and with the targets, where it was seen.
+        indexed_sizes: ``len(x)`` where the model took ``x[sources]``, and the same for the targets.
+            Each is None if the model was not seen to index with that end.
         transposed: the array is ``[K, 2]``, or the matrix has the targets on its rows.
     """
 
     leaves: tuple[Leaf, ...]
     pairs: Array
-    sizes: Sequence[int | None]
+    indexed_sizes: Sequence[int | None]
     transposed: bool = False
 
     @classmethod
@@ -59,6 +62,7 @@ class PairList(NamedTuple):
 
     @property
     def relation(self) -> Any:
+        """Its key in a dict of typed edges, such as ``("user", "buys", "item")``, or None."""
         return self.leaves[0].dict_key if isinstance(self.leaves[0].dict_key, tuple) else None
 
     @property
@@ -76,8 +80,10 @@ class PairList(NamedTuple):
 
     @property
     def num_nodes_seen(self) -> int | None:
-        """The number of rows that it was seen to index."""
-        return next((size for size in self.sizes if size and size >= self.fewest_nodes), None)
+        """The number of rows of what the model indexed with it, if that was seen."""
+        return next(
+            (size for size in self.indexed_sizes if size and size >= self.fewest_nodes), None
+        )
 
     @property
     def carries_messages(self) -> bool:
@@ -90,14 +96,14 @@ class PairList(NamedTuple):
     def fits(self, sources: int, targets: int) -> bool:
         """Whether it could run between sets of these sizes, by its values and by what was seen."""
         in_range = (self.pairs.max(axis=1, initial=0) < (sources, targets)).all()
-        seen_sources, seen_targets = self.sizes
+        seen_sources, seen_targets = self.indexed_sizes
         is_as_seen = seen_sources in (None, sources) and seen_targets in (None, targets)
         return bool(in_range) and is_as_seen
 
     def read_as(self, rows: str, type: Any = None) -> None:
-        """Read its leaves as the ends of ``rows``, such as "edge". ``type`` is their relation."""
+        """Read its leaves as the ends of each "edge" or "query". ``type`` is their relation."""
         first = self.leaves[0]
-        reason = "It indexes rows of nodes" if any(self.sizes) else "By its shape and name"
+        reason = "It indexes rows of nodes" if any(self.indexed_sizes) else "By its shape and name"
         doubt = ""
         if first.shape == (2, 2) and not self.is_matrix and not shows_axis_of_ends(first):
             doubt = doubt_about_pairs(first)
@@ -151,12 +157,16 @@ def find_pair_lists(leaves: Sequence[Leaf], index_targets: IndexTargets) -> list
     found.sort(
         key=lambda each: (each.suggested_role != "edge_index", each.suggested_role == "queries")
     )
-    matrices = [leaf for leaf in unread(leaves) if lists_its_entries(leaf, leaves)]
+    matrices = [leaf for leaf in unread(leaves) if _stands_for_edge_list(leaf, leaves)]
     return [*map(PairList.of_matrix, matrices), *found]
 
 
-def lists_its_entries(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
-    """Whether a sparse matrix stands for an edge list, and so is more than an adjacency."""
+def _stands_for_edge_list(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
+    """Whether a sparse matrix stands for an edge list, whose entries other arrays have a row for.
+
+    That is so for a relation's matrix, beside ``[E, F]`` features, or with features in its entries.
+    Any other square one is a plain adjacency.
+    """
     if not matrix.is_sparse_matrix or matrix.declared_role in ("node", "incidence"):
         return False
     if isinstance(matrix.dict_key, tuple):  # {("user", "buys", "item"): [items, users]}
@@ -175,7 +185,7 @@ def _holds_edge_features(leaf: Leaf, num_edges: int, num_nodes: int) -> bool:
     """``[E, F]``, which is no index, and whose rows cannot as well be nodes."""
     has_a_row_for_each = leaf.is_dense and leaf.shape[:1] == (num_edges,)
     has_no_node_rows = (
-        num_edges != num_nodes or leaf.suggests_edge_rows or leaf.known_node_axes == ()
+        num_edges != num_nodes or leaf.suggests_edge_rows or leaf.is_known_to_have_no_node_axis
     )
     return has_a_row_for_each and has_no_node_rows and not leaf.was_used(How.GATHERS)
 
@@ -186,7 +196,7 @@ def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequ
         return False
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.suggested_role == "node" and leaf.shape}
     lengths = {other.length for other in lists if other.leaves != pairs.leaves}
-    return any(size in lengths - node_counts for size in pairs.sizes)
+    return any(size in lengths - node_counts for size in pairs.indexed_sizes)
 
 
 def _in_one_array(
@@ -218,7 +228,8 @@ def _has_a_pair_in_each_column(candidate: PairList, leaves: Sequence[Leaf]) -> b
         is_like_edges = candidate.carries_messages or _is_undirected(candidate.pairs)
         if has_a_value_for_each_node or not is_like_edges:
             return False
-    was_seen_to_index = any(candidate.sizes)
+    was_seen_to_index = any(candidate.indexed_sizes)
+    # A Data names its edges, and a Batch of two graphs has many other arrays of [2, K].
     may_be_values = leaf.in_pyg_data or is_used_as_category(leaf)
     return was_seen_to_index or not may_be_values
 
@@ -232,8 +243,9 @@ def _is_stack_of_two(leaf: Leaf) -> bool:
 def _has_a_pair_in_each_row(candidate: PairList, leaves: Sequence[Leaf]) -> bool:
     """``[E, 2]``, unless it is a table with two neighbours or categories for each node."""
     [leaf] = candidate.leaves
-    if any(candidate.sizes):
-        return candidate.length not in candidate.sizes
+    if any(candidate.indexed_sizes):  # A table of neighbours is as long as what it indexes.
+        return candidate.length not in candidate.indexed_sizes
+    # Integers with as many rows as some features are more features.
     if any(other.shape[:1] == (candidate.length,) and not other.holds_integers for other in leaves):
         return False
     return names.says(leaf.name, names.INDEX_WORDS) or _is_undirected(candidate.pairs)
@@ -244,8 +256,8 @@ def _in_two_arrays(
 ) -> list[PairList]:
     """The lists whose sources and targets are two arrays of ``[E]``.
 
-    ``is_first`` says that no list was found before. Only the first may be known by its values
-    alone.
+    Two arrays belong together by their names, or because both index the nodes. If there is no other
+    list, which ``is_first`` says, it is also enough that each pair comes in both directions.
     """
     found: list[PairList] = []
     vectors = [leaf for leaf in indices if len(leaf.shape) == 1]
@@ -254,7 +266,9 @@ def _in_two_arrays(
         if first.shape != second.shape or is_taken:
             continue
         candidate = _as_two_ends(first, second, index_targets)
-        if any(candidate.sizes) and (is_used_as_category(first) or is_used_as_category(second)):
+        if any(candidate.indexed_sizes) and (
+            is_used_as_category(first) or is_used_as_category(second)
+        ):
             continue
         are_adjacent = vectors.index(second) == vectors.index(first) + 1
         may_go_by_values = is_first and not found and are_adjacent
@@ -275,7 +289,10 @@ def _as_two_ends(first: Leaf, second: Leaf, index_targets: IndexTargets) -> Pair
 
 
 def _are_named_as_ends(source: Leaf, target: Leaf) -> bool:
-    """``src, dst``, or a list of two, unless that holds categories such as [element, charge]."""
+    """Whether they are called like ``src, dst``, or are the two items of one list or tuple.
+
+    Two categories, such as ``[element, charge]``, may come in one list too.
+    """
     if names.are_ends(source.name, target.name):
         return True
     return (
@@ -292,7 +309,7 @@ def _are_the_only_two_into_a_set(
 
     Three such arrays are the corners of triplets, of which no two are an edge.
     """
-    of_sources, of_targets = candidate.sizes
+    of_sources, of_targets = candidate.indexed_sizes
     if of_sources != of_targets or of_sources in (None, candidate.length):
         return False
     alike = [each for each in vectors if each.shape == (candidate.length,)]
@@ -300,23 +317,26 @@ def _are_the_only_two_into_a_set(
 
 
 def choose_edges(lists: Sequence[PairList], leaves: Sequence[Leaf]) -> PairList | None:
-    """The list that holds the edges: the first. None if it is queries, or a matrix has them."""
+    """The list that holds the graph's edges, which is the first. None if no list does.
+
+    In ``model(x, adj, pairs)`` the adjacency has the edges, and the only list holds queries.
+    """
     if not lists or lists[0].leaves[0].declared_role == "queries":
         return None
     first = lists[0]
     if first.suggested_role == "edge_index" or first.is_matrix:
         return first
     squares = [leaf for leaf in leaves if len(leaf.shape) == 2 and leaf.shape[0] == leaf.shape[1]]
-    is_named_as_queries = first.suggested_role == "queries" and bool(squares)
-    picks_nodes_of_a_matrix = any(
-        leaf.is_like_adjacency(rank=2) and leaf.shape[0] in first.sizes for leaf in squares
-    )
-    return None if is_named_as_queries or picks_nodes_of_a_matrix else first
+    if squares and first.suggested_role == "queries":
+        return None
+    adjacencies = [leaf for leaf in squares if leaf.is_like_adjacency(rank=2)]
+    is_beside_its_adjacency = any(leaf.shape[0] in first.indexed_sizes for leaf in adjacencies)
+    return None if is_beside_its_adjacency else first
 
 
 def _is_undirected(pairs: Array) -> bool:
     """Whether each pair comes in both directions, as categories would not."""
     are_all_loops = (pairs[0] == pairs[1]).all()
-    if pairs.shape[1] < _FEWEST_TELLING_PAIRS or pairs.min() < 0 or are_all_loops:
+    if pairs.shape[1] < _FEWEST_PAIRS_TO_SHOW_SYMMETRY or pairs.min() < 0 or are_all_loops:
         return False
     return is_symmetric(pairs.astype(np.int64), int(pairs.max()) + 1)

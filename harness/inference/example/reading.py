@@ -1,7 +1,8 @@
-"""From one real call to a spec: read each leaf, then the graphs, and fit the spec to them.
+"""Proposes specs for a model from one real call of it.
 
-A leaf is one tensor or integer of the call. To read it is to decide which field it is, and to store
-that in ``leaf.part``. The frame is the nodes, edges and graphs that the leaves describe.
+There are three steps. The rules give each leaf of the call its field, which makes a spec. By that
+spec, the user's graphs are rebuilt from the arrays. Then the ranges of the fields are fitted to
+those graphs. Where the first proposal does not work, the same steps run under other assumptions.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,9 +34,10 @@ from gnncheck.reference.graphs.graph import Graph
 
 #: Of a list with an item for each graph, so many are read.
 _MAX_ITEMS = 256
-#: An empty axis shows nothing, and counts against a graph as much as so many coinciding sizes.
-_COST_OF_AN_EMPTY_AXIS = 9
-#: An axis of about this length is seldom a width too, and is still quick to run.
+#: The argument that holds the user's ``data=``, which is read as an example with one list.
+DATA_ARGUMENT = "graphs"
+#: Of several graphs, the rules read the one whose longest axis is nearest to this. It is then
+#: unlikely to equal a width by chance, and still quick to run.
 _IDEAL_LENGTH = 50
 _MAY_BE_SNAPSHOTS = (
     "The items of the example's lists were read as graphs, but may be snapshots of one. "
@@ -52,7 +54,10 @@ class Proposal(NamedTuple):
 
 
 class Reader:
-    """Proposes readings of one call. The ``further`` calls add their graphs, where they fit."""
+    """Proposes readings of one call. The ``further`` calls only add their graphs, where they fit.
+
+    ``run`` calls a copy of the model on arguments by name.
+    """
 
     def __init__(
         self,
@@ -80,21 +85,22 @@ class Reader:
             raise
 
     def with_nodes_at(self, places: KnownNodes) -> Proposal:
-        """The proposal that has the nodes where trials of renumbering have shown them."""
+        """The proposal that has the nodes where renumbering the example has shown them."""
         return self._read(self._declared, self._lists, places)
 
     def fallbacks(self, likeliest: Spec) -> Iterator[Proposal]:
-        """Other readings, for when the likeliest runs at one size at most and no symmetry helps."""
+        """Other proposals, for a model that raises on the likeliest, or runs at only one size."""
+        is_padded = any(isinstance(field.layout, Padded) for field in likeliest.fields)
         with suppress(InputError):
             if _are_plain_lists(self._lists):  # Their items may belong to one graph after all.
                 yield self._read(self._declared, lists=[], nodes="first")
-            elif not self._lists and not likeliest.has_edges:
+            elif not self._lists and not likeliest.has_edges:  # It may be [B, F, N].
                 yield self._read(self._declared, lists=[], nodes="last")
-            elif any(isinstance(field.layout, Padded) for field in likeliest.fields):
-                yield self._read(self._declared, self._lists, "of one graph")
+            elif is_padded:  # [K, N, N] may be K matrices of one graph, and not K graphs.
+                yield self._read(self._declared, self._lists, nodes="of one graph")
         for name in _may_be_constant(likeliest):
             with suppress(InputError):
-                yield self._read({name: "constant", **self._declared}, self._lists, "first")
+                yield self._read({name: "constant", **self._declared}, self._lists, nodes="first")
 
     def _read(self, declared: Mapping[str, Any], lists: Sequence[Any], nodes: Nodes) -> Proposal:
         """Read the call afresh, under one set of assumptions.
@@ -103,7 +109,7 @@ class Reader:
         each graph, and ``nodes`` says where to look for the node axes.
         """
         examples = _one_for_each_graph(self._arguments, declared, lists)
-        example = max(examples, key=_clarity)
+        example = max(examples, key=_ease_of_reading)
         if not any(leaf.shape for leaf in example.leaves):
             raise InputError(
                 f"the example holds no tensor that could describe a graph. {ADVICE_TO_USE_CALL}"
@@ -134,6 +140,7 @@ def _spec_of(example: Example, structure: Structure) -> Spec:
         node_types=tuple(structure.node_types),
         relations=tuple(structure.relations),
     )
+    # A spec's `order` says what each set is sorted by: a field, by name, or an end of the edges.
     names = {path: part.name for path, part in spec.walk() if isinstance(part, Field)}
     order = {}
     for rows, key in structure.sorted_by.items():
@@ -155,8 +162,9 @@ def _may_be_constant(spec: Spec) -> list[str]:
 
 def with_example(spec: Spec, arguments: Mapping[str, Any]) -> Spec:
     """A spec that the user gave, with the graphs and the constants of an example."""
-    listed = {path for path, part in spec.walk() if isinstance(part, PerGraph)}
-    lists = find_graph_lists(arguments) if listed or list(arguments) == ["graphs"] else []
+    takes_lists = any(isinstance(part, PerGraph) for _, part in spec.walk())
+    is_data = list(arguments) == [DATA_ARGUMENT]
+    lists = find_graph_lists(arguments) if takes_lists or is_data else []
     examples = _one_for_each_graph(arguments, {}, lists)
     given = {leaf.path: leaf.original for leaf in examples[0].leaves}
     for name, part in examples[0].inputs.items():
@@ -184,13 +192,11 @@ def _paths(example: Example) -> list[str]:
     return [leaf.path for leaf in example.leaves]
 
 
-def _clarity(example: Example) -> tuple[int, int]:
-    """A sort key: the graph in which the fewest sizes coincide is the easiest to read."""
+def _ease_of_reading(example: Example) -> tuple[bool, int, int]:
+    """A sort key. A graph is easy to read if no array is empty, and few of its sizes coincide."""
     sizes = {size for leaf in example.leaves for size in leaf.shape}
-    distinct = len(sizes)
-    if 0 in sizes:
-        distinct -= _COST_OF_AN_EMPTY_AXIS
-    return distinct, -abs(max(sizes, default=0) - _IDEAL_LENGTH)
+    distance_from_ideal = abs(max(sizes, default=0) - _IDEAL_LENGTH)
+    return 0 not in sizes, len(sizes), -distance_from_ideal
 
 
 def _mark_varying_axes(example: Example, examples: Sequence[Example]) -> None:
@@ -205,17 +211,17 @@ def _mark_varying_axes(example: Example, examples: Sequence[Example]) -> None:
         ]
 
 
-def _with_parts(part: Any, path: str) -> Any:
-    """The nesting with each leaf's field in its place."""
+def _with_parts(argument: Any, path: str) -> Any:
+    """One argument in its containers, with each leaf replaced by what it was read as."""
 
-    def field_of(path: str, leaf: Any) -> Any:
+    def part_of(path: str, leaf: Any) -> Any:
         if not isinstance(leaf, Leaf):
             return leaf
-        if leaf.slices:
-            return Columns(tuple(line.part for line in leaf.slices), leaf.slice_axis)
+        if leaf.slices:  # A table such as (head, relation, tail) has a field for each column.
+            return Columns(tuple(column.part for column in leaf.slices), leaf.slice_axis)
         return leaf.part
 
-    return nesting.rebuilt(part, path, field_of, _as_single_data)
+    return nesting.rebuilt(argument, path, part_of, _as_single_data)
 
 
 def _as_single_data(part: Any) -> Any:
@@ -255,20 +261,24 @@ def _graphs(spec: Spec, examples: Sequence[Example]) -> list[Graph]:
 
 
 def _with_fields(example: Example, spec: Spec) -> list[Leaf]:
-    """The example's leaves, each with its field in the spec."""
+    """Copies of the example's leaves, each with its field in the spec as its ``part``."""
     by_path = dict(spec.walk())
     by_name = {field.name: field for field in spec.fields}
-    leaves = []
+
+    def with_part(leaf: Leaf, part: Any) -> Leaf:
+        # The field says where its axes are, so any axis that the rules moved goes back.
+        return replace(leaf, part=part, moved_axis=None)
+
+    leaves: list[Leaf] = []
     for leaf in example.leaves:
-        # The attributes of the user's data may be handed to the model one by one.
-        in_pyg_data = leaf.path.removeprefix("graphs[*]").lstrip(".")
-        part = by_path.get(leaf.path) or by_name.get(in_pyg_data)
+        # With data=, the leaf graphs[*].x may be the spec's argument x.
+        attribute = leaf.path.removeprefix(f"{DATA_ARGUMENT}[*]").lstrip(".")
+        part = by_path.get(leaf.path) or by_name.get(attribute)
         if isinstance(part, Columns):
-            lines = leaf.slices or leaf.cut(part.axis, [prod(f.row_shape) for f in part.items])
-            leaves += [
-                replace(line, part=f, moved_axis=None)
-                for line, f in zip(lines, part.items, strict=True)
-            ]
+            widths = [prod(field.row_shape) for field in part.items]
+            columns = leaf.slices or leaf.cut(part.axis, widths)
+            leaves += map(with_part, columns, part.items)
         else:
-            leaves.append(replace(leaf, part=part or leaf.field_of_pyg_batch(), moved_axis=None))
+            # The spec lacks a field for a Batch's `batch`, which says where each graph ends.
+            leaves.append(with_part(leaf, part or leaf.field_of_pyg_batch()))
     return leaves

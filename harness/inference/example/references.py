@@ -1,15 +1,18 @@
-"""Reads the leaves that point into a set of rows, and finds the further sets that they imply.
+"""Reads the indices of an example other than its edges: neighbour tables, faces, clusters, roots.
 
-A leaf is one tensor of the example, and ``leaf.uses`` is what the model was seen to do with it. The
-frame holds the sizes of the sets and the graph of each node, its ``owner``. It has a ``mask`` only
-if the graphs are padded, and is ``marked`` if the example says where each graph ends.
+Such a leaf has a row for each member of one *set*, and names members of another. ``face``, of
+``[3, faces]``, has a row for each face and names nodes. A set that no earlier rule has found is
+added to ``structure``, which holds the sizes of the sets and the graph of each node.
+
+``leaf.uses`` is the indexing that the model was seen to do with a leaf, and ``leaf.read_as`` gives
+the leaf its field. A *doubt* tells the user of another meaning that could not be ruled out.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.generators.spec.batch import GRAPHS, NODES, Rows
+from gnncheck.generators.spec.batch import GRAPHS, NODES, QUERIES, Rows
 from gnncheck.generators.spec.layouts import Padded, Single
 from gnncheck.generators.spec.structure_kinds import Ends, Owner
 from gnncheck.generators.spec.value_kinds import Ref
@@ -63,17 +66,20 @@ def target_of(leaf: Leaf, structure: Structure, index_targets: IndexTargets) -> 
 
 
 def _looks_like_node_numbers(leaf: Leaf, structure: Structure) -> bool:
-    """``[N, k]`` that names nearly every node, or ``[faces, 3]`` with rows of its own."""
+    """Whether its values alone suggest that it names nodes, and holds no categories."""
     if leaf.array.min() < NO_ROW:
         return False
-    highest, last_node = int(leaf.array.max()), structure.node_axis_length - 1
-    names_nearly_all = len(np.unique(leaf.array)) >= structure.node_axis_length - 1
-    has_enough_nodes = last_node > 2  # Categories would fill a smaller range too.
-    if names_nearly_all and has_enough_nodes and highest == last_node:
+    n, highest = structure.node_axis_length, int(leaf.array.max())
+
+    # A table of neighbours, [N, k], names nearly every node. Categories may fill a small range too.
+    names_nearly_all = highest == n - 1 and len(np.unique(leaf.array)) >= n - 1
+    if names_nearly_all and n > 3:
         return True
+
+    # In [faces, 3], the first axis matches no known set, so it is no one's features.
     if not leaf.shape or leaf.shape[0] == structure.num_graphs:
         return False
-    return highest < structure.node_axis_length and not structure.sets_of_size(leaf.shape[0])
+    return highest < n and not structure.sets_of_size(leaf.shape[0])
 
 
 def read_reference(leaf: Leaf, target: IndexedSet, structure: Structure) -> None:
@@ -82,36 +88,55 @@ def read_reference(leaf: Leaf, target: IndexedSet, structure: Structure) -> None
     if into is None:
         return
     if into == GRAPHS:
-        # Only a batch vector is read here. With one graph, a choice among a model's one head also
-        # indexes a single row, so a leaf with a row for each graph stays unread.
-        if leaf.is_like_batch_vector:
-            rows, _ = _rows_of(leaf, structure)
-            if rows != GRAPHS:
-                leaf.read_as(rows.name, Owner(), "It indexes the graphs")
+        _read_batch_vector(leaf, structure)
         return
     if into.type is not None:
         _read_in_typed_graph(leaf, into, structure)
         return
+
     rows, settings = _rows_of(leaf, structure)
-    local, unsure = _numbering(leaf, rows, into, target, structure)
+    numbering = _numbering(leaf, rows, into, target, structure)
+    kind = Ref(into.name, missing=_mark_for_no_row(leaf, target), local=numbering.is_local)
     was_seen = leaf.was_used(How.GATHERS, How.SCATTERS, How.GROUPS)
     reason = f"It indexes rows of {into.name}s" if was_seen else "By its values"
+    leaf.read_as(
+        rows.name, kind, reason, _doubt(leaf, rows, into, numbering, structure), **settings
+    )
+
+
+def _read_batch_vector(leaf: Leaf, structure: Structure) -> None:
+    """Read an index into the graphs as a batch vector, such as that of the edges, if it is one."""
+    if not leaf.is_like_batch_vector:
+        return
+    rows, _ = _rows_of(leaf, structure)
+    # With one graph and one task, the [0] in heads[task] looks like a batch vector too.
+    if rows != GRAPHS:
+        leaf.read_as(rows.name, Owner(), "It indexes the graphs")
+
+
+def _mark_for_no_row(leaf: Leaf, target: IndexedSet) -> int | str | None:
+    """What the index holds where it names nothing: such as -1, or "size" for one past the end."""
+    if target.has_spare_row:
+        return "size"
+    lowest = int(leaf.array.min())
+    return lowest if lowest < 0 else None
+
+
+def _doubt(leaf: Leaf, rows: Rows, into: Rows, numbering: _Numbering, structure: Structure) -> str:
     confirm = f"say inputs={{{leaf.path!r}: 'ref:{into.name}'}}"
-    doubt = ""
     if _is_padded_with_row_0(leaf, structure):
-        doubt = (
+        return (
             f"In {leaf.path}, 0 seems to stand for none, so row 0 is a dummy that must stay first. "
             f"{ADVICE_TO_USE_CALL} If it is a real row, {confirm}."
         )
-    elif unsure:
-        doubt = f"{leaf.path} was read as numbers of {into.name}s, but {unsure}. If that is right, "
-        doubt += f"{confirm}."
-    elif _may_be_pairs(leaf) and structure.sizes.get(rows) == 2 and not shows_axis_of_ends(leaf):
-        doubt = doubt_about_pairs(leaf)
-    missing: int | str | None = int(leaf.array.min()) if leaf.array.min() < 0 else None
-    if target.has_spare_row:
-        missing = "size"
-    leaf.read_as(rows.name, Ref(into.name, missing=missing, local=local), reason, doubt, **settings)
+    if numbering.unsure:
+        return (
+            f"{leaf.path} was read as numbers of {into.name}s, but {numbering.unsure}. "
+            f"If that is right, {confirm}."
+        )
+    if _may_be_pairs(leaf) and structure.sizes.get(rows) == 2 and not shows_axis_of_ends(leaf):
+        return doubt_about_pairs(leaf)
+    return ""
 
 
 def _declared_set(leaf: Leaf) -> Rows:
@@ -119,24 +144,24 @@ def _declared_set(leaf: Leaf) -> Rows:
 
 
 def _set_pointed_into(leaf: Leaf, target: IndexedSet, structure: Structure) -> Rows | None:
-    """The set of the target's size, which is added to ``frame`` if it is new.
+    """The set of the target's size, which is added to ``structure`` if it is new.
 
-    None if the leaf picks among as many things as there are nodes, and yet names no node.
+    None if the leaf holds categories, of which there happen to be as many as nodes.
     """
     if leaf.declared_role == "ref":
         structure.sizes.setdefault(_declared_set(leaf), target.size)
         return _declared_set(leaf)
     found = structure.sets_of_size(target.size)
-    if structure.real_nodes is not None and target.size in (
-        structure.node_axis_length,
-        structure.real_nodes.size,
-        structure.num_nodes,
-    ):
-        found = [NODES]
-    known_not_to_name_nodes = leaf.known_to_index_nodes is False
-    if known_not_to_name_nodes and NODES in found:
+    if (
+        structure.is_padded
+    ):  # The model may index one graph, the flattened stack, or its real nodes.
+        n = structure.node_axis_length
+        if target.size in (n, structure.num_graphs * n, structure.num_nodes):
+            found = [NODES]
+    if leaf.known_to_index_nodes is False and NODES in found:
         found.remove(NODES)
-        if not found and not leaf.was_used(How.SCATTERS):
+        may_hold_clusters = leaf.was_used(How.SCATTERS)  # As in pooling.
+        if not found and not may_hold_clusters:
             return None
     if found:
         return found[0]
@@ -146,9 +171,12 @@ def _set_pointed_into(leaf: Leaf, target: IndexedSet, structure: Structure) -> R
 
 
 def _read_in_typed_graph(leaf: Leaf, into: Rows, structure: Structure) -> None:
-    """Read a vector of one type's nodes as the queries, if there are none. Else note a doubt."""
-    if leaf.array.ndim == 1 and into.name == "node" and Rows("query") not in structure.sizes:
-        structure.sizes[Rows("query")] = len(leaf.array)
+    """Read a vector of one type's nodes as the nodes that the model is asked about.
+
+    No other index can be varied in a typed graph, so it is left unread, with a doubt.
+    """
+    if leaf.array.ndim == 1 and into.name == "node" and QUERIES not in structure.sizes:
+        structure.sizes[QUERIES] = len(leaf.array)
         leaf.read_as("query", Ends(0), "It indexes rows of nodes", type=(into.type, into.type))
     else:
         leaf.pending_doubt = (
@@ -157,12 +185,12 @@ def _read_in_typed_graph(leaf: Leaf, into: Rows, structure: Structure) -> None:
 
 
 def _rows_of(leaf: Leaf, structure: Structure) -> tuple[Rows, dict[str, Any]]:
-    """The set that has a row for each line of the leaf, and how the leaf is laid out."""
+    """The set that the leaf has a row for, and its field's shape and layout."""
     shape = leaf.shape
     if not shape:
         return GRAPHS, {"layout": Single()}
-    if structure.real_nodes is not None and shape[:2] == structure.real_nodes.shape:
-        fill = next(iter(leaf.array[~structure.real_nodes].flat), 0)
+    if structure.has_padded_node_rows(leaf):
+        fill = next(iter(structure.padding_in(leaf).flat), 0)
         return NODES, {"layout": Padded(int(fill)), "shape": shape[2:]}
     if _has_a_row_for_each_graph(leaf, structure):
         return GRAPHS, {"shape": shape[1:]}
@@ -178,7 +206,7 @@ def _axis_of_rows(leaf: Leaf, structure: Structure) -> int:
     """0 for a table such as ``[N, k]``, and 1 for one such as ``[2, pairs]`` or ``[3, faces]``."""
     if len(leaf.shape) != 2:
         return 0
-    if leaf.varying_axes:
+    if leaf.varying_axes:  # An axis whose length differs between the user's graphs counts rows.
         return min(leaf.varying_axes)
     height, width = leaf.shape
     if height != width and not structure.possible_sets(leaf, height):
@@ -198,19 +226,22 @@ def _may_be_pairs(leaf: Leaf) -> bool:
 
 
 def _has_a_row_for_each_graph(leaf: Leaf, structure: Structure) -> bool:
-    """Whether it has one row for each graph, which names something in it, such as its root."""
-    graphs_are_told_apart = structure.has_graph_boundaries or leaf.in_pyg_data or leaf.in_graph_list
-    if leaf.shape[0] != structure.num_graphs or leaf.varying_axes or not graphs_are_told_apart:
+    """Whether it has one row for each graph, which names nodes of that graph, such as its root."""
+    are_graphs_told_apart = structure.has_graph_boundaries or leaf.in_pyg_data or leaf.in_graph_list
+    if leaf.shape[0] != structure.num_graphs or leaf.varying_axes or not are_graphs_told_apart:
         return False
     if structure.is_padded or structure.num_graphs == 1:
         return True
-    table = leaf.array.reshape(structure.num_graphs, -1).T
-    in_own_graph = structure.graph_of_node[table % structure.num_nodes] == np.arange(
-        structure.num_graphs
-    )
+    named = leaf.array.reshape(structure.num_graphs, -1).T  # [k, graphs]
+
+    # With two graphs of three nodes, the roots are [1, 4] if they count through the whole call.
+    in_range = named % structure.num_nodes  # The leaf may hold any numbers at all.
+    graph_of_named = structure.graph_of_node[in_range]
+    if (graph_of_named == np.arange(structure.num_graphs)).all():
+        return True
+    # They are [1, 1] if each counts from its own graph's start, which the model must then add.
     is_shifted = any(use.shifted for use in leaf.uses)
-    counts_from_own_start = is_shifted and table < np.bincount(structure.graph_of_node)
-    return bool(in_own_graph.all() or np.all(counts_from_own_start))
+    return is_shifted and bool((named < np.bincount(structure.graph_of_node)).all())
 
 
 def _numbering(
@@ -225,14 +256,14 @@ def _numbering(
             return _Numbering(is_local=False, unsure=reason)
         return _THROUGH_THE_CALL
 
-    owners = {**structure.graphs_of_rows(), GRAPHS: np.arange(structure.num_graphs)}
-    if rows not in owners:
+    graph_of = {**structure.graphs_of_rows(), GRAPHS: np.arange(structure.num_graphs)}
+    if rows not in graph_of:
         return _THROUGH_THE_CALL
-    graph, named = _pointers_by_graph(leaf.array, owners[rows], target.size)
-    if into in owners:
-        if (owners[into][named] == graph).all():
+    graph, named = _entries_with_their_graphs(leaf.array, graph_of[rows], target.size)
+    if into in graph_of:
+        if (graph_of[into][named] == graph).all():
             return _THROUGH_THE_CALL
-        size_in_each_graph = np.bincount(owners[into], minlength=structure.num_graphs)
+        size_in_each_graph = np.bincount(graph_of[into], minlength=structure.num_graphs)
         if (named < size_in_each_graph[graph]).all():
             return _LOCAL
     else:  # A further set is numbered through the call if no two graphs name the same row.
@@ -242,7 +273,9 @@ def _numbering(
     return _Numbering(is_local=False, unsure="some of them lie in other graphs")
 
 
-def _pointers_by_graph(values: Array, graph_of_row: Array, size: int) -> tuple[Array, Array]:
+def _entries_with_their_graphs(
+    values: Array, graph_of_row: Array, size: int
+) -> tuple[Array, Array]:
     """For each entry in ``range(size)``, the graph that its row belongs to, and its value."""
     table = values if len(values) == len(graph_of_row) else values.T
     table = table.reshape(len(table), -1)

@@ -1,8 +1,11 @@
-"""Applies the rules that propose what each leaf is: structure first, then all that hangs on it.
+"""Decides what each leaf of an example holds, by applying the rules in order.
 
-A leaf is one tensor or integer of the example. Each ``read_...`` rule stores a field in
-``leaf.part`` for the leaves that it recognises, and leaves the rest ``unread`` for later rules, so
-their order matters. The frame is the nodes, edges and graphs that the leaves describe.
+Each ``read_...`` rule stores a field in ``leaf.part`` for the leaves that it recognises, and leaves
+the rest ``unread`` for later rules. The first rules find the *structure*: the nodes, the edges, and
+where each graph ends. The later ones compare the remaining leaves with that.
+
+The result is only a proposal. ``symmetry/`` tests it by renumbering the example, and may then have
+the rules run again with ``KnownNodes``.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gnncheck.generators.spec.batch import NODES, Rows
+from gnncheck.generators.spec.batch import NODES, QUERIES
 from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Sparse
 from gnncheck.generators.spec.matrix_kinds import SparseEdges
@@ -34,16 +37,18 @@ from gnncheck.inference.example.typed import bipartite_structure, typed_structur
 from gnncheck.inference.example.watching import Watched, Watcher
 from gnncheck.reference.errors import InputError
 
-#: An example with more integers than this is watched only if one of them has an unknown name.
+#: Watching a call with more integers than this is slow, and is skipped if their names are known.
 _MANY_INTEGERS = 100_000
 
 
 class KnownNodes(NamedTuple):
-    """What the symmetries show of the nodes. An array that is not listed is left to the rules.
+    """Where renumbering the example has shown its ``size`` nodes to be.
+
+    An array that is not listed is left to the rules.
 
     Attributes:
         axes: for the path of an array, its axes that count the nodes, which may be none.
-        indices: for the path of an index, whether its values are numbers of nodes.
+        indices: for the path of an integer array, whether its values are numbers of nodes.
     """
 
     size: int
@@ -51,8 +56,10 @@ class KnownNodes(NamedTuple):
     indices: Mapping[str, bool]
 
 
-#: Where to look for the nodes: on early axes, on the last ones, on early ones with no axis for
-#: graphs, or where the symmetries have shown them.
+#: Where to look for the nodes:
+#:   "first"         as in [N, F] or [B, N, F]
+#:   "last"          as in [F, N] or [B, F, N]
+#:   "of one graph"  like "first", but [K, N, N] is K matrices of one graph, and not K graphs
 Nodes = Literal["first", "last", "of one graph"] | KnownNodes
 
 
@@ -64,23 +71,25 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Structure:
             leaf.known_node_axes = nodes.axes.get(leaf.path)
             leaf.known_to_index_nodes = nodes.indices.get(leaf.path)
 
-    # What does the model index with each integer?
-    watched = watch() if _is_worth_watching(leaves) else Watched(None, {}, set(), set())
+    # Run the model, to see what it indexes with each array of integers.
+    watched = watch() if _is_worth_watching(leaves) else Watched()
     for leaf in leaves:
         leaf.uses = watched.uses.get(leaf, [])
 
-    # Arrays whose sizes would mislead the general rules.
+    # First take out the special arrays whose sizes would mislead the general rules.
     read_cells(leaves)
     read_adjacency_lists(leaves)
     index_targets = IndexTargets(leaves, watch)
     read_blocks(leaves, find_pair_lists(leaves, index_targets), watched)
 
-    # The nodes, the edges and the graphs. The lists are sought anew whenever the leaves change.
+    # Find the structure. `lists` are the lists of node pairs among the leaves that are left.
     lists = find_pair_lists(leaves, index_targets)
     relations = [each for each in lists if each.relation and each.suggested_role != "queries"]
-    structure = (
-        typed_structure(leaves, relations) if relations else bipartite_structure(leaves, lists)
-    )
+    structure: Structure | None
+    if relations:
+        structure = typed_structure(leaves, relations)
+    else:
+        structure = bipartite_structure(leaves, lists)
     if structure is None:
         leaves = _cut_mixed_tables(leaves, index_targets)
         lists = find_pair_lists(leaves, index_targets)
@@ -91,7 +100,8 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Structure:
         leaf.varying_axes for leaf in leaves if structure.num_nodes in leaf.shape
     )
 
-    # What follows from those, or points into them. These rules may add further sets of rows.
+    # Read what follows from the structure or indexes it. These rules may find further sets of
+    # rows, such as clusters. A table that was cut into `slices` is read only through those.
     _read_repeated_ends(leaves, structure)
     for each in lists:
         _read_queries(each, structure)
@@ -122,24 +132,25 @@ def _is_worth_watching(leaves: Sequence[Leaf]) -> bool:
 
 
 def _cut_mixed_tables(leaves: Sequence[Leaf], index_targets: IndexTargets) -> list[Leaf]:
-    """The leaves, with each table such as (head, relation, tail) cut into its columns."""
+    """The leaves, with each table such as (head, relation, tail) replaced by its columns."""
     apart = []
     for leaf in leaves:
-        is_open = leaf.holds_integers and leaf.part is None and not leaf.declaration
-        axis = index_targets.axis_of_unlike_slices(leaf) if is_open else None
+        may_be_cut = leaf.holds_integers and leaf.part is None and not leaf.is_declared
+        axis = index_targets.axis_of_unlike_slices(leaf) if may_be_cut else None
         if axis is None:
             apart.append(leaf)
             continue
-        for place, line in enumerate(leaf.cut(axis)):
-            line.uses = [use._replace(slices={}) for use in leaf.uses if place in use.slices[axis]]
-            apart.append(line)
+        for place, column in enumerate(leaf.cut(axis)):
+            uses_of_column = [use for use in leaf.uses if place in use.slices[axis]]
+            column.uses = [use._replace(slices={}) for use in uses_of_column]
+            apart.append(column)
     return apart
 
 
 def _untyped_structure(
     leaves: Sequence[Leaf], lists: Sequence[PairList], nodes: Nodes
 ) -> Structure:
-    """The frame for one type of node, whose graphs are joined, or else stacked and padded."""
+    """Read the edges, the graphs' boundaries and the matrices of an example with one node type."""
     sorted_by = None if lists else read_compressed_edges(leaves)
     edges = choose_edges(lists, leaves)
     if edges is not None:
@@ -147,27 +158,29 @@ def _untyped_structure(
     parts = [leaf.part for leaf in leaves if isinstance(leaf.part, Field)]
     has_edge_list = any(part.kind.shows_edges for part in parts)
 
-    # Put the node axes in order. That may show a stack, or ``n`` nodes that are not stacked.
+    # The rules expect [N, ...] or [B, N, ...], so each leaf's node axis is moved there first. That
+    # may already show the number of nodes, `n`, or the (B, N) of padded graphs, `stack`.
     stack, n = None, None
     if isinstance(nodes, KnownNodes):
         n = nodes.size
-        stack = node_axes.bring_known_axes_forward(leaves, n, has_edge_list)
+        stack = node_axes.move_known_node_axes(leaves, n, has_edge_list)
     elif nodes == "last":
-        node_axes.bring_last_axes_forward(leaves)
+        node_axes.move_last_axes(leaves)
     elif edges is not None:
-        node_axes.bring_ends_of_edges_forward(leaves, edges)
+        node_axes.move_node_axes_by_edges(leaves, edges)
     else:
-        n = node_axes.bring_nodes_forward(leaves, one_graph=nodes == "of one graph")
+        n = node_axes.nodes_of_unstacked_graph(unread(leaves), one_graph=nodes == "of one graph")
+        node_axes.move_node_axes_by_matrices(leaves, n)
     if n is None and not has_edge_list:
-        stack = boundaries.read_key_masks(leaves) or node_axes.proposed_stack(unread(leaves))
+        stack = boundaries.read_attention_masks(leaves) or node_axes.proposed_stack(unread(leaves))
 
-    if stack is None:
-        n = n or node_axes.joined_size(unread(leaves), edges)
-        # Only the edges are needed of this first frame, so its count of nodes is a placeholder.
-        boundaries.read_owners(leaves, n, structure_of(leaves, known={NODES: 0}).edges)
+    if stack is None:  # The graphs lie end to end, as in PyG.
+        n = n or node_axes.count_joined_nodes(unread(leaves), edges)
+        edge_index = structure_of(leaves, known={NODES: 0}).edges  # Its nodes are of no interest.
+        boundaries.read_joined_boundaries(leaves, n, edge_index)
         structure = structure_of(leaves, known={NODES: n})
     else:
-        boundaries.read_masks(leaves, stack)
+        boundaries.read_padding_masks(leaves, stack)
         structure = structure_of(leaves, stack=stack)
     if structure.num_nodes:
         read_matrices(leaves, structure, has_edge_list)
@@ -179,7 +192,9 @@ def _untyped_structure(
 def _read_repeated_ends(leaves: Sequence[Leaf], structure: Structure) -> None:
     """Read each copy of the edges' sources or targets as that end again.
 
-    A list of near atoms may be there twice: numbered in the call, and in each molecule.
+    Models of atoms often take their neighbour list twice, numbered through the batch and within
+    each molecule. With one molecule the two are equal. Other models do not, so the rule asks for
+    positions.
     """
     if (
         not any(leaf.suggested_role == "positions" for leaf in leaves)
@@ -193,30 +208,30 @@ def _read_repeated_ends(leaves: Sequence[Leaf], structure: Structure) -> None:
 
 
 def _read_queries(pairs: PairList, structure: Structure) -> None:
-    """Read a second list of node pairs as what a link predictor is asked about, if it may be."""
+    """Read a further list of node pairs as the *queries* that a link predictor scores."""
     first = pairs.leaves[0]
     is_unread = first.part is None and first.is_dense
-    has_queries, is_padded = Rows("query") in structure.sizes, structure.is_padded
-    if not is_unread or has_queries or is_padded:
+    if not is_unread or QUERIES in structure.sizes or structure.is_padded:
         return
-    are_more_edges = (
-        pairs.suggested_role != "queries" and pairs.carries_messages and not structure.relations
-    )
+    is_named_as_queries = pairs.suggested_role == "queries"
+    are_more_edges = pairs.carries_messages and not is_named_as_queries and not structure.relations
     if are_more_edges:
         return
+
+    # In a typed graph, the pairs run along the relation of their own key, or the first that fits.
     relations = list(structure.relations) or [None]
     if pairs.relation and {pairs.relation[0], pairs.relation[-1]} <= set(structure.node_types):
         relations = [pairs.relation]
     for relation in relations:
         sources, targets = nodes_at_ends(relation)
         if pairs.fits(structure.sizes[sources], structure.sizes[targets]):
-            structure.sizes[Rows("query")] = pairs.length
+            structure.sizes[QUERIES] = pairs.length
             pairs.read_as("query", relation)
             return
 
 
 def _keep_promised_order(leaves: Sequence[Leaf], structure: Structure) -> None:
-    """Set the order of the edges in the frame, if the type of their array promises one.
+    """Note that the edges are sorted, if the type of their array promises it.
 
     A sparse matrix sorts its entries, and PyG's ``EdgeIndex`` may say that it is sorted.
     """

@@ -1,9 +1,11 @@
-"""The *frame* of an example: the nodes, edges and graphs that its arrays describe.
+"""The structure of an example: the nodes, edges and graphs that its arrays describe together.
 
-A leaf is one tensor of the example. Once it is *read*, ``leaf.part`` is its field, whose ``kind``
-says what it holds. ``leaf.original`` is as the user gave it, ``given`` the same as a tensor, and
-``array`` in NumPy. A ``Rows`` names a *set*, such as the nodes, one type of them, or the faces. A
-field's ``sides`` are the sets along its leading axes: one for features, and two for a matrix.
+The rules *read* a leaf by storing a field in ``leaf.part``. From the leaves that are read so far,
+``structure_of`` counts the nodes, gathers the edges, and finds where each graph ends. Later rules
+compare the remaining leaves with that.
+
+A *set* is anything that arrays have a row for: the nodes, the edges, or further things such as
+faces. A ``Rows`` names a set, or one type within it, such as ``Rows("node", "user")``.
 """
 
 from collections.abc import Sequence
@@ -40,15 +42,17 @@ LARGEST_BY_CHANCE = 4
 
 @dataclass
 class Structure:
-    """All the graphs as one union, in which nodes and edges of one type are numbered together.
+    """All the graphs of the example as one disjoint union, in which each type's rows are adjacent.
 
     Attributes:
         sizes: the number of rows of each set, and of each type.
-        owner: the graph of each node.
-        mask: ``[graphs, widest]``, true for real nodes, if the tensors have an axis for graphs.
-        marked: whether the example says where each graph ends.
-        sizes_vary: whether the user gave other graphs, with other numbers of nodes.
-        order: for each set whose rows are sorted, what they are sorted by.
+        graph_of_node: ``[N]``, as in PyG's batch vector.
+        edges: ``[2, E]``, with the nodes numbered through the whole union.
+        real_nodes: for padded graphs, ``[graphs, most nodes]``, false for padding. Else None.
+        has_graph_boundaries: whether the example shows where each graph ends.
+        sizes_vary: whether the user gave further graphs, with other numbers of nodes.
+        sorted_by: for each set whose rows are sorted, the leaf or the end of the edges that they
+            are sorted by.
     """
 
     sizes: dict[Rows, int]
@@ -67,6 +71,7 @@ class Structure:
 
     @property
     def is_padded(self) -> bool:
+        """Whether the arrays have a first axis for the graphs, as ``[B, N, F]`` does."""
         return self.real_nodes is not None
 
     @property
@@ -79,8 +84,17 @@ class Structure:
 
     @property
     def node_axis_length(self) -> int:
-        """The length of an axis for nodes."""
+        """The ``N`` of ``[N, F]``, which counts all the nodes, or of a padded ``[B, N, F]``."""
         return self.num_nodes if self.real_nodes is None else int(self.real_nodes.shape[1])
+
+    def has_padded_node_rows(self, leaf: Leaf) -> bool:
+        """Whether the graphs are padded, and the leaf is ``[graphs, most nodes, ...]``."""
+        return self.real_nodes is not None and leaf.shape[:2] == self.real_nodes.shape
+
+    def padding_in(self, leaf: Leaf) -> Array:
+        """The rows that are only padding, in a leaf of ``[graphs, most nodes, ...]``."""
+        assert self.real_nodes is not None
+        return np.asarray(leaf.array[~self.real_nodes])
 
     def sets_of_size(self, size: int, prefers_edges: bool = False) -> list[Rows]:
         """The sets and types with so many rows, the likeliest first."""
@@ -89,9 +103,10 @@ class Structure:
         return sorted(found, key=lambda rows: ranks.get(rows.name, len(ranks)))
 
     def possible_sets(self, leaf: Leaf, size: int) -> list[Rows]:
-        """The sets of this size that a leaf's rows may be, the likeliest by its name first.
+        """The sets of this size that the leaf may have a row for, the likeliest by its name first.
 
-        Where trials have shown whether the leaf has an axis for the nodes, only those that agree.
+        If the leaf is known to have an axis for the nodes, or to have none, only the sets that
+        agree with that are given.
         """
         found = self.sets_of_size(size, leaf.suggests_edge_rows)
         if leaf.known_node_axes is None:
@@ -122,7 +137,10 @@ def group_of_each(counts: Sequence[int] | Array) -> Array:
 
 
 def rows_of(leaf: Leaf, mask: Array | None = None) -> Array:
-    """The values of a leaf that is read, with one row for each real row of the union."""
+    """A read leaf's values as ``[rows, ...]``: dense, with its rows first and no padding.
+
+    ``mask`` says which nodes of padded graphs are real.
+    """
     if isinstance(leaf.part.kind, SparseEdges):
         return to_array(stored_entries(leaf.original_tensor).values)
     values = leaf.part.rows_first(to_array(leaf.original_tensor.to_dense()))
@@ -131,19 +149,25 @@ def rows_of(leaf: Leaf, mask: Array | None = None) -> Array:
     return values[None] if leaf.part.layout == Single() else np.atleast_1d(values)
 
 
-def entries_of(matrix: torch.Tensor, mask: Array | None, absent: Any = 0.0) -> Entries:
-    """What is not ``absent`` in a matrix whose node axes come first, numbered as in the union."""
+def entries_of(matrix: torch.Tensor, real_nodes: Array | None, absent: Any = 0.0) -> Entries:
+    """The entries that differ from ``absent``, with their rows and columns as nodes of the union.
+
+    The matrix is ``[N, N, ...]``. With ``real_nodes`` it is ``[graphs, N, N, ...]``, and the
+    entries of the padding are left out.
+    """
     if matrix.layout != torch.strided:
         index, values = map(to_array, stored_entries(matrix.to_sparse_coo()))
         return Entries(index[:, values != 0], values[values != 0], absent)
-    stack = to_array(matrix) if mask is not None else to_array(matrix)[None]
-    present = (stack != np.asarray(absent)).any(axis=tuple(range(3, stack.ndim)))
-    if mask is None:
+    stack = to_array(matrix) if real_nodes is not None else to_array(matrix)[None]
+    feature_axes = tuple(range(3, stack.ndim))
+    present = (stack != np.asarray(absent)).any(axis=feature_axes)  # [graphs, N, N]
+    if real_nodes is None:
         return Entries(np.array(present[0].nonzero()), stack[present], absent)
-    present &= mask[:, :, None] & mask[:, None]
+    present &= real_nodes[:, :, None] & real_nodes[:, None]
     graph, row, column = present.nonzero()
-    number = np.cumsum(mask).reshape(mask.shape) - 1
-    return Entries(np.stack([number[graph, row], number[graph, column]]), stack[present], absent)
+    node_in_union = np.cumsum(real_nodes).reshape(real_nodes.shape) - 1  # [graphs, N]
+    index = np.stack([node_in_union[graph, row], node_in_union[graph, column]])
+    return Entries(index, stack[present], absent)
 
 
 def places_among(sorted_keys: Array, wanted: Array) -> Array:
@@ -159,9 +183,10 @@ def structure_of(
     known: dict[Rows, int] | None = None,
     stack: tuple[int, int] | None = None,
 ) -> Structure:
-    """The frame that the leaves read so far describe.
+    """The structure that the leaves read so far describe.
 
-    They may not show the ``known`` sizes yet, nor the graphs and the padded size in ``stack``.
+    ``known`` and ``stack`` supply what those leaves may not show yet: the sizes of some sets, and
+    for padded arrays the number of graphs and their padded size.
     """
     read = [leaf for leaf in leaves if isinstance(leaf.part, Field)]
     sizes = {**(known or {}), **_sizes(read)}
@@ -175,18 +200,19 @@ def structure_of(
             sizes.setdefault(nodes, int(numbers.max(initial=0)) + 1)
     edges = _in_one_numbering(edges_by_relation, {each: sizes[each] for each in node_sets})
 
-    mask = _mask(read, stack)
-    if mask is None:
-        owner = _owner(read, node_sets, sizes)
+    real_nodes = _real_nodes(read, stack)
+    if real_nodes is None:
+        graph_of_node = _graph_of_each_node(read, node_sets, sizes)
+        has_boundaries = any(leaf.part.kind.marks_graphs for leaf in read)
     else:
-        owner = mask.nonzero()[0]
-        sizes[Rows("node")] = len(owner)
-    marked = mask is not None or any(leaf.part.kind.marks_graphs for leaf in read)
-    return Structure(sizes, owner, edges, mask, marked, node_types, relations)
+        graph_of_node, _ = real_nodes.nonzero()
+        sizes[NODES] = len(graph_of_node)
+        has_boundaries = True
+    return Structure(sizes, graph_of_node, edges, real_nodes, has_boundaries, node_types, relations)
 
 
 def nodes_at_ends(relation: Any) -> tuple[Rows, Rows]:
-    """The sets that a relation's sources and targets are in. None is an untyped graph's."""
+    """The nodes at which a relation starts and ends. An untyped graph's relation is None."""
     if relation is None:
         return Rows("node"), Rows("node")
     return Rows("node", relation[0]), Rows("node", relation[-1])
@@ -202,55 +228,52 @@ def _in_one_numbering(edges_by_relation: dict[Any, Array], counts: dict[Rows, in
     return np.hstack(edges)
 
 
-def _mask(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
-    """``[graphs, side]``, true for real nodes. None if the arrays have no axis for graphs."""
+def _real_nodes(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | None:
+    """``[graphs, most nodes]``, true for real nodes. None if the arrays have no axis for graphs."""
     for leaf in read:
         if isinstance(leaf.part.layout, Padded):
             stack = leaf.part.rows_first(to_array(leaf.original_tensor)).shape[:2]
     if stack is None:
         return None
-    graphs, side = stack
+    graphs, most_nodes = stack
     for leaf in read:
         kind = leaf.part.kind
         if isinstance(kind, Mask) and leaf.part.rows == Level.NODE:
-            return np.asarray(
-                (to_array(leaf.original_tensor).reshape(graphs, side) != 0) ^ kind.inverted
-            )
+            flags = to_array(leaf.original_tensor).reshape(graphs, most_nodes) != 0
+            return np.asarray(flags ^ kind.inverted)
         if isinstance(kind, KeyMask):
-            keys = leaf.array.reshape(graphs, -1, kind.tokens + side)[:, 0, kind.tokens :]
-            return np.asarray(keys == kind.real)
-        if kind == Size():
-            return np.asarray(np.arange(side) < to_array(leaf.original_tensor).reshape(graphs, 1))
-    return np.ones((graphs, side), dtype=bool)
+            # An attention mask, whose keys are the model's own tokens and then the nodes. Every
+            # query has the same keys, so the first will do.
+            keys = leaf.array.reshape(graphs, -1, kind.tokens + most_nodes)[:, 0]
+            return np.asarray(keys[:, kind.tokens :] == kind.real)
+        if kind == Size():  # The number of nodes in each graph.
+            sizes = to_array(leaf.original_tensor).reshape(graphs, 1)
+            return np.asarray(np.arange(most_nodes) < sizes)
+    return np.ones((graphs, most_nodes), dtype=bool)
 
 
 def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
     """The number of rows of each set, as far as these leaves show it."""
     sizes: dict[Rows, int] = {}
     for leaf in read:
-        part = leaf.part
+        part, tensor = leaf.part, leaf.original_tensor
         if isinstance(part.kind, Count) and part.kind.of != Level.GRAPH:  # num_nodes=7
-            sizes.setdefault(Rows(part.kind.of, part.kind.type), int(leaf.original_tensor))
+            sizes.setdefault(Rows(part.kind.of, part.kind.type), int(tensor))
         elif isinstance(part.kind, EdgeOffsets):  # CSR's [N + 1] offsets.
-            sizes[Rows("node")] = leaf.shape[0] - 1
-        elif isinstance(part.kind, SparseEdges):
-            sizes[part.sides[0]] = len(stored_entries(leaf.original_tensor).values)
+            sizes[NODES] = leaf.shape[0] - 1
+        elif isinstance(part.kind, SparseEdges):  # A sparse matrix with an entry for each edge.
+            sizes[part.row_set] = len(stored_entries(tensor).values)
             height, width = leaf.shape[:2]
             lengths = (width, height) if part.kind.transposed else (height, width)
             sizes.update(zip(nodes_at_ends(part.type), lengths, strict=True))
         elif isinstance(part.layout, ByTarget):  # A list of neighbours for each node.
-            sizes[Rows("node")], sizes[Rows("edge")] = len(leaf.original), leaf.shape[0]
-        elif (
-            leaf.original_tensor.dim()
-            and part.rows != Level.GRAPH
-            and not isinstance(part.layout, Padded)
-        ):
-            counts = [
-                leaf.original_tensor.shape[axis] for axis in part.axes or range(len(part.sides))
-            ]
+            sizes[NODES], sizes[EDGES] = len(leaf.original), leaf.shape[0]
+        elif tensor.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
+            counted_sets = part.sides  # One for features, and two for a matrix.
+            counts = [tensor.shape[axis] for axis in part.axes or range(len(counted_sets))]
             if part.is_flat:  # [N * F]
                 counts[0] //= part.row_shape[0]
-            sizes.update(zip(part.sides, counts, strict=True))
+            sizes.update(zip(counted_sets, counts, strict=True))
     return sizes
 
 
@@ -279,27 +302,32 @@ def listed_edges(leaf: Leaf) -> Array:
     return np.stack([leaf.array, group_of_each(degrees)])
 
 
-def _owner(read: Sequence[Leaf], node_sets: Sequence[Rows], sizes: dict[Rows, int]) -> Array:
-    """The graph of each node. All are in graph 0, unless the types agree on the last graph."""
-    owners = []
+def _graph_of_each_node(
+    read: Sequence[Leaf], node_sets: Sequence[Rows], sizes: dict[Rows, int]
+) -> Array:
+    """The batch vectors of all node types, end to end. A type that has none is all in graph 0.
+
+    If they show different numbers of graphs, the example cannot be cut apart and counts as one.
+    """
+    by_type = []
     for nodes in node_sets:
-        found = owner_of_rows(read, nodes)
-        owners.append(np.zeros(sizes[nodes], np.int64) if found is None else found)
-    last_graphs = {int(owner.max(initial=0)) for owner in owners}
-    joined = np.concatenate(owners)
-    return joined if len(last_graphs) == 1 else np.zeros_like(joined)
+        found = graph_of_each_row(read, nodes)
+        by_type.append(np.zeros(sizes[nodes], np.int64) if found is None else found)
+    joined = np.concatenate(by_type)
+    types_agree = len({int(each.max(initial=0)) for each in by_type}) == 1
+    return joined if types_agree else np.zeros_like(joined)
 
 
-def owner_of_rows(read: Sequence[Leaf], rows: Rows) -> Array | None:
-    """The graph of each row of a set, if some leaf says so."""
+def graph_of_each_row(read: Sequence[Leaf], rows: Rows) -> Array | None:
+    """The graph of each row of a set, if some leaf shows it."""
     for leaf in read:
         kind = leaf.part.kind
-        if isinstance(kind, Owner) and leaf.part.sides == (rows,):
+        if isinstance(kind, Owner) and leaf.part.sides == (rows,):  # [0, 0, 0, 1, 1]
             return to_array(leaf.original_tensor).astype(np.int64)
-        if isinstance(kind, Members) and leaf.part.sides == (rows,):
+        if isinstance(kind, Members) and leaf.part.sides == (rows,):  # [[0, 1, 2], [3, 4]]
             return group_of_each(list(map(len, leaf.original)))
-        if isinstance(kind, Starts) and Rows(kind.of) == rows:
+        if isinstance(kind, Starts) and Rows(kind.of) == rows:  # [0, 3, 5]
             return group_of_each(np.diff(to_array(leaf.original_tensor).ravel()))
-        if isinstance(kind, Size) and Rows(kind.of) == rows:
+        if isinstance(kind, Size) and Rows(kind.of) == rows:  # [3, 2]
             return group_of_each(to_array(leaf.original_tensor).ravel())
     return None

@@ -1,7 +1,9 @@
-"""Reads the structure of an example with several types of node or edge.
+"""Finds the nodes and edges of an example that has several types of node, or two sets of nodes.
 
-A leaf is *filed* under a node type or a relation when that is its ``key``, as ``x_dict['user']`` is
-under ``'user'``. Building a frame also reads the edge lists and batch vectors among the leaves.
+The result is a ``Structure``: the number of nodes of each type, the edges of each relation, and
+where each graph ends. A ``PairList`` is a list of node pairs that was found among the leaves. A
+leaf is *filed* under a node type or a relation when that is its ``dict_key``, as ``x_dict['user']``
+is under ``'user'``. The edge lists and batch vectors get their fields along the way.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +24,10 @@ _SIDES = ("source", "target")
 
 
 def typed_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Structure:
-    """From dictionaries keyed by node type and by relation, or a ``HeteroData``."""
+    """The structure of a ``HeteroData``, or of dicts that are keyed by node type and by relation.
+
+    ``lists`` has the edge list of each relation.
+    """
     linked = [kind for each in lists for kind in (each.relation[0], each.relation[-1])]
     # A type that no relation names is known by sharing a dictionary with one that is named.
     holders = {_holder(leaf) for leaf in leaves if leaf.dict_key in linked}
@@ -61,7 +66,7 @@ def _holder(leaf: Leaf) -> str:
 
 
 def bipartite_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Structure | None:
-    """The frame for edges from one set of nodes to another, or None if there are no two sets.
+    """The structure with edges from one set of nodes to another, or None if there are no two sets.
 
     The call ``conv((x_source, x_target), edge_index)`` has two.
     """
@@ -103,12 +108,15 @@ def _length(leaf: Leaf) -> int:
 def _between(
     sizes: tuple[int, int], leaves: Sequence[Leaf], lists: Sequence[PairList]
 ) -> list[PairList]:
-    """The lists and sparse matrices whose edges run between sets of these sizes."""
+    """The lists and sparse matrices whose edges run between sets of nodes of these two sizes."""
     found = []
     for place, each in enumerate(lists):
-        # Unless the list was seen to index the targets, the pair may as well be ([N, F], [E, F]).
-        _, targets_seen = each.sizes
-        may_be_edge_features = each.length in sizes and not targets_seen
+        # Two arrays in a tuple may also be node and edge features, ([N, F], [E, F]). They are not
+        # if the model indexed something with the list's targets.
+        _, size_indexed_by_targets = each.indexed_sizes
+        may_be_edge_features = each.length in sizes and not size_indexed_by_targets
+        # The first list is the likeliest to be edges. A later one along which no messages are
+        # sent holds the pairs that a link predictor scores.
         is_edges = each.suggested_role != "queries" and (place == 0 or each.carries_messages)
         if is_edges and each.fits(*sizes) and not may_be_edge_features:
             found.append(each)
@@ -116,16 +124,22 @@ def _between(
         if (
             leaf.is_sparse_matrix
             and leaf.shape[:2] in (sizes, sizes[::-1])
-            and not leaf.declaration
+            and not leaf.is_declared
         ):
             found.append(PairList.of_matrix(leaf, transposed=leaf.shape[:2] != sizes))
-    # Beside further matrices, a rectangular one is an incidence of a larger complex.
-    num_matrices = sum(leaf.is_sparse_matrix and leaf.suggested_role != "node" for leaf in leaves)
-    return found if num_matrices <= len(found) else []
+
+    # A sparse matrix that is left over, and holds no features, means that there are more than two
+    # sets, such as nodes, edges and faces. The rule for incidence matrices reads those.
+    matrices = [leaf for leaf in leaves if leaf.is_sparse_matrix and leaf.suggested_role != "node"]
+    return found if len(matrices) <= len(found) else []
 
 
 def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
-    """Set the ``key`` of each pair's items to their sides, and note a doubt if they overlap."""
+    """File the two items of each tuple, such as ``(x_source, x_target)``, under those node types.
+
+    If the targets' features repeat the sources' first rows, as in a sampled block, the user is told
+    of that doubt.
+    """
     for leaf in unread(leaves):
         for place, side in enumerate(_SIDES):
             if leaf.path.endswith(f"[{place}]") and _length(leaf) == sizes[place]:

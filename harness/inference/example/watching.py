@@ -1,10 +1,11 @@
-"""Follows the integers of an example through its call, to the operations that index with them.
+"""Runs the example's call, and watches what the model indexes with each of its integer arrays.
 
-A leaf is one tensor or integer of the example. A line is one slice of it along a short axis, such
-as the sources in an ``edge_index``.
+That tells what the integers mean. In ``x[knn]`` they are numbers of nodes, and in ``embedding(z)``
+they are categories. A *slice* of a leaf is one of its rows or columns, such as ``edge_index[0]``,
+which the model may use apart from the others.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from gnncheck.inference.example.leaves import Example
 from gnncheck.instruments.entries import EntryOrigins, Origins
 from gnncheck.instruments.recorder import EXITS, OUTSIDE, Operation, Recorder
 
-#: A table's lines are followed one by one along any axis this short.
+#: Along an axis of at most this length, we note which of a leaf's slices each use took.
 MAX_SLICES = 8
 #: Operations whose arguments start with the indexed tensor, the axis and the index.
 _READS = {"index_select", "gather"}
@@ -36,21 +37,24 @@ _EXAMPLE, _LITERAL = "example", "literal"
 
 
 class How(Enum):
-    GATHERS = auto()  # It picks rows of something that was made in the call.
-    SCATTERS = auto()  # It says which rows are written to.
-    LOOKS_UP = auto()  # It picks rows of a weight or a fixed table.
-    GROUPS = auto()  # Its entries are compared with each other.
-    IS_MADE_ONE_HOT = auto()  # It is made one-hot.
-    ESCAPES = auto()  # It goes where it cannot be followed.
+    """The ways in which a model can use an array of integers."""
+
+    GATHERS = auto()  # x[index], where x is an input or is computed from one.
+    SCATTERS = auto()  # out.index_add(0, index, messages)
+    LOOKS_UP = auto()  # weight[index], where the model holds the indexed tensor.
+    GROUPS = auto()  # index[:, None] == index
+    IS_MADE_ONE_HOT = auto()
+    ESCAPES = auto()  # index.tolist(), or anything else after which we cannot see its uses.
 
 
 class Use(NamedTuple):
     """One thing that the model did with an integer leaf.
 
     Attributes:
-        size: of the axis that was indexed.
-        lines: for each short axis of the leaf, the places along it that took part.
-        shifted: whether something was added to it first.
+        axis_length: the length of the axis that was indexed, such as N in ``x[index]``.
+        slices: for each short axis of the leaf, the places along it that took part. For
+            ``x[edge_index[1]]``, that is ``{0: {1}}``.
+        shifted: whether something was added to the integers first, such as each graph's offset.
     """
 
     how: How
@@ -60,21 +64,22 @@ class Use(NamedTuple):
 
 
 class Watched(NamedTuple):
-    """What was seen during one call of the model.
+    """What was seen during one call of the model. ``Watched()`` is a call that was not watched.
 
     Attributes:
         result: what the model returned, or None if it raised.
-        picks, prefixes: the size of the axis and the ``i`` of each ``x[i]`` and ``x[:i]``.
+        picks: ``(len(x), i)`` for each ``x[i]`` with a plain number, along any axis.
+        prefixes: ``(len(x), i)`` for each ``x[:i]``.
     """
 
-    result: Any
-    uses: Mapping[Leaf, list[Use]]
-    picks: set[tuple[int, int]]
-    prefixes: set[tuple[int, int]]
+    result: Any = None
+    uses: Mapping[Leaf, list[Use]] = {}
+    picks: Set[tuple[int, int]] = frozenset()
+    prefixes: Set[tuple[int, int]] = frozenset()
 
 
 class Watcher:
-    """Runs the example's call, with some leaves changed if need be."""
+    """``watch()`` runs the example's call. ``watch({leaf: value})`` runs it with a leaf changed."""
 
     def __init__(self, example: Example, run: Callable[[Mapping[str, Any]], Any]) -> None:
         self._example, self._run = example, run
@@ -92,6 +97,7 @@ class Watcher:
 
 
 def own_copy(value: Any) -> Any:
+    """A copy on the CPU that the model may write into, without harm to the user's example."""
     if isinstance(value, Tensor):
         return value.detach().cpu().clone().requires_grad_(value.requires_grad)
     return value.copy() if hasattr(value, "copy") else value
@@ -123,7 +129,8 @@ class _IndexUses:
 
     def _see(self, operation: Operation) -> None:
         if operation.name == "lift_fresh" and not operation.result.dim():
-            # The False of ``seen[i] = False`` comes from outside, but makes no table of ``seen``.
+            # A literal, such as the False in ``seen[i] = False``. Unmarked, it would count as held
+            # by the model, and ``seen[index]`` would then look like an embedding.
             self.recorder.mark(operation.result, _LITERAL)
         # An operation that we cannot follow must not stop the call.
         with suppress(RuntimeError, IndexError, TypeError, AttributeError):
@@ -172,18 +179,22 @@ class _IndexUses:
                 self.prefixes.add((tensor.shape[axis], stop))
 
     def _note_read(self, operation: Operation, index: Origins | None, axis: int) -> None:
-        table, value = operation.inputs[0]
+        indexed, value = operation.inputs[0]
         is_held_by_the_model = OUTSIDE in value.sources and _EXAMPLE not in value.sources
         how = How.LOOKS_UP if is_held_by_the_model else How.GATHERS
-        self._note(index, how, table.shape[axis] if table.dim() else 1)
+        self._note(index, how, indexed.shape[axis] if indexed.dim() else 1)
 
     def _note_sparse(self, indices: Origins | None, shape: list[int]) -> None:
+        """Building a sparse tensor scatters with each row of its indices, along that row's axis."""
         if indices is not None:
-            for axis, line in enumerate(indices.numbers):
-                self._note(indices._replace(numbers=line), How.SCATTERS, shape[axis])
+            for axis, row in enumerate(indices.numbers):
+                self._note(indices._replace(numbers=row), How.SCATTERS, shape[axis])
 
     def _note_comparison(self, left: Origins | None, right: Origins | None, is_outer: bool) -> None:
-        """Note a leaf that is compared with itself in all pairs, or with values of no leaf."""
+        """Note a leaf that is compared with itself in all pairs, or with values of no leaf.
+
+        The second is like ``index == arange(n)``. It gives a mask whose uses we cannot follow.
+        """
         on_the_left, on_the_right = self._leaves_in(left), self._leaves_in(right)
         if on_the_left == on_the_right and is_outer:
             how = How.GROUPS
@@ -210,12 +221,12 @@ class _IndexUses:
         for leaf, entries in self._entries_by_leaf(index):
             shape = tuple(leaf.original_tensor.shape)
             places = np.unravel_index(entries, shape or (1,))
-            lines = {
+            slices = {
                 axis: set(np.flatnonzero(np.bincount(places[axis])).tolist())
                 for axis, length in enumerate(shape)
                 if length <= MAX_SLICES
             }
-            self.uses[leaf].append(Use(how, size, lines, index.shifted))
+            self.uses[leaf].append(Use(how, size, slices, index.shifted))
 
     def _leaves_in(self, index: Origins | None) -> list[Leaf]:
         return [] if index is None else [leaf for leaf, _ in self._entries_by_leaf(index)]

@@ -1,4 +1,10 @@
-"""Keeps a model of one typed graph from being blamed, where it could not be read as one."""
+"""Puts a doubt on the spec of a model that may be made for one heterogeneous graph.
+
+A recommender with ``nn.Embedding(num_users, ...)`` knows each user by number, so it would fail the
+laws that renumber nodes or change their count. For an untyped graph we renumber such weights with
+the nodes, but for a typed one we cannot. A *doubt* makes those failures inconclusive, and tells the
+user why.
+"""
 
 import numpy as np
 
@@ -11,13 +17,17 @@ _MAY_BE_FOR_ONE_GRAPH = (
 )
 
 
-def doubted_if_it_has_tables(trials: Trials, working: WorkingSpec) -> WorkingSpec:
-    """With a doubt, so that no law fails, if it seems to have an embedding for each node."""
+def doubted_if_it_embeds_nodes(trials: Trials, working: WorkingSpec) -> WorkingSpec:
+    """Add the doubt if some weight has a row for each node of a type whose count never varied.
+
+    ``working`` is a spec under which the model ran, with those calls.
+    """
     if not working.spec.node_types or "spec" in trials.options:
         return working
-    counts = np.array([np.bincount(probe.graphs[0].node[TYPE]) for probe in working.calls])
-    never_varied = {int(column[0]) for column in counts.T if (column == column[0]).all()}
-    table_rows = {len(weight) for weight in trials.template.weights if weight.dim() == 2}
-    if never_varied.isdisjoint(table_rows):
+    node_types = [call.graphs[0].node[TYPE] for call in working.calls]
+    counts = np.array([np.bincount(each) for each in node_types])  # [calls, types]
+    constant_counts = {int(column[0]) for column in counts.T if (column == column[0]).all()}
+    embedding_lengths = {len(weight) for weight in trials.template.weights if weight.dim() == 2}
+    if constant_counts.isdisjoint(embedding_lengths):
         return working
     return working.doubted(_MAY_BE_FOR_ONE_GRAPH)
