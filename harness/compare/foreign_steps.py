@@ -19,9 +19,9 @@ _ALLOCATING = frozenset({"zeros", "empty", "new_zeros", "new_empty", "zeros_like
 
 
 class HistoryWithForeignSteps(History):
-    """A blank tensor that holds numbers when it is first read was filled by a foreign kernel.
+    """A blank that is no longer all zero, though torch never wrote it, was filled by such a kernel.
 
-    What that kernel read cannot be seen. It is taken to be the results that nothing else had read.
+    The kernel's inputs cannot be seen. They are taken to be the results that nothing else has read.
     """
 
     def __init__(self, root: nn.Module) -> None:
@@ -33,7 +33,7 @@ class HistoryWithForeignSteps(History):
 
     def makers(self, tensors: Iterable[Tensor]) -> list[StepKey]:
         """The steps that last wrote these tensors, which may be foreign kernels."""
-        self._keep_filled_blanks()  # No torch operation need follow the last kernel.
+        self._keep_filled_blanks()  # The last kernel may have had no torch operation after it.
         return super().makers(tensors)
 
     def _keep(self, operation: Operation) -> None:
@@ -72,7 +72,7 @@ class HistoryWithForeignSteps(History):
             self._blanks[value] = blank, location
 
     def _keep_filled_blanks(self) -> None:
-        """Adds a step for each blank that now holds numbers, fed by all the unread results."""
+        """Adds a step for each blank that is no longer all zero, fed by all the unread results."""
         with self._recorder.paused():
             filled = [value for value, (tensor, _) in self._blanks.items() if tensor.any()]
             for value in filled:

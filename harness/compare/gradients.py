@@ -1,13 +1,18 @@
-"""The gradients of two compared models, laid out so that they can be compared."""
+"""Computes the gradients of two compared models, in a shape in which they can be compared.
+
+Both models take one backward pass from the same loss. The gradients of their inputs can be compared
+directly. The gradients of their weights can be compared only if a *weight map* is known: a function
+that computes the model's weights from the other model's. The chain rule through that function turns
+the model's gradients into gradients for the other's weights.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gnncheck.compare.shared_weights import Mapped
+from gnncheck.compare.shared_weights import MapFunction, Mapped
 from gnncheck.compare.state import state_of
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.outputs import Output, Part
@@ -15,17 +20,57 @@ from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reference.graphs.libraries import to_array
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: Without it the loss would be odd, and its gradient blind to the sign of the outputs.
+#: The slope of asinh is the same at y and at -y. Without this offset, the gradient of the loss
+#: would not depend on the sign of an output.
 _OFFSET = 0.3
 
 
 def loss_of(*outputs: Tensor) -> Tensor:
-    """A loss that no layout changes. It is curved: a plain sum has no gradient after a softmax."""
+    """A loss that ignores the outputs' order. A plain sum would be constant after a softmax."""
     return torch.stack([(out[out.isfinite()] + _OFFSET).asinh().sum() for out in outputs]).sum()
 
 
-class _Backward:
-    """One backward pass. It keeps the gradients of the inputs, and of the weights by name."""
+def gradients_of_both(
+    model: TorchModel, other: TorchModel, graphs: Sequence[Graph]
+) -> tuple[Output, Output]:
+    """The model's gradients and the other's, under the same keys, such as "the gradient of x".
+
+    They cover the inputs that both models take. If there is a weight map, they also cover the
+    other's weights.
+    """
+    mine, theirs = _BackwardPass(model, graphs), _BackwardPass(other, graphs)
+    my_gradients, their_gradients = {}, {}
+    for name, my_gradient in mine.of_inputs.items():
+        their_gradient = theirs.of_inputs.get(name)
+        if their_gradient is not None and their_gradient.numel() == my_gradient.numel():
+            # Sort them, since the two models may take one input in different layouts.
+            my_gradients[name] = my_gradient.flatten().sort().values
+            their_gradients[name] = their_gradient.flatten().sort().values
+
+    sharing = model.binding.shared_weights
+    if isinstance(sharing, Mapped):
+        with suppress(RuntimeError):  # A map that the user wrote may not be differentiable.
+            for name, gradient in _through_the_map(mine, theirs, sharing.weight_map).items():
+                my_gradients[name] = gradient
+                their_gradients[name] = theirs.of_weights[name]
+    return _as_output(my_gradients), _as_output(their_gradients)
+
+
+def _as_output(gradients: dict[str, Tensor]) -> Output:
+    """Each gradient as a single row, like an output for a whole graph."""
+    return {
+        f"the gradient of {name}": Part(Level.GRAPH, to_array(each).astype(float).reshape(1, -1))
+        for name, each in gradients.items()
+    }
+
+
+class _BackwardPass:
+    """One call of a model, followed by a backward pass.
+
+    Attributes:
+        state: the tensors of the copy that was called, by name.
+        of_inputs, of_weights: the gradients of the inputs and of the trainable weights, by name.
+    """
 
     def __init__(self, model: TorchModel, graphs: Sequence[Graph]) -> None:
         copy = model.copy_for_a_call()
@@ -37,84 +82,57 @@ class _Backward:
                     loss_of(*outputs).backward()
         except Exception as error:
             raise model.caller.blame(error, graphs, in_backward=True) from error
-        self.of_inputs = {name: _taken_gradient(tensor) for name, tensor in inputs}
-        # Tied weights have several names, and are taken once, under the last.
-        trained = {
-            id(each): (name, each) for name, each in self.state.items() if each.requires_grad
-        }
-        self.of_weights = {name: _taken_gradient(tensor) for name, tensor in trained.values()}
+        self.of_inputs = {name: _take_gradient(tensor) for name, tensor in inputs}
+        # A weight that layers share has several names, and is kept only under the last name.
+        last_names = {id(each): name for name, each in self.state.items() if each.requires_grad}
+        self.of_weights = {name: _take_gradient(self.state[name]) for name in last_names.values()}
 
 
-def _taken_gradient(tensor: Tensor) -> Tensor:
+def _take_gradient(tensor: Tensor) -> Tensor:
     """The tensor's gradient, or zeros if it has none. This clears ``tensor.grad``."""
     gradient, tensor.grad = tensor.grad, None
     return torch.zeros_like(tensor).cpu() if gradient is None else gradient.to_dense().cpu()
 
 
-def gradients_of_both(
-    model: TorchModel, other: TorchModel, graphs: Sequence[Graph]
-) -> tuple[Output, Output]:
-    """Each model's gradients: of the inputs that both take, and of the weights if they are mapped.
+def _through_the_map(
+    mine: _BackwardPass, theirs: _BackwardPass, weight_map: MapFunction
+) -> dict[str, Tensor]:
+    """The gradient of the model's loss with respect to the other's weights.
 
-    Those of the weights go by the other's names.
+    If the map sets ``mine = 2 * theirs``, the result is twice the gradient of the model's weight.
     """
-    mine, theirs = _Backward(model, graphs), _Backward(other, graphs)
-    pairs = {}
-    for name, gradient in mine.of_inputs.items():
-        if name in theirs.of_inputs and gradient.numel() == theirs.of_inputs[name].numel():
-            # Sorted, since the two may lay one input out in different ways.
-            both = gradient, theirs.of_inputs[name]
-            pairs[name] = [each.flatten().sort().values for each in both]
-    shared = model.binding.shared_weights
-    if isinstance(shared, Mapped):
-        with suppress(RuntimeError):  # The user's own map may not be differentiable.
-            for name, gradient in _pulled_back(mine, theirs, shared).items():
-                pairs[name] = [gradient, theirs.of_weights[name]]
-
-    def side(place: int) -> Output:
-        return {
-            f"the gradient of {name}": Part(Level.GRAPH, _as_row(both[place]))
-            for name, both in pairs.items()
-        }
-
-    return side(0), side(1)
-
-
-def _as_row(tensor: Tensor) -> np.ndarray:
-    return to_array(tensor).astype(float).reshape(1, -1)
-
-
-def _pulled_back(mine: _Backward, theirs: _Backward, shared: Mapped) -> dict[str, Tensor]:
-    """The model's gradients for the other's weights, by the chain rule through the map.
-
-    The map computes my weights from theirs. If it sets ``mine = 2 * theirs``, the result is twice
-    my gradient. A weight of theirs that feeds a statistic or a frozen weight of mine is left out,
-    as a part of its gradient is lost.
-    """
-    state = {name: each.detach().cpu() for name, each in theirs.state.items()}
-    sources = {name: state[name].requires_grad_() for name in theirs.of_weights}
-    if not sources:
+    their_state = {name: tensor.detach().cpu() for name, tensor in theirs.state.items()}
+    their_weights = {name: their_state[name].requires_grad_() for name in theirs.of_weights}
+    if not their_weights:
         return {}
+    trainable = {id(mine.state[name]) for name in mine.of_weights}
     with torch.enable_grad():
-        mapped = {n: each for n, each in shared.weight_map(state).items() if each.requires_grad}
-        trained = {id(mine.state[name]) for name in mine.of_weights}
-        untrained = [each.sum() for n, each in mapped.items() if id(mine.state[n]) not in trained]
-        terms = [(mapped[n] * each).sum() for n, each in mine.of_weights.items() if n in mapped]
-        if not terms:
-            return {}
-        their_weights = list(sources.values())
-        found = torch.autograd.grad(terms, their_weights, allow_unused=True, retain_graph=True)
-        feeding_untrained = _names_feeding(untrained, sources)
-    return {
-        name: gradient
-        for name, gradient in zip(sources, found, strict=True)
-        if gradient is not None and name not in feeding_untrained
-    }
+        mapped = {
+            name: each for name, each in weight_map(their_state).items() if each.requires_grad
+        }
+        # Differentiating the sum of weight times gradient is a vector-Jacobian product.
+        products = [
+            (mapped[name] * gradient).sum()
+            for name, gradient in mine.of_weights.items()
+            if name in mapped
+        ]
+        gradients = _gradients_of_sum(products, their_weights)
+
+        # The map may also fill a frozen weight or a running mean, which gets no gradient. Any of
+        # the other's weights that goes there would lack a share of its gradient, so is left out.
+        # Differentiating those tensors' sums shows which of the other's weights they came from.
+        untrainable = [
+            tensor.sum() for name, tensor in mapped.items() if id(mine.state[name]) not in trainable
+        ]
+        incomplete = _gradients_of_sum(untrainable, their_weights)
+    return {name: gradient for name, gradient in gradients.items() if name not in incomplete}
 
 
-def _names_feeding(scalars: Sequence[Tensor], sources: dict[str, Tensor]) -> set[str]:
-    """The names of the sources from which any of the scalars was computed."""
+def _gradients_of_sum(scalars: Sequence[Tensor], weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The gradient of the scalars' sum, for each of the weights that they were computed from."""
     if not scalars:
-        return set()
-    gradients = torch.autograd.grad(scalars, list(sources.values()), allow_unused=True)
-    return {name for name, each in zip(sources, gradients, strict=True) if each is not None}
+        return {}
+    found = torch.autograd.grad(
+        scalars, list(weights.values()), allow_unused=True, retain_graph=True
+    )
+    return {name: each for name, each in zip(weights, found, strict=True) if each is not None}

@@ -1,4 +1,9 @@
-"""The graphs on which weights are matched, and the narrower families on which two may agree."""
+"""Chooses the graphs on which two models are run while their weights are matched.
+
+To *match* the weights is to find which number of one model stands for which number of the other.
+If the models turn out to differ, ``narrower_families`` lists special graphs on which they may still
+agree, which helps to explain the difference.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,15 +19,17 @@ from gnncheck.torch_models.binding import Binding
 
 #: A graph with fewer nodes leaves many weights without a gradient.
 _ENOUGH_NODES = 7
-#: The matcher takes its inputs in turn and may stop early, so a form's are spread among the first.
+#: Where in the list of inputs the graphs of each further form go. Matching takes the inputs in turn
+#: and may stop early, so these are near the start.
 _PLACES_OF_A_FORM = (2, 6, 10)
-#: The narrowest families: graphs of one degree, and graphs that are so many lone edges.
+#: Graphs in which all nodes have the same degree.
 _REGULAR = (basic.cycle(8), basic.complete(5), basic.cycle(9), basic.complete(4))
+#: The numbers of edges in the graphs whose nodes each have a single neighbour.
 _LONE_EDGES = (4, 5, 6)
 
 
 def _ordinary(spec: Spec, seed: int) -> list[Graph]:
-    """The corpus's random graphs. Those with enough nodes, and as many edges, come first."""
+    """The corpus's random graphs. Those that are small, or have few edges, come last."""
     graphs = Corpus(spec, seed).ordinary
     return sorted(graphs, key=lambda g: g.num_nodes < _ENOUGH_NODES or g.num_edges < g.num_nodes)
 
@@ -38,7 +45,7 @@ def in_the_domain(binding: Binding, seed: int) -> list[Input]:
 
 
 def _takes_any_edges(spec: Spec) -> bool:
-    """Whether the edges may be chosen at will: nothing else, such as node types, ties them down."""
+    """Whether the edges may be chosen at will: nothing else, such as node types, limits them."""
     return spec.has_free_edges and not spec.node_types and not spec.schema.structures
 
 

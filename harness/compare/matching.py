@@ -1,10 +1,14 @@
-"""Decides whether one model's weights are a rearrangement of another's.
+"""Decides whether one model's weights are a rearrangement of another model's.
 
-Nothing is fitted, since a fit can absorb a real fault. A match holds on the inputs that the sides
-were run on, so whoever asks for one should go on to compare the two on other inputs.
+The answer is ``Matched``, ``Differs`` or ``Unmatched``. No weights are fitted, since a fit could
+hide a real fault. A match holds on the graphs that the two sides were run on, so the caller should
+go on to compare the two models on other graphs.
 
-``Unknowns`` are the numbers that a side really depends on, and its other entries are *idle*. They
-are *tied* when all have one value. A *convention* rescales some, as by reversing a sign.
+An *entry* is one number of a weight. A side's *unknowns* are the numbers that its function depends
+on: unused entries are left out, and entries that are only added together count as one unknown. A
+``Refinement`` pairs the unknowns of two sides. It starts with one value in all of them, and tells
+them apart by their gradients, round by round. Where gradients cannot tell some unknowns apart, as
+among hidden units, it pairs those arbitrarily.
 """
 
 from collections.abc import Iterator
@@ -13,65 +17,64 @@ from itertools import chain, islice
 
 import numpy as np
 
-from gnncheck.compare import conventions
-from gnncheck.compare.refinement import (
-    Choosing,
-    Refined,
-    Refinement,
-    Witness,
-    differ_when_tied,
-    gradients_agree_when_tied,
-    outputs_differ,
+from gnncheck.compare import rescaling
+from gnncheck.compare.entry_map import EntryMap
+from gnncheck.compare.equal_weights import (
+    difference_at_equal_weights,
+    gradients_agree_at_equal_weights,
 )
-from gnncheck.compare.side import AGREEMENT, CannotRun, Side, cotangent, gap_between
-from gnncheck.compare.transfer import Transfer
-from gnncheck.compare.unknowns import IDLE, Leaning, Unknowns, random_entries
-from gnncheck.properties.engine.tolerance import step_size
+from gnncheck.compare.paired_call import PairedCall, shows_difference
+from gnncheck.compare.random_weights import Distribution, random_weights
+from gnncheck.compare.refinement import ArbitraryPairing, Refined, Refinement
+from gnncheck.compare.safeguards import (
+    adds_something_new,
+    autograd_is_right,
+    unused_entries_have_an_effect,
+)
+from gnncheck.compare.side import CannotRun, Side
+from gnncheck.compare.unknowns import Unknowns
 from gnncheck.reference.graphs.graph import Array
 
-#: Of each kind of convention, for each side.
-_MOST_CONVENTIONS = 48
-_MOST_REFINED_CONVENTIONS = 2
-#: Showing that a further weight adds something takes a call for each weight that might absorb it.
-_MOST_ABSORBERS = 400
-#: In a thorough match, so many random calls in a row must find no further entry that matters.
-_PATIENT_PROBES = 12
-#: The weights on which a pairing is confirmed, and those on which idle entries are moved.
-_TO_CONFIRM = (Leaning.CENTRED, Leaning.SLIGHT, Leaning.OWN_SCALES, Leaning.OWN_SCALES)
-_TO_WAKE = (Leaning.CENTRED, Leaning.SLIGHT, Leaning.OWN_SCALES, Leaning.ALL_POSITIVE)
-#: Slopes are measured along so many directions, of which one may cross a kink.
-_DIRECTIONS = 3
-#: All weights move at once, so each takes this share of the usual step.
-_SHARE_OF_A_STEP = 0.1
-#: A central difference is far less exact than two runs of one formula.
-_SLOPE_GAP = 100 * AGREEMENT.rounding
-#: A further weight is absorbed if a fit with so many spare equations misses by less than this.
-_SPARE_EQUATIONS, _ABSORBED_MISS = 16, 1e-3
+#: For each side, at most this many ways to negate weights get a cheap first test. The same limit
+#: holds for the ways to read a sum of entries as a mean.
+_MOST_RESCALINGS_TESTED = 48
+#: Of the ways that pass the cheap test, at most this many get a whole refinement.
+_MOST_RESCALINGS_REFINED = 2
+#: In a thorough match, this many calls in a row must show no further entry to be used.
+_THOROUGH_PATIENCE = 12
+#: A match is confirmed on one draw of random weights from each of these.
+_CONFIRMING_DISTRIBUTIONS = (
+    Distribution.CENTRED,
+    Distribution.SLIGHTLY_POSITIVE,
+    Distribution.OWN_SCALES,
+    Distribution.OWN_SCALES,
+)
 
 
 @dataclass(frozen=True)
 class Matched:
-    """With the weights that ``transfer`` gives it, the model agreed with the reference."""
+    """The two sides agree when the model gets the reference's weights through ``entry_map``."""
 
-    transfer: Transfer
+    entry_map: EntryMap
 
 
 @dataclass(frozen=True)
 class Differs:
-    """No rearrangement makes them agree, as ``witness`` shows.
+    """No rearrangement of the weights makes the two sides agree.
 
     Attributes:
-        nearest: the pairing that had been reached, if the two have equally many unknowns.
+        evidence: weights under which equal models would agree, and these two do not.
+        best_guess: the pairing that a refinement had reached when it met the difference, if any.
     """
 
     reason: str
-    witness: Witness
-    nearest: Transfer | None = None
+    evidence: PairedCall
+    best_guess: EntryMap | None = None
 
 
 @dataclass(frozen=True)
 class Unmatched:
-    """No rearrangement was found, which shows nothing about the two formulas."""
+    """No rearrangement was found, but the two sides may still compute the same function."""
 
     reason: str
 
@@ -79,198 +82,138 @@ class Unmatched:
 Match = Matched | Differs | Unmatched
 
 
-def quick_match(model: Unknowns, reference: Unknowns) -> Matched | None:
-    """A match with the unknowns as they are given, and no reason if there is none.
+def match(model: Side | Unknowns, reference: Side | Unknowns) -> Match:
+    """Find a rearrangement of the weights, or evidence that there is none, or else give up."""
+    try:
+        mine = model if isinstance(model, Unknowns) else Unknowns.of(model)
+        theirs = reference if isinstance(reference, Unknowns) else Unknowns.of(reference)
+        return quick_match(mine, theirs) or _thorough_match(mine.side, theirs.side)
+    except CannotRun as error:
+        return Unmatched(f"one of them does not run on other weights: {error}")
 
-    It suits trying one side against many, since most wrong ones are refused within three calls.
+
+def quick_match(model: Unknowns, reference: Unknowns) -> Matched | None:
+    """Match the unknowns without rescaling any. On failure, return None and seek no reason.
+
+    This suits trying one side against many, since most wrong ones are refused within three calls.
     """
-    if len(model) != len(reference) or differ_when_tied(model, reference) is not None:
+    if len(model) != len(reference) or difference_at_equal_weights(model, reference) is not None:
         return None
-    for choosing in (Choosing.IN_ORDER, Choosing.CAREFULLY):
-        refined = Refinement(model, reference, choosing).run()
+    for pairing in (ArbitraryPairing.ALL_IN_ORDER, ArbitraryPairing.ONE_IN_ORDER):
+        refined = Refinement(model, reference, pairing).run()
         if refined.is_complete:
             return _confirmed(model, reference, refined.partners)
     return None
 
 
-def match(model: Side | Unknowns, reference: Side | Unknowns) -> Match:
-    """A rearrangement of the weights, or a proof that there is none, or else neither."""
-    try:
-        mine = model if isinstance(model, Unknowns) else Unknowns.of(model)
-        theirs = reference if isinstance(reference, Unknowns) else Unknowns.of(reference)
-        return quick_match(mine, theirs) or _thorough_match(mine, theirs)
-    except CannotRun as error:
-        return Unmatched(f"one of them does not run on other weights: {error}")
+def _confirmed(model: Unknowns, reference: Unknowns, partners: Array) -> Matched | None:
+    """The match, if it holds with random values in all entries, even those that seemed unused.
+
+    ``partners`` has the reference's unknown for each of the model's unknowns.
+    """
+    entry_map = EntryMap.between(model, reference, partners)
+    rng = np.random.default_rng(0)
+    for call_number, distribution in enumerate(_CONFIRMING_DISTRIBUTIONS):
+        theirs = random_weights(reference.side.weights, rng, distribution)
+        call = PairedCall(entry_map(theirs), theirs, call_number)
+        if shows_difference(model.side, reference.side, call):
+            return None
+    return Matched(entry_map)
 
 
-def _thorough_match(model: Unknowns, reference: Unknowns) -> Match:
-    """After a quick match has failed: tries other conventions, and then looks for the cause."""
-    # Which entries matter is an estimate, so look harder before anything rests on it.
-    model = Unknowns.of(model.side, _PATIENT_PROBES)
-    reference = Unknowns.of(reference.side, _PATIENT_PROBES)
-    for mine, theirs in _under_each_convention(model, reference):
-        if found := quick_match(mine, theirs):
-            return found
+def _thorough_match(model_side: Side, reference_side: Side) -> Match:
+    """After a quick match has failed, try further ways to match, and then look for the cause."""
+    # A few calls may miss an entry that is rarely used, so find the unknowns again with more calls.
+    model = Unknowns.of(model_side, _THOROUGH_PATIENCE)
+    reference = Unknowns.of(reference_side, _THOROUGH_PATIENCE)
+    for mine, theirs in _candidates(model, reference):
+        if matched := quick_match(mine, theirs):
+            return matched
 
     for name, unknowns in (("model", model), ("reference", reference)):
-        if _idle_entries_matter(unknowns):
+        if unused_entries_have_an_effect(unknowns):
             return Unmatched(f"the {name} has weights that matter and get no gradient")
     if len(model) != len(reference):
-        return _with_unequal_counts(model, reference)
-    return _with_equal_counts(model, reference)
+        return _judge_unequal_counts(model, reference)
+    return _judge_equal_counts(model, reference)
 
 
-def _with_equal_counts(model: Unknowns, reference: Unknowns) -> Match:
-    """Judges two sides with equally many unknowns, by tying them and then by one refinement."""
-    if witness := differ_when_tied(model, reference):
-        return Differs("they differ even where all their weights are equal", witness)
-
-    refined = Refinement(model, reference, Choosing.AT_RANDOM).run()
-    if refined.is_complete:
-        found = _confirmed(model, reference, refined.partners)
-        return found or Unmatched("a pairing was found, but it did not hold for all weights")
-    return _after_refining(model, reference, refined)
-
-
-def _under_each_convention(
-    model: Unknowns, reference: Unknowns
-) -> Iterator[tuple[Unknowns, Unknowns]]:
-    """The two as they are, and then under those conventions that are worth a refinement."""
+def _candidates(model: Unknowns, reference: Unknowns) -> Iterator[tuple[Unknowns, Unknowns]]:
+    """The two sides' unknowns as they are, and then changed in ways that might make them match."""
     yield model, reference
-    have_as_many_entries = len(model.group) == len(reference.group)
-    if have_as_many_entries and len(model) < len(model.group):  # Some may be wrongly held idle.
+    if model.num_entries == reference.num_entries and len(model) < model.num_entries:
+        # Some entries may have been wrongly left out or merged.
         yield Unknowns.every_entry(model.side), Unknowns.every_entry(reference.side)
     if len(model) != len(reference):
         return
-    for convention in (conventions.averaged, conventions.with_signs_reversed):
+    for rescalings_of in (rescaling.with_sums_as_means, rescaling.with_signs_reversed):
+        of_model = islice(rescalings_of(model), _MOST_RESCALINGS_TESTED)
+        of_reference = islice(rescalings_of(reference), _MOST_RESCALINGS_TESTED)
         pairs = chain(
-            ((mine, reference) for mine in islice(convention(model), _MOST_CONVENTIONS)),
-            ((model, theirs) for theirs in islice(convention(reference), _MOST_CONVENTIONS)),
+            ((mine, reference) for mine in of_model), ((model, theirs) for theirs in of_reference)
         )
-        likely = (pair for pair in pairs if gradients_agree_when_tied(*pair))
-        yield from islice(likely, _MOST_REFINED_CONVENTIONS)
+        promising = (pair for pair in pairs if gradients_agree_at_equal_weights(*pair))
+        yield from islice(promising, _MOST_RESCALINGS_REFINED)
 
 
-def _confirmed(model: Unknowns, reference: Unknowns, partners: Array) -> Matched | None:
-    """Tries the pairing with a value in every entry, also in those that were set aside."""
-    transfer = Transfer.between(model, reference, partners)
-    rng = np.random.default_rng(0)
-    for trial, leaning in enumerate(_TO_CONFIRM):
-        theirs = random_entries(reference.side, rng, leaning)
-        at = Witness(transfer(theirs), theirs, trial)
-        if _shows_difference(model, reference, at):
-            return None
-    return Matched(transfer)
+def _judge_equal_counts(model: Unknowns, reference: Unknowns) -> Match:
+    """The verdict on two sides with equally many unknowns."""
+    if evidence := difference_at_equal_weights(model, reference):
+        return Differs("they differ even where all their weights are equal", evidence)
+
+    refined = Refinement(model, reference, ArbitraryPairing.ONE_AT_RANDOM).run()
+    if refined.is_complete:
+        matched = _confirmed(model, reference, refined.partners)
+        return matched or Unmatched("a pairing was found, but it did not hold for all weights")
+    return _judge_incomplete(model, reference, refined)
 
 
-def _shows_difference(model: Unknowns, reference: Unknowns, at: Witness) -> bool:
-    try:
-        first = model.side.run(at.model, at.trial, gradient=False)
-        second = reference.side.run(at.reference, at.trial, gradient=False)
-        return bool(outputs_differ(model, at, first, second))
-    except CannotRun:
-        return False
+def _judge_incomplete(model: Unknowns, reference: Unknowns, refined: Refined) -> Match:
+    """The verdict after a refinement that stopped before all unknowns were paired.
 
-
-def _idle_entries_matter(unknowns: Unknowns) -> bool:
-    """Whether entries with no gradient change the outputs, as behind a step through NumPy."""
-    is_idle = unknowns.group == IDLE
-    if not is_idle.any():
-        return False
-    rng = np.random.default_rng(0)
-    for trial, leaning in enumerate(_TO_WAKE):
-        entries = random_entries(unknowns.side, rng, leaning)
-        at = Witness(entries, np.where(is_idle, random_entries(unknowns.side, rng), entries), trial)
-        if _shows_difference(unknowns, unknowns, at):
-            return True
-    return False
-
-
-def _after_refining(model: Unknowns, reference: Unknowns, refined: Refined) -> Match:
-    """Judges a refinement that stopped before all unknowns were paired.
-
-    A difference that it met is a proof only if neither a choice of partners nor a false gradient
-    led to it.
+    A difference that the refinement met is evidence only if no wrong pairing can have caused it.
+    A wrong pairing could come from an unlucky arbitrary choice, or from a wrong gradient.
     """
-    if refined.witness is None:
+    if refined.difference is None:
         return Unmatched(refined.obstacle)
-    # If the reference matches itself whichever partners are chosen, the choices are symmetries.
-    choices_are_free = Refinement(reference, reference, Choosing.AT_RANDOM).run().is_complete
-    if not (choices_are_free and _gradients_are_slopes(model) and _gradients_are_slopes(reference)):
+    # If the reference matches itself under random choices, then no choice is unlucky.
+    with_itself = Refinement(reference, reference, ArbitraryPairing.ONE_AT_RANDOM).run()
+    is_pairing_sound = (
+        with_itself.is_complete
+        and autograd_is_right(model.side)
+        and autograd_is_right(reference.side)
+    )
+    if not is_pairing_sound:
         return Unmatched("each pairing that was tried led to other outputs")
-    nearest = Transfer.between(model, reference, refined.partners)
-    return Differs("they differ once their weights are told apart", refined.witness, nearest)
+    best_guess = EntryMap.between(model, reference, refined.partners)
+    return Differs("they differ once their weights are told apart", refined.difference, best_guess)
 
 
-def _gradients_are_slopes(unknowns: Unknowns) -> bool:
-    """Whether autograd agrees with central differences, along a few random directions."""
-    side, rng = unknowns.side, np.random.default_rng(0)
-    agreeing = 0
-    for trial in range(_DIRECTIONS):
-        entries = random_entries(side, rng, Leaning.SLIGHT)
-        step = _SHARE_OF_A_STEP * step_size(side.epsilon) * random_entries(side, rng)
-        gradient = side.run(entries, trial, gradient=True).gradient
-        assert gradient is not None
-        ahead = side.run(entries + step, trial, gradient=False).outputs
-        behind = side.run(entries - step, trial, gradient=False).outputs
-        rise = cotangent(len(ahead), trial) @ (ahead - behind) / 2
-        gap = gap_between(np.array([gradient @ step]), np.array([rise]))
-        agreeing += gap is not None and gap <= _SLOPE_GAP
-    return agreeing >= _DIRECTIONS - 1
-
-
-def _with_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
-    """Judges two sides of which one may be the other with a further term, such as a bias."""
+def _judge_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
+    """The verdict where one side has more unknowns, perhaps for an extra term such as a bias."""
     counts = f"the model has {len(model)} weights that matter, and the reference {len(reference)}"
-    model_is_larger = len(model) > len(reference)
-    larger, smaller = (model, reference) if model_is_larger else (reference, model)
-    for names in conventions.weight_sets(larger):
-        further = conventions.led_by(larger, names)
-        if further.sum() != len(larger) - len(smaller):
+    if len(model) > len(reference):
+        larger, smaller, larger_name = model, reference, "model"
+    else:
+        larger, smaller, larger_name = reference, model, "reference"
+
+    for names in rescaling.likely_weight_sets(larger):
+        is_extra = rescaling.stored_in(larger, names)  # [unknowns of the larger side]
+        if is_extra.sum() != len(larger) - len(smaller):
             continue
-        found = quick_match(larger.without(further), smaller)
-        if found is None:
+        if quick_match(larger.without(is_extra), smaller) is None:
             continue
-        owner = "model" if model_is_larger else "reference"
-        reason = f"they agree where the {owner}'s {', '.join(names)} is zero"
-        witness = differ_when_tied(model, reference)
-        if witness is not None and _cannot_be_absorbed(larger, further):
-            return Differs(f"{reason}, and no other weight can stand in for that", witness)
+        reason = f"they agree where the {larger_name}'s {', '.join(names)} is zero"
+        evidence = difference_at_equal_weights(model, reference)
+        if evidence is not None and adds_something_new(larger, is_extra):
+            return Differs(f"{reason}, and no other weight can stand in for that", evidence)
         return Unmatched(f"{counts}: {reason}")
-    if len(model.group) == len(reference.group):
-        # They hold equally many numbers, and a fault changes which of them matter.
-        entries = [Unknowns.every_entry(each.side) for each in (model, reference)]
-        if isinstance(compared := _with_equal_counts(*entries), Differs):
-            return compared
+
+    if model.num_entries == reference.num_entries:
+        # Both store equally many numbers, so a fault may have left some of them unused.
+        verdict = _judge_equal_counts(
+            Unknowns.every_entry(model.side), Unknowns.every_entry(reference.side)
+        )
+        if isinstance(verdict, Differs):
+            return verdict
     return Unmatched(counts)
-
-
-def _cannot_be_absorbed(unknowns: Unknowns, further: Array) -> bool:
-    """Whether these unknowns move the outputs in a direction that the others cannot.
-
-    A bias before a linear layer is absorbed, since that layer's own bias can do the same.
-    """
-    others = ~further
-    is_vector = unknowns.fans == 1
-    has_tables = not unknowns.reached.all()  # A row that is looked up can absorb a bias too.
-    if others.sum() > _MOST_ABSORBERS and is_vector[further].all() and not has_tables:
-        others &= is_vector
-    if others.sum() > _MOST_ABSORBERS:
-        return False
-
-    rng = np.random.default_rng(0)
-    entries = random_entries(unknowns.side, rng, Leaning.SLIGHT)
-    direction = rng.standard_normal(further.sum())
-    rows, wanted = [], []
-    # Fit the gradient along that direction by the others' gradients, with equations to spare.
-    for trial in range(others.sum() + _SPARE_EQUATIONS):
-        of_entries = unknowns.side.run(entries, trial, gradient=True).gradient
-        assert of_entries is not None
-        gradient = unknowns.gradient(of_entries)
-        rows.append(gradient[others])
-        wanted.append(gradient[further] @ direction)
-    matrix, target = np.array(rows), np.array(wanted)  # [trials, others], [trials]
-    if not (np.isfinite(matrix).all() and np.isfinite(target).all()):
-        return False
-    rest = target - matrix @ np.linalg.lstsq(matrix, target, rcond=None)[0]
-    return bool(np.linalg.norm(rest) > _ABSORBED_MISS * np.linalg.norm(target))

@@ -1,8 +1,14 @@
-"""Decides which weights two bound models get when a law compares them.
+"""Decides which weights two models get when a law compares them.
 
-A *bound* model is a ``Binding``: the user's code with the way to call it. Its *forms* are further
-bindings, with an optional argument added or left out. ``Pair`` matches the weights, and stores the
-result in the bindings of both models, where the engine finds it.
+``Pair`` tries to *match* the weights: to find which number of the model stands for which number of
+the other model. Matching ends in one of three ways:
+
+- ``Matched``: the model gets the other's weights, rearranged by a map.
+- ``Differs``: no rearrangement makes them agree. Both models get the weights that showed this, so
+  that the law's search finds the difference again and shrinks it.
+- ``Unmatched``: no rearrangement was found, and no evidence against one either.
+
+``Pair`` stores its decision in the bindings of both models, where the engine finds it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,103 +20,106 @@ import numpy as np
 import torch
 
 from gnncheck.compare import inputs
-from gnncheck.compare.alternatives import alternative_calls, call_as_they_agree, plain_edges
+from gnncheck.compare.alternatives import (
+    alternative_calls,
+    call_as_they_agree,
+    unnormalised_adjacency,
+)
+from gnncheck.compare.entry_map import EntryMap
+from gnncheck.compare.given_weights import hold_the_same_numbers, names_of_equal_weights
 from gnncheck.compare.gradients import gradients_of_both
 from gnncheck.compare.ignored_arguments import drop_forms_that_both_ignore
 from gnncheck.compare.matching import Differs, Match, Matched, Unmatched, match, quick_match
 from gnncheck.compare.modes import OneActivation
 from gnncheck.compare.shared_weights import (
     EqualValues,
+    FixedWeights,
     MapFunction,
     Mapped,
     OwnWeights,
-    Witnessing,
+    WeightSharing,
 )
 from gnncheck.compare.side import CannotRun, by_name
-from gnncheck.compare.state import load_state, roles_in, state_of
+from gnncheck.compare.state import load_state, state_of, weight_types
 from gnncheck.compare.torch_side import Input, TorchSide, weights_of
 from gnncheck.compare.unknowns import Unknowns
-from gnncheck.compare.weight_map import WeightMap, by_names, written_out
+from gnncheck.compare.weight_map import WeightMap, renaming_map, written_as_code
 from gnncheck.compare.weight_norm import normed_weights
 from gnncheck.properties.engine.model import Matching
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.binding import Binding
-from gnncheck.torch_models.copies import ModelCopy
 
 _MAP_HINT = "if one's weights are worked out from the other's, give that as weight_map="
-#: A script that spells out more characters of weights than this is no use to its reader.
-_LONGEST_WITNESS = 4000
+#: A reproduction that spells out more characters of weights than this is of no use to its reader.
+_MOST_CHARACTERS_OF_WEIGHTS = 4000
 
 
 class Pair:
-    """A bound model and its ``other``, whose weights are to be matched."""
+    """A model's binding, and that of the model that it is compared with, ``binding.other``."""
 
     def __init__(self, binding: Binding, seed: int) -> None:
         assert binding.other is not None
-        self._model, self._other, self._seed = binding, binding.other, seed
+        self._model = binding
+        self._other = binding.other
+        self._seed = seed
         self._in_domain = inputs.in_the_domain(binding, seed)
-        #: Whether buffers, such as a table of centres, count as weights in the match at hand.
+        #: Whether the latest match treated *constants* as weights. A constant is a buffer of
+        #: several floats, such as the centres of radial basis functions.
         self._with_constants = False
 
     def for_equivalent(self, weight_map: MapFunction | None) -> Sequence[Graph]:
-        """Prepares the law ``equivalent``. Gives graphs that its search must include."""
+        """Prepare the law ``equivalent``. Returns any graphs that the law's search must include."""
         self._align_output_shapes()
         self._allow_float64()
-        self._other.keeps_state = self._plain_sides[1].keeps_state
-        drop_forms_that_both_ignore(self._model, self._plain_sides, self._seed)
+        _, other_side = self._usual_sides
+        self._other.keeps_state = other_side.keeps_state
+        drop_forms_that_both_ignore(self._model, self._usual_sides, self._seed)
         if weight_map is not None:
-            self._try_out(weight_map)
+            self._check_users_map(weight_map)
             self._share(Mapped(weight_map, self._other.template), Matching.MAPPED)
             call_as_they_agree(self._model, self._seed)
             return []
 
-        self._choose_edges()
-        found = self._match()
-        if isinstance(found, Differs) and self._match_constants():
-            found = Unmatched("they hold other constants, and agree once those are copied")
-        elif isinstance(found, Unmatched) and self._hold_constants():
-            # One may hold as constants, as a plain function does, what the other learns.
-            self._with_constants = True
-            again = match(*self._sides(self._in_domain, constants=True))
-            found = found if isinstance(again, Unmatched) else again
+        self._choose_adjacency()
+        found = self._allowing_for_constants(self._match())
         if isinstance(found, Matched):
-            self._share(Mapped(self._written(found), self._other.template), Matching.MAPPED)
-        elif isinstance(found, Differs):
+            weight_map = self._as_code(found.entry_map)
+            self._share(Mapped(weight_map, self._other.template), Matching.MAPPED)
+            return []
+        if isinstance(found, Differs):
             self._share(self._weights_that_show(found), Matching.REFUTED)
-            return [self._in_domain[found.witness.trial % len(self._in_domain)].graph]
-        else:
-            reason = f"the weights could not be matched: {found.reason}. {_MAP_HINT.capitalize()}"
-            # The engine reports a law that is "unserved" with this reason, and does not run it.
-            unserved = {**self._model.traits.unserved, "equivalent": reason}
-            self._model.traits = replace(self._model.traits, unserved=unserved)
+            # A side takes its inputs in turn, so this is the input on which the two differed.
+            return [self._in_domain[found.evidence.call_number % len(self._in_domain)].graph]
+
+        reason = f"the weights could not be matched: {found.reason}. {_MAP_HINT.capitalize()}"
+        # The engine does not run a law that is listed in `unserved`, and reports this reason.
+        unserved = {**self._model.traits.unserved, "equivalent": reason}
+        self._model.traits = replace(self._model.traits, unserved=unserved)
         return []
 
     def for_same(self) -> None:
-        """Prepares the law ``same``, so that both get the same noise on matching weights.
+        """Prepare the law ``same``.
 
-        It pairs the weights by name, or else by the matcher, or else by their values. If none of
-        these works, each model keeps its own.
+        That law first runs each model with the weights that it was given. It then adds noise to
+        the weights, and corresponding weights must get the same noise.
         """
-        # Copies, since the first copy of a compiled function has other names for its modules.
+        # Use copies, since the template of a compiled function has other names for its modules.
         mine, theirs = self._model.template.copy(), self._other.template.copy()
-        names = _corresponding_names(mine, theirs)
-        if names is not None and _are_equal(names, mine, theirs):
-            self._share(
-                Mapped(by_names(names), self._other.template, keeps_given=True), Matching.MAPPED
-            )
+        names = names_of_equal_weights(mine, theirs)
+        if names is not None:
+            self._share_noise_through(renaming_map(names))
             return
 
         found: Match = Unmatched("only one of them has weights that can be reached")
         if mine.weights and theirs.weights:
             found = self._match(try_alternatives=False)
         if isinstance(found, Matched):
-            self._share(
-                Mapped(self._written(found), self._other.template, keeps_given=True),
-                Matching.MAPPED,
-            )
-        elif isinstance(found, Differs) and _hold_the_same_numbers(mine, theirs):
+            self._share_noise_through(self._as_code(found.entry_map))
+        elif isinstance(found, Differs) and hold_the_same_numbers(mine, theirs):
+            # The formulas are known to differ, so noise by value cannot cause a false alarm. It may
+            # bring out a difference that the given weights hide.
             self._share(EqualValues(), Matching.OWN)
         else:
             self._share(OwnWeights(), Matching.OWN)
@@ -118,12 +127,12 @@ class Pair:
             self._model.not_tried.append(line)
 
     def weight_map(self) -> WeightMap:
-        """For porting a checkpoint. Raises InputError if the weights cannot be matched."""
+        """A map for porting a checkpoint. Raises InputError if the weights cannot be matched."""
         self._align_output_shapes()
-        self._choose_edges()
-        found = self._match_constants() or self._match()
+        self._choose_adjacency()
+        found = self._quick_match_with_constants() or self._match()
         if isinstance(found, Matched):
-            return self._written(found)
+            return self._as_code(found.entry_map)
         verdict = "differ" if isinstance(found, Differs) else "could not be matched"
         raise InputError(
             f"{self._model.name} and {self._other.name} {verdict}: {found.reason}. "
@@ -133,27 +142,34 @@ class Pair:
     # Matching.
 
     @cached_property
-    def _plain_sides(self) -> list[TorchSide]:
+    def _usual_sides(self) -> list[TorchSide]:
         return [TorchSide(each, self._in_domain) for each in (self._model, self._other)]
 
-    def _sides(self, graphs: Sequence[Input], constants: bool = False) -> list[TorchSide]:
-        if not constants:
-            return [side.on(graphs) for side in self._plain_sides]
-        return [TorchSide(each, graphs, constants) for each in (self._model, self._other)]
+    def _sides(self, graphs: Sequence[Input], with_constants: bool = False) -> list[TorchSide]:
+        """The model's side and the other's, which run on these graphs."""
+        if with_constants:
+            return [TorchSide(each, graphs, with_constants) for each in (self._model, self._other)]
+        return [side.with_inputs(graphs) for side in self._usual_sides]
 
-    def _choose_edges(self) -> None:
-        """The example's matrix goes to a side that asks for edges only if the two agree on it."""
-        alternative = plain_edges(self._model)
+    def _choose_adjacency(self) -> None:
+        """Decide which adjacency matrix to give a model whose argument is called ``edge_index``.
+
+        The user's example may hold a normalised matrix, which both models get at first. If they do
+        not match so, that model gets a plain matrix, since such a layer usually normalises by
+        itself.
+        """
+        alternative = unnormalised_adjacency(self._model)
         if alternative and not isinstance(match(*self._sides(self._in_domain)), Matched):
             alternative.apply()
-            del self._plain_sides
+            del self._usual_sides  # They were measured with the old matrix, so build them again.
             self._model.notes.append(alternative.note)
 
     def _match(self, try_alternatives: bool = True) -> Match:
-        """Matches the weights, on the widest range of graphs on which the two agree.
+        """Match the weights, on the widest range of graphs on which the two models agree.
 
-        Graphs beyond the domain come first, since they tell more weights apart. If the two do not
-        match there, the match inside the domain stands, unless another way to call them does
+        Graphs beyond the domain come first, since they tell more weights apart: on undirected
+        graphs, the weights for incoming and for outgoing edges look alike. If the models do not
+        match there, the result inside the domain stands, unless another way to call them does
         better, such as with a transposed adjacency matrix. The bindings then keep that way.
         """
         wider = inputs.beyond_the_domain(self._model, self._seed)
@@ -171,83 +187,104 @@ class Pair:
             alternative.undo()
         return found
 
-    def _match_constants(self) -> Matched | None:
-        """A quick match that counts buffers as weights. None if it fails, or there are none."""
-        if not self._hold_constants():
-            return None
-        return _quick_match(self._sides(self._in_domain, constants=True))
+    def _allowing_for_constants(self, found: Match) -> Match:
+        """Revise the result of a failed match, if the models' constants may be the cause."""
+        if isinstance(found, Differs) and self._quick_match_with_constants():
+            # The formulas agree, and only the constants differ. Those may be random, or may be a
+            # fault, so the models can be called neither equivalent nor different.
+            return Unmatched("they hold other constants, and agree once those are copied")
+        if isinstance(found, Unmatched) and self._has_constants():
+            # One model may hold as constants, as a plain function does, what the other learns.
+            self._with_constants = True
+            with_constants = match(*self._sides(self._in_domain, with_constants=True))
+            if not isinstance(with_constants, Unmatched):
+                return with_constants
+        return found
 
-    def _hold_constants(self) -> bool:
+    def _quick_match_with_constants(self) -> Matched | None:
+        """A match that treats constants as weights. None if it fails, or there are no constants."""
+        if not self._has_constants():
+            return None
+        return _quick_match(self._sides(self._in_domain, with_constants=True))
+
+    def _has_constants(self) -> bool:
         both = self._model, self._other
         return any(weights_of(each, with_constants=True) != weights_of(each) for each in both)
 
-    def _written(self, found: Matched) -> WeightMap:
-        return written_out(found.transfer, self._model, self._other)
+    def _as_code(self, entry_map: EntryMap) -> WeightMap:
+        return written_as_code(entry_map, self._model, self._other)
 
-    def _weights_that_show(self, found: Differs) -> OwnWeights:
-        """The weights under which the search will look for the smallest graph where they differ.
+    # Showing a difference.
 
-        These are the matcher's witness. If a script could not spell that out briefly, the model
-        gets the other's weights through the best pairing that was reached.
+    def _weights_that_show(self, found: Differs) -> WeightSharing:
+        """The weights under which the law will look for the smallest graph where the models differ.
+
+        These are the weights with which matching met the difference. If they are too long to print
+        in a reproduction, the model gets the other's weights through matching's best guess at a
+        map.
         """
         notes = [f"no rearrangement of the weights makes them agree: {found.reason}"]
         if agreement := self._where_they_agree():
             notes = [f"they agree {agreement}", *notes]
-        if found.nearest is not None:
+        if found.best_guess is not None:  # The report will name the line where the models part.
             notes.append("this place rests on a guess at which weights are partners")
         notes.append(_MAP_HINT)
 
-        mine = self._as_state(self._model, found.witness.model)
-        witnessing = Witnessing(
-            mine, self._as_state(self._other, found.witness.reference), notes=notes
-        )
-        if found.nearest is not None and witnessing.length_as_code() > _LONGEST_WITNESS:
-            nearest = self._written(Matched(found.nearest))
-            return Mapped(nearest, self._other.template, notes=notes)
-        return witnessing
+        mine = self._as_state(self._model, found.evidence.model)
+        theirs = self._as_state(self._other, found.evidence.reference)
+        fixed = FixedWeights(mine, theirs, notes=notes)
+        if found.best_guess is not None and fixed.length_as_code() > _MOST_CHARACTERS_OF_WEIGHTS:
+            return Mapped(self._as_code(found.best_guess), self._other.template, notes=notes)
+        return fixed
 
-    def _as_state(self, binding: Binding, entries: Array) -> dict[str, Array]:
-        """A state dict from flat weights, which are rounded since a script may show them."""
-        state = by_name(weights_of(binding, self._with_constants), entries.round(6))
-        for direction, length, dim in normed_weights(binding):
+    def _as_state(self, binding: Binding, flat_weights: Array) -> dict[str, Array]:
+        """A state dict from one vector of weights. It is rounded, since a script may print it."""
+        state = by_name(weights_of(binding, self._with_constants), flat_weights.round(6))
+        # Under `weight_norm`, matching took the direction for the whole weight. That is true once
+        # the magnitude is the direction's own norm.
+        for direction, magnitude, dim in normed_weights(binding):
             weight = torch.tensor(state[direction])
-            state[length] = torch.norm_except_dim(weight, pow=2, dim=dim).numpy()
+            state[magnitude] = torch.norm_except_dim(weight, pow=2, dim=dim).numpy()
         return state
 
     def _where_they_agree(self) -> str | None:
         """Words to follow "they agree", such as "on undirected graphs"."""
-        for words, sides in self._narrower_pairs():
+        for words, sides in self._restricted_sides():
             if _quick_match(sides):
                 return words
         return None
 
-    def _narrower_pairs(self) -> Iterator[tuple[str, list[TorchSide]]]:
+    def _restricted_sides(self) -> Iterator[tuple[str, list[TorchSide]]]:
         """The two sides under each restriction that might make them agree, with words for it."""
-        both = self._model, self._other
-        sides = [
-            TorchSide(each, self._in_domain, self._with_constants, OneActivation()) for each in both
+        with_one_activation = [
+            TorchSide(each, self._in_domain, self._with_constants, OneActivation())
+            for each in (self._model, self._other)
         ]
-        yield "but for an activation function", sides
+        yield "but for an activation function", with_one_activation
         for words, graphs in inputs.narrower_families(self._model, self._seed):
             if graphs:
                 yield words, self._sides(graphs, self._with_constants)
 
-    # Telling the engine.
+    # Setting up the bindings.
 
-    def _share(self, weights: OwnWeights, matching: Matching) -> None:
-        """Tells each form of both models how the two get their weights."""
+    def _share_noise_through(self, weight_map: WeightMap) -> None:
+        """Use the map only when noise is added. Without noise, each model keeps its own weights."""
+        self._share(Mapped(weight_map, self._other.template, keeps_given=True), Matching.MAPPED)
+
+    def _share(self, sharing: WeightSharing, matching: Matching) -> None:
+        """Tell each form of both models how the two get their weights."""
         for form in (self._model, *self._model.forms.values()):
             assert form.other is not None
-            form.shared_weights = form.other.shared_weights = weights
+            form.shared_weights = form.other.shared_weights = sharing
             form.compare_gradients = gradients_of_both
             form.other.keeps_state = self._other.keeps_state
             can_perturb = form.traits.can_perturb
-            if isinstance(weights, Mapped):  # Then the noise goes into the other's weights.
+            if isinstance(sharing, Mapped):  # Then the noise goes into the other's weights.
                 can_perturb = form.other.traits.can_perturb
             form.traits = replace(form.traits, matching=matching, can_perturb=can_perturb)
 
     def _allow_float64(self) -> None:
-        """Lets the engine run both in float64, since a deep network rounds too much in float32.
+        """Let the engine run both in float64, since a deep network rounds too much in float32.
 
         Having a ``precise_epsilon`` is what allows that. It is set to float32's, so the tolerance
         stays as it was: a model's constants may have been worked out in float32.
@@ -258,77 +295,51 @@ class Pair:
                 form.precise_epsilon = form.other.precise_epsilon = FLOAT32_EPSILON
 
     def _align_output_shapes(self) -> None:
-        """Has the other's rows read in the model's shapes, as [heads * width] for [heads, width].
+        """Have the other's outputs reshaped to the model's, as [heads, width] to [heads * width].
 
-        Raises InputError unless each output has as many numbers in a row on both sides.
+        Raises InputError unless each output has equally many numbers in a row on both sides.
         """
-        theirs = self._other.caller.spec.outputs
-        for own_path, path in self._other.output_names.items():
-            mine, other = self._model.caller.spec.outputs[path], theirs[own_path]
-            if mine.shape is None or other.shape is None:
+        for their_path, my_path in self._other.output_names.items():
+            mine = self._model.caller.spec.outputs[my_path]
+            theirs = self._other.caller.spec.outputs[their_path]
+            if mine.shape is None or theirs.shape is None:
                 continue
-            if mine.rows != other.rows or np.prod(mine.shape) != np.prod(other.shape):
+            if mine.rows != theirs.rows or np.prod(mine.shape) != np.prod(theirs.shape):
                 raise InputError(
-                    f"cannot compare {self._model.name} with {self._other.name}: the one's {path} "
-                    f"has the shape {list(mine.shape)} per {mine.rows}, and the other's "
-                    f"{list(other.shape)} per {other.rows}"
+                    f"cannot compare {self._model.name} with {self._other.name}: the one's "
+                    f"{my_path} has the shape {list(mine.shape)} per {mine.rows}, and the other's "
+                    f"{list(theirs.shape)} per {theirs.rows}"
                 )
-            self._other.output_shapes[own_path] = mine.shape
+            self._other.output_shapes[their_path] = mine.shape
 
-    def _try_out(self, weight_map: MapFunction) -> None:
-        """Raises InputError if the user's map does not fit. Notes the weights that it omits."""
-        state = {
-            name: each.detach() for name, each in state_of(self._other.template.copy()).items()
-        }
+    def _check_users_map(self, weight_map: MapFunction) -> None:
+        """Raise InputError if the user's map does not fit. Add a note if it omits some weights."""
+        their_tensors = state_of(self._other.template.copy())
+        their_state = {name: tensor.detach() for name, tensor in their_tensors.items()}
         try:
-            mapped = weight_map(state)
+            mapped = weight_map(their_state)
         except Exception as error:
-            given = f"It was given {listing(list(state), 12)}"
+            given = f"It was given {listing(list(their_state), 12)}"
             raise InputError(f"weight_map raised {error!r}. {given}") from error
         if not isinstance(mapped, Mapping):
             raise InputError(f"weight_map must give a state dict, got {type(mapped).__name__}")
+
         copy = self._model.template.copy()
         try:
             load_state(copy, mapped)
         except (InputError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"what weight_map gave does not fit: {error}") from error
-        own = state_of(copy)
-        filled = {id(own[name]) for name in mapped}
-        if left := [name for name in roles_in(copy) if id(own[name]) not in filled]:
-            line = f"weight_map gives no {listing(left)}, so the model kept its own"
+        my_state = state_of(copy)
+        filled = {id(my_state[name]) for name in mapped}  # A shared tensor has several names.
+        omitted = [name for name in weight_types(copy) if id(my_state[name]) not in filled]
+        if omitted:
+            line = f"weight_map gives no {listing(omitted)}, so the model kept its own"
             self._model.notes.append(line)
 
 
 def _quick_match(sides: Sequence[TorchSide]) -> Matched | None:
+    """A match if there is a simple one. This seeks no reason for a failure."""
+    model, other = sides
     with suppress(CannotRun):
-        return quick_match(*map(Unknowns.of, sides))
+        return quick_match(Unknowns.of(model), Unknowns.of(other))
     return None
-
-
-def _corresponding_names(model: ModelCopy, other: ModelCopy) -> dict[str, str] | None:
-    """The other's name for each of the model's, if they differ at most by a wrapper's prefix."""
-    mine, theirs = list(roles_in(model)), list(roles_in(other))
-    if len(mine) != len(theirs):
-        return None
-    if set(mine) == set(theirs):
-        return {name: name for name in mine}
-    in_order = dict(zip(mine, theirs, strict=True))
-    differ_by_a_prefix = all(a.endswith(b) or b.endswith(a) for a, b in in_order.items())
-    return in_order if differ_by_a_prefix else None
-
-
-def _are_equal(names: Mapping[str, str], model: ModelCopy, other: ModelCopy) -> bool:
-    mine, theirs = state_of(model), state_of(other)
-    return all(
-        mine[a].shape == theirs[b].shape
-        and torch.equal(mine[a].cpu(), theirs[b].cpu().to(mine[a].dtype))
-        for a, b in names.items()
-    )
-
-
-def _hold_the_same_numbers(model: ModelCopy, other: ModelCopy) -> bool:
-    def numbers(copy: ModelCopy) -> torch.Tensor:
-        parts = [weight.detach().flatten().double().cpu() for weight in copy.weights]
-        return torch.cat(parts).sort().values
-
-    return torch.equal(numbers(model), numbers(other))

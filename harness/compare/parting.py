@@ -1,196 +1,154 @@
-"""Finds where two models part: on each side, the first value that the other never computes."""
+"""Finds where two models that give different outputs *part*: where their computations first differ.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+The two models may be written in quite different ways, so their operations cannot be lined up. Their
+numbers are compared instead. A *step* is one tensor that an operation gave, and its *values* are
+the distinct absolute values in that tensor. A model parts from the other at its first step whose
+values the other model never computes. If one model sums its neighbours and the other averages them,
+the second model parts at its division.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-import torch
-
-from gnncheck.compare.foreign_steps import HistoryWithForeignSteps
-from gnncheck.compare.torch_side import finest_caller
+from gnncheck.compare.call_values import CallValues, are_among, union
 from gnncheck.instruments.history import Step, StepKey
 from gnncheck.instruments.locations import Location
 from gnncheck.reference.graphs.graph import Array, Graph
-from gnncheck.torch_models.caller import argument_tensors, as_arrays
 from gnncheck.torch_models.measuring import widest_epsilon
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: A value with fewer distinct entries than this may be found on the other side by chance.
-_TELLING_ENTRIES = 2
-#: Two values are equal to within so many epsilons, and always to within this share.
-_ROUNDING_EPSILONS, _LEAST_ROUNDING = 30, 1e-9
+#: A step with fewer values than this may be found in the other model by chance.
+_ENOUGH_VALUES = 2
+#: Two values are equal if they agree to within this many machine epsilons.
+_TOLERANCE_IN_EPSILONS = 30
+#: Two values are also equal if they agree to within this share, however precise the floats are.
+_LEAST_TOLERANCE = 1e-9
 
 
 class Parting(NamedTuple):
-    """Where one side leaves the other.
+    """Where one model leaves the other.
 
     Attributes:
-        last_shared: the last submodule before that, all of whose results the other has too.
+        location: the submodule and line of the first step that the other model lacks.
+        last_shared: the last submodule before that location whose values the other model has too.
     """
 
     location: Location | None = None
     last_shared: str | None = None
 
 
-class _Trace:
-    """The values of one call.
+def find_parting(model: TorchModel, other: TorchModel, graphs: Sequence[Graph]) -> list[Parting]:
+    """The parting in ``model`` and the one in ``other``, on graphs where their outputs differ."""
+    # Each of these is None if that model cannot run in float64.
+    epsilons = [widest_epsilon(each.binding) for each in (model, other)]
+    both_run_in_float64 = None not in epsilons
+    epsilon = max(each or model.binding.own_epsilon for each in epsilons)
+    tolerance = max(_LEAST_TOLERANCE, _TOLERANCE_IN_EPSILONS * epsilon)
+    mine = CallValues(model, graphs, precise=both_run_in_float64)
+    theirs = CallValues(other, graphs, precise=both_run_in_float64)
+    return [_Search(mine, theirs, tolerance).parting(), _Search(theirs, mine, tolerance).parting()]
 
-    Attributes:
-        last: the steps that made the outputs.
-        values: for each step, which is one operation's result, its distinct absolute values.
-        pool: those of all steps, with those of the arguments and the weights.
-    """
 
-    def __init__(self, model: TorchModel, graphs: Sequence[Graph], precise: bool) -> None:
-        copy = model.copy().own
-        if precise:
-            copy.convert(model.caller.device, torch.float64)
-        caller = replace(
-            finest_caller(model.binding, precise),
-            training=model.caller.training,
-            grad=model.caller.grad,
-        )
-        given: list[Array] = []
+class _Search:
+    """Looks among the steps of ``mine`` for the first that ``theirs`` lacks."""
 
-        def note_arguments(arguments: dict[str, object]) -> None:
-            given.extend(each.copy() for each in as_arrays(argument_tensors(arguments)).values())
+    def __init__(self, mine: CallValues, theirs: CallValues, tolerance: float) -> None:
+        self._mine = mine
+        self._theirs = theirs
+        self._tolerance = tolerance
 
-        with HistoryWithForeignSteps(copy.root) as history:
-            returned = caller(copy, graphs, before=note_arguments)
-        self.history, self.last = history, history.makers(returned.tensors.values())
-        self.values = {
-            key: _distinct(as_arrays({"": step.tensor})[""]) for key, step in history.steps.items()
-        }
-        held = as_arrays({str(place): weight for place, weight in enumerate(copy.weights)})
-        outside = _union(map(_distinct, [*given, *held.values()]))
-        self.pool = _union([outside, *self.values.values()])
-        self._nodes = sum(graph.num_nodes for graph in graphs)
+    def parting(self) -> Parting:
+        history, output_steps = self._mine.history, self._mine.output_steps
+        step = history.first_wrong(output_steps, self._do_they_lack)
+        if step is None and output_steps:
+            # The other model has all these steps, and goes on to compute more. Blame the last.
+            step = history.steps[output_steps[-1]]
+        if step is None:
+            return Parting()
+        return Parting(step.location, self._last_shared_module(step))
 
-        #: The steps that give new numbers. The others only move numbers, or leave some out.
-        self._computing: set[StepKey] = set()
-        for key, step in history.steps.items():
-            taken = _union(self.values[each] for each in step.inputs)
-            new = np.setdiff1d(self.values[key], taken, assume_unique=True)
-            if not _are_among(new, outside, rounding=0):
-                self._computing.add(key)
-        self._computed = _union(self.values[key] for key in self._computing)
-        blanking = filter(self._blanks_entries, history.steps.keys() - self._computing)
-        self._left_by_blanking = [self.values[key] for key in blanking]
+    def _do_they_lack(self, key: StepKey) -> bool | None:
+        """Whether the other model lacks this step. None passes the question to its inputs."""
+        values = self._mine.of_step[key]
+        has_enough_values = len(values) >= _ENOUGH_VALUES
+        if key in self._mine.computing_steps:  # It makes new values, as a product does.
+            if not self._are_among(values, self._theirs.computed):
+                return not self._is_dense_version_of_theirs(key)
+            return False if has_enough_values else None
 
-    def _is_own(self, key: StepKey, other: "_Trace", rounding: float) -> bool | None:
-        """Whether the other side lacks what this step gave. None if the step does not show it."""
-        values = self.values[key]
-        is_telling = len(values) >= _TELLING_ENTRIES
-        if key in self._computing:
-            if _are_among(values, other._computed, rounding):
-                return False if is_telling else None
-            return not self._holds_edge_values_of(other, key, rounding)
-
-        # The step only moves numbers, or leaves some out.
-        if is_telling and other._has_exactly(values, rounding):
+        # The step only moves or drops values. Finding each of them in the other model would show
+        # nothing, so the other model must have a step with exactly these values.
+        if has_enough_values and self._do_they_have_exactly(values):
             return False
-        if self._blanks_entries(key) and not other._blanks_alike(values, rounding):
+        # A ReLU or a mask is a difference if the other model has no step like it.
+        if self._mine.only_zeroes(key) and not self._do_they_zero_alike(values):
             return True
         return None
 
-    def _holds_edge_values_of(self, other: "_Trace", key: StepKey, rounding: float) -> bool:
-        """Whether this step is over all pairs of nodes, and contains some step of the other side.
+    def _is_dense_version_of_theirs(self, key: StepKey) -> bool:
+        """Whether this step covers all pairs of nodes, and contains a step of the other model.
 
-        A dense layer also works out the pairs that are no edge, and masks them later.
+        A dense layer also computes values for the pairs that are no edge, and masks them later.
+        A sparse layer never has those values, and yet the two layers are equal.
         """
-        shape = self.history.steps[key].tensor.shape
-        if shape.count(self._nodes) < 2 and self._nodes**2 not in shape:
+        num_nodes = self._mine.num_nodes
+        shape = self._mine.history.steps[key].tensor.shape
+        covers_all_pairs = shape.count(num_nodes) >= 2 or num_nodes**2 in shape
+        if not covers_all_pairs:
             return False
-        candidates = (other.values[each] for each in other._computing)
+        their_steps = (self._theirs.of_step[each] for each in self._theirs.computing_steps)
         return any(
-            len(values) >= self._nodes and _are_among(values, self.values[key], rounding)
-            for values in candidates
+            len(values) >= num_nodes and self._are_among(values, self._mine.of_step[key])
+            for values in their_steps
         )
 
-    def _blanks_entries(self, key: StepKey) -> bool:
-        """Whether it has its input's shape with some numbers gone, as a ReLU's result does."""
-        steps = self.history.steps
+    def _do_they_have_exactly(self, values: Array) -> bool:
         return any(
-            steps[each].tensor.shape == steps[key].tensor.shape
-            and len(self.values[each]) > len(self.values[key])
-            for each in steps[key].inputs
+            len(theirs) == len(values) and self._are_among(values, theirs)
+            for theirs in self._theirs.of_step.values()
         )
 
-    def _blanks_alike(self, left: Array, rounding: float) -> bool:
-        """Whether this side's blanking steps leave the same values, or likewise none."""
-        if not len(left):
-            return not all(map(len, self._left_by_blanking))
-        return _are_among(left, _union(self._left_by_blanking), rounding)
+    def _do_they_zero_alike(self, values_left: Array) -> bool:
+        """Whether the other model's ReLUs and masks leave these values too."""
+        left_by_theirs = self._theirs.left_by_zeroing
+        if not len(values_left):  # This step zeroed everything, so one of their steps must too.
+            return any(len(values) == 0 for values in left_by_theirs)
+        return self._are_among(values_left, union(left_by_theirs))
 
-    def _has_exactly(self, values: Array, rounding: float) -> bool:
-        alike = (each for each in self.values.values() if len(each) == len(values))
-        return any(_are_among(values, each, rounding) for each in alike)
-
-    def parting_from(self, other: "_Trace", rounding: float) -> Parting:
-        is_own = partial(self._is_own, other=other, rounding=rounding)
-        step = self.history.first_wrong(self.last, is_own)
-        if step is None and self.last:  # It stops short of what the other goes on to compute.
-            step = self.history.steps[self.last[-1]]
-        if step is None:
-            return Parting()
-        return Parting(step.location, self._last_shared_module(step, other, rounding))
-
-    def _last_shared_module(self, parting: Step, other: "_Trace", rounding: float) -> str | None:
-        """The last submodule before the parting, and apart from it, whose values the other has."""
-        inside = parting.location.module
-        found = None
-        for key, step in self.history.steps.items():
+    def _last_shared_module(self, parting: Step) -> str | None:
+        """The last submodule that ran before the parting, and whose values the other model has."""
+        parting_module = parting.location.module
+        last_shared = None
+        for key, step in self._mine.history.steps.items():
             if step is parting:
                 break
-            module = step.location.module
-            encloses = f"{inside}.".startswith(f"{module}.") or module.startswith(f"{inside}.")
-            values = self.values[key]
-            is_apart = bool(module) and not encloses
-            is_telling = len(values) >= _TELLING_ENTRIES
-            if is_apart and is_telling and _are_among(values, other.pool, rounding):
-                found = _outermost_apart(module, inside)
-        return found
+            module, values = step.location.module, self._mine.of_step[key]
+            # "They agree up to conv1" would be misleading if the parting lay in conv1.
+            is_root = not module
+            if is_root or _contains(module, parting_module) or _contains(parting_module, module):
+                continue
+            if len(values) >= _ENOUGH_VALUES and self._are_among(values, self._theirs.everything):
+                last_shared = _outermost_without(module, parting_module)
+        return last_shared
+
+    def _are_among(self, values: Array, candidates: Array) -> bool:
+        return are_among(values, candidates, self._tolerance)
 
 
-def _outermost_apart(module: str, other: str) -> str:
-    """``convs.1`` for ``convs.1.lin``, if the other is ``convs.2``."""
-    steps, others = module.split("."), other.split(".")
-    depth = 1
-    while depth < len(steps) and (steps[:depth] == others[:depth] or steps[depth].isdigit()):
-        depth += 1
-    return ".".join(steps[:depth])
+def _contains(outer: str, inner: str) -> bool:
+    """Whether the submodule named ``inner`` is ``outer``, or lies inside it."""
+    return f"{inner}.".startswith(f"{outer}.")
 
 
-def _distinct(values: Array) -> Array:
-    """The distinct finite values, sorted. Signs are dropped, since a rewrite may reverse them.
+def _outermost_without(module: str, excluded: str) -> str:
+    """The outermost layer that contains ``module`` and does not contain ``excluded``.
 
-    Whole numbers are left out: any call has plenty, as degrees, indices and masks.
+    For ``convs.1.lin`` and ``convs.2``, that is ``convs.1``. A list such as ``convs`` is no layer.
     """
-    sizes = np.abs(values.astype(float)).ravel()
-    return np.unique(sizes[np.isfinite(sizes) & (sizes != sizes.round())])
-
-
-def _union(arrays: Iterable[Array]) -> Array:
-    return np.unique(np.concatenate([[], *arrays]))
-
-
-def _are_among(values: Array, pool: Array, rounding: float) -> bool:
-    """Whether each value is in the sorted ``pool``, to within this share of the largest value."""
-    if not len(values) or not len(pool):
-        return not len(values)
-    above = np.searchsorted(pool, values).clip(0, len(pool) - 1)
-    below = (above - 1).clip(0)
-    distances = np.minimum(np.abs(pool[above] - values), np.abs(pool[below] - values))
-    return bool((distances <= rounding * values.max()).all())
-
-
-def find_parting(model: TorchModel, other: TorchModel, graphs: Sequence[Graph]) -> list[Parting]:
-    """Where the model leaves the other, and the reverse, on graphs where their outputs differ."""
-    epsilons = [widest_epsilon(each.binding) for each in (model, other)]
-    precise = None not in epsilons
-    epsilon = max(each or model.binding.own_epsilon for each in epsilons)
-    mine, theirs = (_Trace(each, graphs, precise) for each in (model, other))
-    rounding = max(_LEAST_ROUNDING, _ROUNDING_EPSILONS * epsilon)
-    return [mine.parting_from(theirs, rounding), theirs.parting_from(mine, rounding)]
+    names, excluded_names = module.split("."), excluded.split(".")
+    for depth in range(1, len(names)):
+        contains_excluded = names[:depth] == excluded_names[:depth]
+        is_a_list = names[depth].isdigit()
+        if not contains_excluded and not is_a_list:
+            return ".".join(names[:depth])
+    return module

@@ -1,8 +1,11 @@
-"""A *side*: all that the matcher knows of a model, which is its weights and a way to run it.
+"""``Side``: the interface through which a model is run while its weights are matched.
 
-Only arrays cross this boundary, so a side may live in another process or framework. The weights
-of a side travel as one flat float64 vector: each in row-major order, end to end. An *entry* is one
-number of that vector. A *trial* is the number of a call, and fixes its graph and its cotangent.
+To *match* the weights of two models is to find which number of one model stands for which number
+of the other. That takes only the shapes of a model's weights, and a way to run the model with any
+values in them. Only arrays cross this interface, so the model may be in another process.
+
+The weights travel as one float64 vector, the *flat weights*, and an *entry* is one number of that
+vector. A [2, 3] matrix and a [3] bias give 9 entries: the two rows, and then the bias.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,29 +19,31 @@ import numpy as np
 from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.reference.graphs.graph import Array
 
-#: Leaves room for constants that were worked out in float32, and for 1e-5 added to a degree.
+#: How closely the outputs of two sides must agree. This leaves room for constants that were worked
+#: out in float32, and for 1e-5 added to a degree.
 AGREEMENT = Tolerance(1e-4, least_scale=1e-9)
 
 
-class Role(Enum):
-    """What kind of number a weight holds."""
+class WeightType(Enum):
+    """A batch norm's running statistics are matched along with the learnt weights."""
 
     LEARNT = auto()
-    MEAN = auto()  # A running mean, which is subtracted where a bias would be added.
-    VARIANCE = auto()  # A running variance, which must stay positive.
+    RUNNING_MEAN = auto()  # It is subtracted, where a bias would be added.
+    RUNNING_VARIANCE = auto()  # It must stay positive.
 
 
 class Weight(NamedTuple):
-    """One array of a model's state.
+    """The description of one array of a model's state.
 
     Attributes:
-        scale: the root mean square of its own values, if that is known. Weights of this size keep
-            the nodes apart where others would not, as with small biases beside a large table.
+        scale: the root mean square of the values that the model came with, if that is known. Some
+            random weights are drawn at this scale. Otherwise a bias could swamp the rows of an
+            embedding table, and all nodes would get nearly the same output.
     """
 
     name: str
     shape: tuple[int, ...]
-    role: Role = Role.LEARNT
+    type: WeightType = WeightType.LEARNT
     scale: float | None = None
 
     @property
@@ -47,12 +52,12 @@ class Weight(NamedTuple):
 
 
 class Run(NamedTuple):
-    """What one call gave.
+    """The result of one call of a side.
 
     Attributes:
-        outputs: all their entries as one vector, in an order that the two sides share.
-        gradient: of ``outputs @ cotangent(len(outputs), trial)``, flat like the weights. It is
-            zero for a weight that the call does not reach, and None if it was not asked for.
+        outputs: all the model's outputs as one vector, in an order that both sides share.
+        gradient: [entries], the gradient of ``outputs @ cotangent(len(outputs), call_number)``
+            with respect to the flat weights. It is None if no gradient was asked for.
     """
 
     outputs: Array
@@ -60,7 +65,7 @@ class Run(NamedTuple):
 
 
 class CannotRun(Exception):
-    """A side raised on one input. The matcher goes on with the next."""
+    """A side raised an error on one input. Matching usually goes on with the next input."""
 
 
 class Side(Protocol):
@@ -68,54 +73,84 @@ class Side(Protocol):
 
     @property
     def weights(self) -> Sequence[Weight]:
-        """Each once, even if it is tied to several names."""
+        """The model's weights. An array that several layers share is listed once."""
 
     @property
     def epsilon(self) -> float:
-        """Of the coarsest floats that a run computes in."""
+        """The machine epsilon of the least precise floats that a run computes in."""
 
-    def run(self, values: Array, trial: int, *, gradient: bool) -> Run:
-        """Call it with these weights on input number ``trial``, or raise ``CannotRun``.
+    def run(self, flat_weights: Array, call_number: int, /, *, gradient: bool) -> Run:
+        """Call the model with these weights, or raise ``CannotRun``.
 
-        Trials count up from 0 without end, so go round a dozen or so inputs. Both sides must take
-        the same graph for the same trial.
+        ``call_number`` selects the input graph, which must be the same on both sides. The number
+        has no upper limit, so an implementation cycles through a dozen or so graphs.
         """
 
 
-def cotangent(size: int, trial: int) -> Array:
-    """The factors by which both sides weight their outputs before differentiating."""
-    # A stream of its own: a side may well draw its inputs with the trial as their seed.
-    return np.random.default_rng([trial, crc32(b"cotangent")]).standard_normal(size)
+def cotangent(size: int, call_number: int) -> Array:
+    """The random factors by which both sides multiply their outputs before differentiating."""
+    # The second seed keeps these factors unrelated to any input that `call_number` has seeded.
+    return np.random.default_rng([call_number, crc32(b"cotangent")]).standard_normal(size)
+
+
+def run_with_gradient(side: Side, flat_weights: Array, call_number: int) -> tuple[Array, Array]:
+    """The outputs and the gradient of one call."""
+    outputs, gradient = side.run(flat_weights, call_number, gradient=True)
+    assert gradient is not None
+    return outputs, gradient
+
+
+def num_entries(weights: Sequence[Weight]) -> int:
+    return sum(weight.size for weight in weights)
 
 
 def starts_of(weights: Sequence[Weight]) -> Array:
-    """Where each weight starts in the flat vector, and last where that ends."""
+    """[weights + 1], the first entry of each weight, and then the number of all entries."""
     return np.cumsum([0, *(weight.size for weight in weights)])
 
 
+def weight_holding(weights: Sequence[Weight], entries: Array) -> Array:
+    """For each of the entries, the index in ``weights`` of the weight that it belongs to."""
+    return np.asarray(np.searchsorted(starts_of(weights), entries, side="right") - 1)
+
+
 def flattened(weights: Sequence[Weight], arrays: Mapping[str, Array]) -> Array:
-    parts = [np.ravel(arrays[weight.name]) for weight in weights]
-    return np.concatenate([np.zeros(0), *parts])
+    """The flat weights, from an array for each weight's name."""
+    vectors = [np.ravel(arrays[weight.name]) for weight in weights]
+    return np.concatenate([np.zeros(0), *vectors])
 
 
-def by_name(weights: Sequence[Weight], values: Array) -> dict[str, Array]:
-    """Views of a flat vector, each in the shape of its weight."""
+def by_name(weights: Sequence[Weight], flat: Array) -> dict[str, Array]:
+    """A view of the flat vector for each weight, in that weight's shape."""
     return {
-        weight.name: values[start : start + weight.size].reshape(weight.shape)
+        weight.name: flat[start : start + weight.size].reshape(weight.shape)
         for weight, start in zip(weights, starts_of(weights), strict=False)
     }
 
 
-def for_each_entry(weights: Sequence[Weight], of_weights: Sequence[float], dtype: type) -> Array:
-    """One value for each weight, repeated for all its entries."""
+def repeat_per_entry(weights: Sequence[Weight], per_weight: Sequence[float], dtype: type) -> Array:
+    """[entries], where each entry has the value that ``per_weight`` gives for its weight."""
     sizes = np.array([weight.size for weight in weights], dtype=int)
-    return np.repeat(np.array(of_weights, dtype=dtype), sizes)
+    return np.repeat(np.array(per_weight, dtype=dtype), sizes)
+
+
+def variance_mask(weights: Sequence[Weight]) -> Array:
+    """[entries], whether each entry belongs to a running variance."""
+    is_variance = [weight.type is WeightType.RUNNING_VARIANCE for weight in weights]
+    return repeat_per_entry(weights, is_variance, bool)
+
+
+def entry_signs(weights: Sequence[Weight]) -> Array:
+    """[entries], -1 in a running mean and 1 elsewhere. Times this sign, a mean acts as a bias."""
+    signs = [-1 if weight.type is WeightType.RUNNING_MEAN else 1 for weight in weights]
+    return repeat_per_entry(weights, signs, np.int8)
 
 
 def gap_between(first: Array, second: Array) -> float | None:
-    """The gap between two sides' outputs, or None if they are not finite enough to have one."""
+    """The gap between two sides' outputs. None if either has a NaN or an unshared infinity."""
     if first.shape != second.shape:
         return np.inf
+    # An infinity that both sides give is a mask, as in attention scores, and is left out.
     is_masked = np.isinf(first) & (first == second)
     first, second = first[~is_masked], second[~is_masked]
     if not (np.isfinite(first).all() and np.isfinite(second).all()):

@@ -1,4 +1,8 @@
-"""The state of a private copy of a model: its state dict, and any weights that this lacks."""
+"""Reads and writes the *state* of a private copy of a model: its tensors, by name.
+
+The state is torch's ``state_dict()``, together with any weights that the state dict lacks, such as
+those of a layer that is kept in a plain list.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnncheck.compare.side import Role
+from gnncheck.compare.side import WeightType
 from gnncheck.containers import held_tensors
 from gnncheck.properties.engine.weights import perturb, perturb_statistics
 from gnncheck.reference.errors import InputError, listing
@@ -17,20 +21,21 @@ State = Mapping[str, Tensor]
 
 
 def state_of(copy: ModelCopy) -> dict[str, Tensor]:
-    """The copy's own tensors by name. One that is tied appears under each of its names."""
+    """The copy's own tensors by name. A shared tensor appears under each of its names."""
     saved = copy.root.state_dict(keep_vars=True)
     state = {name: each for name, each in saved.items() if _is_plain_tensor(each)}
     known = set(map(id, state.values()))
     held = copy.weights if copy.is_module else [*copy.weights, *_constants_of_a_function(copy)]
-    strays = {id(each): each for each in held if id(each) not in known and _is_plain_tensor(each)}
-    if strays:  # Finding their paths takes as long as several calls of the model.
+    unlisted = {id(each): each for each in held if id(each) not in known and _is_plain_tensor(each)}
+    if unlisted:  # Finding their paths takes as long as several calls of the model.
         paths = {id(tensor): path for path, tensor in held_tensors(copy.root)}
-        for tensor in strays.values():
+        for tensor in unlisted.values():
             state[paths.get(id(tensor), f"tensor {len(state)}")] = tensor
     return state
 
 
 def _constants_of_a_function(copy: ModelCopy) -> list[Tensor]:
+    """The tensors of floats that a plain function closes over, outside any module."""
     inside_modules = {id(tensor) for _, tensor in held_tensors(copy.root)}
     return [t for t in copy.tensors if t.is_floating_point() and id(t) not in inside_modules]
 
@@ -46,18 +51,18 @@ def has_plain_state(copy: ModelCopy) -> bool:
     return copy.is_module and state_of(copy).keys() <= copy.root.state_dict().keys()
 
 
-def roles_in(copy: ModelCopy) -> dict[str, Role]:
-    """The weights, frozen ones too, and the running statistics. The rest are constants."""
+def weight_types(copy: ModelCopy) -> dict[str, WeightType]:
+    """The type of each weight, frozen or not, and of each running statistic, by name."""
     weights = set(map(id, copy.weights))
-    roles = {}
+    types = {}
     for name, tensor in state_of(copy).items():
         if id(tensor) in weights:
-            roles[name] = Role.LEARNT
+            types[name] = WeightType.LEARNT
         elif tensor.is_floating_point() and re.search(r"(\b|_)mean$", name):
-            roles[name] = Role.MEAN
+            types[name] = WeightType.RUNNING_MEAN
         elif tensor.is_floating_point() and re.search(r"(\b|_)var$", name):
-            roles[name] = Role.VARIANCE
-    return roles
+            types[name] = WeightType.RUNNING_VARIANCE
+    return types
 
 
 def load_state(copy: ModelCopy, state: State) -> None:

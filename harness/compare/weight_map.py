@@ -1,16 +1,26 @@
-"""A map from one model's state dict to another's, which is its own source code."""
+"""Writes a Python function that turns a reference model's state dict into another model's.
+
+Matching two models' weights gives an ``EntryMap``, which says for each single number of the model
+which numbers of the reference it is made from. This file writes that as code that a user can read::
+
+    def weight_map(state):
+        return {
+            'weight': torch.cat([state['lin_r.weight'].T, state['lin_l.weight'].T]),
+            'bias': state['lin_l.bias'],
+        }
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gnncheck.compare.expressions import NOWHERE, ExpressionWriter, literal
-from gnncheck.compare.side import Role, starts_of
+from gnncheck.compare.entry_map import NO_SOURCE, EntryMap
+from gnncheck.compare.expressions import ExpressionWriter, literal
+from gnncheck.compare.side import WeightType, by_name, num_entries, starts_of, weight_holding
 from gnncheck.compare.state import State, state_of
-from gnncheck.compare.transfer import Transfer
 from gnncheck.compare.weight_norm import normed_weights
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array
@@ -27,12 +37,14 @@ class WeightMap:
     def __init__(
         self, entries: Mapping[str, str], remarks: Mapping[str, str], steps: Sequence[str] = ()
     ) -> None:
+        # `entries` has the code for each of the model's tensors, `remarks` a comment on some of
+        # those, and `steps` any statements that must run first.
         lines = ["def weight_map(state):", *(f"    {step}" for step in steps), "    return {"]
         for name, code in entries.items():
             remark = f"  # {remarks[name]}" if name in remarks else ""
             lines.append(f"        {name!r}: {code},{remark}")
         self._code = "\n".join([*lines, "    }"])
-        # Names enter the code only as quoted strings.
+        # The code is safe to run: the names of the user's weights enter it only as quoted strings.
         variables: dict[str, Any] = {"torch": torch}
         exec(compile(self._code, "<weight_map>", "exec"), variables)
         self._function = variables["weight_map"]
@@ -48,113 +60,135 @@ class WeightMap:
         return self._code
 
 
-def by_names(names: Mapping[str, str]) -> WeightMap:
-    """``names`` has the reference's name for each of the model's."""
-    return WeightMap({mine: f"state[{theirs!r}]" for mine, theirs in names.items()}, {})
+def renaming_map(names: Mapping[str, str]) -> WeightMap:
+    """A map that only renames. ``names`` has the reference's name for each of the model's names."""
+    return WeightMap({mine: f"state[{theirs!r}]" for mine, theirs in names.items()}, remarks={})
 
 
-def written_out(transfer: Transfer, of_model: Binding, of_reference: Binding) -> WeightMap:
-    """The transfer as code, with an entry for all of the model's state.
+def written_as_code(entry_map: EntryMap, model: Binding, reference: Binding) -> WeightMap:
+    """A map that does what ``entry_map`` does, and also fills the model's constant buffers.
 
     Raises:
-        InputError: if the code does not do what the transfer does.
+        InputError: if the code turns out not to give the numbers that ``entry_map`` gives.
     """
-    model, reference = state_of(of_model.template), state_of(of_reference.template)
-    codes, remarks, donors = _weights_as_code(transfer)
-    # By the tensor, since a shared one has several names in the state.
-    code_of_tensor = {id(model[name]): code for name, code in codes.items()}
-    entries = {}
-    for name, tensor in model.items():
-        entries[name] = code_of_tensor.get(id(tensor)) or _constant(name, tensor, reference, donors)
-    _confirm(WeightMap(entries, remarks), transfer, reference)
+    my_state, their_state = state_of(model.template), state_of(reference.template)
+    written = _write_weights(entry_map)
+    # A tensor that layers share has several names in the state, and code under only one of them.
+    code_of_tensor = {id(my_state[name]): code for name, code in written.codes.items()}
+    codes = {}
+    for name, tensor in my_state.items():
+        if id(tensor) in code_of_tensor:
+            codes[name] = code_of_tensor[id(tensor)]
+        else:
+            codes[name] = _write_constant(name, tensor, their_state, written.norm_partners)
+    _require_agreement(WeightMap(codes, written.remarks), entry_map, their_state)
 
-    # The transfer treats the direction of a `weight_norm` as the whole weight.
-    for direction, length, dim in normed_weights(of_model):
-        entries[length] = f"torch.norm_except_dim({entries[direction]}, 2, {dim})"
+    # `weight_norm` stores a weight as a direction and a magnitude. The entry map treats the
+    # direction as the whole weight. So the model's magnitude is the norm of its direction, and
+    # the reference's direction is first replaced by its whole weight.
+    for direction, magnitude, dim in normed_weights(model):
+        codes[magnitude] = f"torch.norm_except_dim({codes[direction]}, 2, {dim})"
     steps = []
-    for direction, length, dim in normed_weights(of_reference):
-        whole = f"torch._weight_norm(state[{direction!r}], state[{length!r}], {dim})"
+    for direction, magnitude, dim in normed_weights(reference):
+        whole = f"torch._weight_norm(state[{direction!r}], state[{magnitude!r}], {dim})"
         steps.append(f"state = {{**state, {direction!r}: {whole}}}")
-    return WeightMap(entries, remarks, steps)
+    return WeightMap(codes, written.remarks, steps)
 
 
-def _weights_as_code(transfer: Transfer) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
-    """The code for each of the model's weights, the remarks on some of them, and the *donors*.
+class _WrittenWeights(NamedTuple):
+    """The code for each of the model's weights by name, and a comment on some of them.
 
-    A submodule's donor is the submodule of the reference whose running variance it gets.
+    Attributes:
+        norm_partners: for each batch norm of the model, the reference's batch norm whose running
+            variance it gets. Both are given as prefixes, such as ``"norms.0."``.
     """
-    writer = ExpressionWriter(transfer.reference)
-    # One link says that flat entry `target` of the model gets `factor` times entry `source`.
-    order = np.lexsort((transfer.sources, transfer.targets))  # By target, and then by source.
-    starts = starts_of(transfer.model)
-    first_links = np.searchsorted(transfer.targets[order], starts)  # For each weight.
-    codes, remarks, donors = {}, {}, {}
-    for number, weight in enumerate(transfer.model):
-        links = order[first_links[number] : first_links[number + 1]]
+
+    codes: dict[str, str]
+    remarks: dict[str, str]
+    norm_partners: dict[str, str]
+
+
+def _write_weights(entry_map: EntryMap) -> _WrittenWeights:
+    writer = ExpressionWriter(entry_map.reference)
+    # The entry map is a list of links. Each link adds a source, times a factor, to a target.
+    # Sorted by target and then by source, the links of each weight lie side by side.
+    order = np.lexsort((entry_map.sources, entry_map.targets))
+    starts = starts_of(entry_map.model)
+    first_links = np.searchsorted(entry_map.targets[order], starts)  # [weights + 1]
+
+    written = _WrittenWeights(codes={}, remarks={}, norm_partners={})
+    for index, weight in enumerate(entry_map.model):
+        links = order[first_links[index] : first_links[index + 1]]
+        is_variance = weight.type is WeightType.RUNNING_VARIANCE
         if not len(links):
-            idle_value = 1.0 if weight.role is Role.VARIANCE else 0.0
-            codes[weight.name] = literal(np.full(weight.shape, idle_value))
-            remarks[weight.name] = "no call used it, or another weight does its work"
+            written.codes[weight.name] = literal(np.full(weight.shape, 1.0 if is_variance else 0.0))
+            written.remarks[weight.name] = "no call used it, or another weight does its work"
             continue
-        targets, sources = transfer.targets[links] - starts[number], transfer.sources[links]
-        terms = _terms(weight.shape, targets, sources, transfer.factors[links])
+        targets = entry_map.targets[links] - starts[index]  # Counted from this weight's start.
+        sources = entry_map.sources[links]
+        terms = _terms(weight.shape, targets, sources, entry_map.factors[links])
         code = " + ".join(writer.write(*term) for term in terms)
-        codes[weight.name] = code.replace(" + -", " - ")
-        if weight.role is Role.VARIANCE:
-            owner = np.searchsorted(starts_of(transfer.reference), sources[0], side="right") - 1
-            donors[_module_of(weight.name)] = _module_of(transfer.reference[owner].name)
-    return codes, remarks, donors
+        written.codes[weight.name] = code.replace(" + -", " - ")
+        if is_variance:
+            partner = entry_map.reference[int(weight_holding(entry_map.reference, sources[0]))]
+            written.norm_partners[_module_prefix(weight.name)] = _module_prefix(partner.name)
+    return written
 
 
-def _module_of(name: str) -> str:
+def _module_prefix(name: str) -> str:
+    """``"norms.0."`` for ``"norms.0.running_var"``."""
     return name[: name.rfind(".") + 1]
 
 
 def _terms(
     shape: tuple[int, ...], targets: Array, sources: Array, factors: Array
 ) -> list[tuple[Array, Array]]:
-    """Split a weight into terms to add up, in each of which an entry has at most one source.
+    """Split a weight into terms to add up, so that in each term a target has at most one source.
 
     A term is two arrays of ``shape``: its sources and its factors. With the sorted targets
-    ``[0, 0, 1]`` and the sources ``[5, 7, 6]``, the terms have ``[5, 6]`` and ``[7, NOWHERE]``.
+    ``[0, 0, 1]`` and the sources ``[5, 7, 6]``, the terms have ``[5, 6]`` and ``[7, NO_SOURCE]``.
     """
-    ranks = np.arange(len(targets)) - np.searchsorted(targets, targets)
+    first_link_of_target = np.searchsorted(targets, targets)
+    term_of_link = np.arange(len(targets)) - first_link_of_target
     terms = []
-    for rank in range(ranks.max() + 1):
-        chosen = ranks == rank
-        term_sources, term_factors = np.full(shape, NOWHERE), np.zeros(shape)
-        term_sources.flat[targets[chosen]] = sources[chosen]
-        term_factors.flat[targets[chosen]] = factors[chosen]
+    for term in range(term_of_link.max() + 1):
+        is_in_term = term_of_link == term
+        term_sources, term_factors = np.full(shape, NO_SOURCE), np.zeros(shape)
+        term_sources.flat[targets[is_in_term]] = sources[is_in_term]
+        term_factors.flat[targets[is_in_term]] = factors[is_in_term]
         terms.append((term_sources, term_factors))
     return terms
 
 
-def _constant(name: str, tensor: Tensor, reference: State, donors: Mapping[str, str]) -> str:
-    """Code for a buffer that is no weight. A norm's count of batches follows its statistics."""
-    module = _module_of(name)
-    if module in donors:
-        partner = donors[module] + name.removeprefix(module)
+def _write_constant(
+    name: str, tensor: Tensor, reference: State, norm_partners: Mapping[str, str]
+) -> str:
+    """Code for a buffer of the model that is no weight."""
+    # A batch norm's `num_batches_tracked` comes from the norm that gave it its statistics.
+    prefix = _module_prefix(name)
+    if prefix in norm_partners:
+        partner = norm_partners[prefix] + name.removeprefix(prefix)
         if partner in reference and reference[partner].shape == tensor.shape:
             return f"state[{partner!r}]"
+    # Naming an equal buffer of the reference is shorter than spelling out a whole table.
     if tensor.numel() > 1:
         for partner, values in reference.items():
             is_alike = (values.shape, values.dtype) == (tensor.shape, tensor.dtype)
             if is_alike and not values.requires_grad and torch.equal(values.cpu(), tensor.cpu()):
                 return f"state[{partner!r}]"
-    is_usual = tensor.dtype in (torch.float32, torch.int64, torch.bool)
-    return literal(to_array(tensor), "" if is_usual else str(tensor.dtype).removeprefix("torch."))
+    if tensor.dtype in (torch.float32, torch.int64, torch.bool):  # torch infers these dtypes.
+        return literal(to_array(tensor))
+    return literal(to_array(tensor), dtype=str(tensor.dtype).removeprefix("torch."))
 
 
-def _confirm(weight_map: WeightMap, transfer: Transfer, reference: State) -> None:
-    """Raise InputError unless the code and the transfer agree on random weights."""
-    values = np.random.default_rng(0).uniform(1, 2, starts_of(transfer.reference)[-1])
+def _require_agreement(weight_map: WeightMap, entry_map: EntryMap, reference: State) -> None:
+    """Raise InputError unless the code and the entry map agree on random weights."""
+    flat = np.random.default_rng(0).uniform(1, 2, num_entries(entry_map.reference))
     state = dict(reference)
-    for weight, start in zip(transfer.reference, starts_of(transfer.reference), strict=False):
-        own_values = values[start : start + weight.size]
-        state[weight.name] = torch.from_numpy(own_values).view(weight.shape)
-    mapped, expected = weight_map(state), transfer(values)
-    for weight, start in zip(transfer.model, starts_of(transfer.model), strict=False):
-        found = to_array(mapped[weight.name])
-        wanted = expected[start : start + weight.size].reshape(weight.shape)
+    for name, values in by_name(entry_map.reference, flat).items():
+        state[name] = torch.from_numpy(values)
+    mapped = weight_map(state)
+    for name, wanted in by_name(entry_map.model, entry_map(flat)).items():
+        found = to_array(mapped[name])
         if found.shape != wanted.shape or not np.allclose(found, wanted, rtol=1e-12, atol=1e-12):
-            raise InputError(f"the weights match, but {weight.name} could not be written as code")
+            raise InputError(f"the weights match, but {name} could not be written as code")

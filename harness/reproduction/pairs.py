@@ -2,14 +2,14 @@
 
 A reproduction is a script that shows a failure, and the functions here give lines of its code. The
 script calls the two models ``model`` and ``other``. A ``Binding`` is what the check holds of one of
-them, and its ``shared_weights`` says how the weights of the two correspond. ``OwnWeights`` is the
-base class of those ways, and ``Mapped`` is the one that gives the model the other's weights.
+them, and its ``shared_weights`` says how the weights of the two correspond. ``WeightSharing`` is
+the base class of those ways, and ``Mapped`` is the one that gives the model the other's weights.
 """
 
 from collections.abc import Sequence
 
 from gnncheck.compare import gradients
-from gnncheck.compare.shared_weights import Mapped, OwnWeights, StateCode
+from gnncheck.compare.shared_weights import Mapped, StateCode, WeightSharing
 from gnncheck.compare.state import has_plain_state, load_state, state_of
 from gnncheck.instruments.dropout import DropoutRates
 from gnncheck.properties.engine.weights import perturb, perturb_by_value, perturb_statistics
@@ -55,7 +55,7 @@ def sharing_weights(model: TorchModel) -> list[str]:
     """Lines that give both models the weights that they had in the check."""
     shared = model.binding.shared_weights
     ran_as_given = not model.setup.paired
-    if ran_as_given or not isinstance(shared, OwnWeights):
+    if ran_as_given or not isinstance(shared, WeightSharing):
         return []
     lines = shared.lines(model.setup.perturbation_seed, *_both_states(model))
     return [*_defining_what_is_called(lines), *lines]

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from gnncheck.compare.matching import Differs, Matched, Unmatched, match, quick_match
+from gnncheck.compare.optional_weights import without_optional
 from gnncheck.compare.side import Run, Weight, by_name, cotangent
-from gnncheck.compare.trail import Trail, required
+from gnncheck.compare.transcript import Transcript
 from gnncheck.compare.unknowns import Unknowns
 
 
@@ -17,13 +18,15 @@ class Formula:
         self.function, self.calls = function, 0
         self.weights = [Weight(name, shape) for name, shape in shapes.items()]
 
-    def run(self, values, trial, *, gradient):
+    def run(self, values, call_number, *, gradient):
         self.calls += 1
-        rng = np.random.default_rng(trial % 12)
+        rng = np.random.default_rng(call_number % 12)
         x, adj = torch.tensor(rng.normal(size=(7, 4))), torch.tensor(rng.random((7, 7)) < 0.4)
         flat = torch.tensor(values, requires_grad=True)
         outputs = self.function(x, adj.double(), **by_name(self.weights, flat)).flatten()
-        [found] = torch.autograd.grad(outputs, flat, torch.tensor(cotangent(len(outputs), trial)))
+        [found] = torch.autograd.grad(
+            outputs, flat, torch.tensor(cotangent(len(outputs), call_number))
+        )
         return Run(outputs.detach().numpy(), found.numpy())
 
 
@@ -76,7 +79,7 @@ def test_a_rearrangement_is_found_and_carries_any_weights(name):
     assert isinstance(found, Matched)
     theirs = np.random.default_rng(5).normal(size=sum(w.size for w in reference.weights))
     expected = reference.run(theirs, 3, gradient=False).outputs
-    assert np.allclose(model.run(found.transfer(theirs), 3, gradient=False).outputs, expected)
+    assert np.allclose(model.run(found.entry_map(theirs), 3, gradient=False).outputs, expected)
 
 
 @pytest.mark.parametrize("name", DIFFERENT)
@@ -84,8 +87,8 @@ def test_a_difference_comes_with_weights_that_show_it(name):
     model, reference = DIFFERENT[name]
     found = match(model, reference)
     assert isinstance(found, Differs)
-    first = model.run(found.witness.model, found.witness.trial, gradient=False)
-    second = reference.run(found.witness.reference, found.witness.trial, gradient=False)
+    first = model.run(found.evidence.model, found.evidence.call_number, gradient=False)
+    second = reference.run(found.evidence.reference, found.evidence.call_number, gradient=False)
     assert not np.allclose(first.outputs, second.outputs)
 
 
@@ -110,25 +113,25 @@ BIASES = ("b", "c")
 
 
 @pytest.mark.parametrize("name", sorted(EQUAL.keys() - {"a sign"}))
-def test_following_a_trail_carries_any_weights(name):
+def test_following_a_transcript_carries_any_weights(name):
     model, reference = EQUAL[name]
-    trail = Trail.of(Unknowns.of(reference), BIASES)
+    transcript = Transcript.of(Unknowns.of(reference), BIASES)
     theirs = np.random.default_rng(5).normal(size=sum(each.size for each in reference.weights))
     expected = reference.run(theirs, 3, gradient=False).outputs
     calls = reference.calls
 
-    unknowns = required(Unknowns.of(model), BIASES)
-    transfer = trail.transfer(unknowns, trail.follow(unknowns), BIASES)
-    assert np.allclose(model.run(transfer(theirs), 3, gradient=False).outputs, expected)
+    unknowns = without_optional(Unknowns.of(model), BIASES)
+    entry_map = transcript.entry_map(unknowns, transcript.find_partners(unknowns), BIASES)
+    assert np.allclose(model.run(entry_map(theirs), 3, gradient=False).outputs, expected)
     assert reference.calls == calls
 
 
 @pytest.mark.parametrize(
     ("name", "at_once"), [("direction", True), ("hidden by equal weights", False)]
 )
-def test_another_formula_leaves_the_trail(name, at_once):
+def test_another_formula_leaves_the_transcript(name, at_once):
     model, reference = DIFFERENT[name]
-    trail = Trail.of(Unknowns.of(reference), BIASES)
-    unknowns = required(Unknowns.of(model), BIASES)
-    assert trail.follow(unknowns) is None
-    assert trail.differs_when_tied(unknowns) == at_once
+    transcript = Transcript.of(Unknowns.of(reference), BIASES)
+    unknowns = without_optional(Unknowns.of(model), BIASES)
+    assert transcript.find_partners(unknowns) is None
+    assert transcript.differs_at_equal_weights(unknowns) == at_once

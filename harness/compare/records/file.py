@@ -1,4 +1,7 @@
-"""Writes and reads the file of a record: a zip of JSON and raw numbers, with no pickle in it."""
+"""Writes and reads the file of a *record*: a model's saved weights, graphs and outputs.
+
+The file is a zip of JSON and raw numbers, with no pickle in it.
+"""
 
 import io
 import zipfile
@@ -18,7 +21,9 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 FORMAT = 1
 #: The first member holds the format's number. Its name marks even a record that is cut short.
-_MARK, _DESCRIPTION, _ARRAYS = "gnncheck-record", "record.json", "arrays.bin"
+_MARK = "gnncheck-record"
+#: The second member holds the ``Record`` as JSON, and the third the bytes of all its arrays.
+_DESCRIPTION, _ARRAYS = "record.json", "arrays.bin"
 #: Where a zip has the name of its first member.
 _PLACE_OF_THE_MARK = 30
 MAX_WEIGHT_BYTES = 2_000_000_000
@@ -117,11 +122,13 @@ def _decoded(description: bytes, arrays: bytes) -> Record:
 def _require_consistent(record: Record) -> None:
     if not 0 < len(record.cases) <= _MAX_CASES:
         raise InputError(f"it must have from 1 to {_MAX_CASES} cases")
+    # `noise` is the vector that perturbs the weights, and "" names the spec of the usual call.
     if record.noise.ndim != 1 or not record.noise.size or "" not in record.specs:
         raise InputError("it lacks its noise or its spec")
     if sum(weight.values.nbytes for weight in record.weights) > MAX_WEIGHT_BYTES:
         raise InputError(f"its weights take over {MAX_WEIGHT_BYTES:,} bytes")
     for weight in record.weights:
+        # `still_rows` are the rows that get no noise, such as an embedding's padding.
         if not all(0 <= row < len(weight.values) for row in weight.still_rows):
             raise InputError(f"its {weight.name} lacks a row that it names")
 

@@ -1,13 +1,15 @@
 """Works out which of a record's weights goes where in a model that may have been rewritten.
 
-The record's arrays are the *sources*, and the model's the *targets*. The answer is a weight map: a
-function from the record's state dict to the model's. Three ways to find it are tried in turn:
+A *record* is a file of an earlier version's weights and outputs. The record's arrays are the
+*sources*, and the model's are the *targets*. A *recipe* makes one target out of sources, as by
+transposing one. The answer is a weight map: a function from the record's state dict to the model's.
+Three ways to find the map are tried in turn:
 
-1. By name, if weights were at most added, or at most removed.
-2. By guessing at rearrangements, until one gives the recorded outputs.
+1. By name, if the rewrite only added weights, or only removed weights.
+2. By guessing at rearrangements, until a guess gives the recorded outputs.
 3. By value, if the model holds the record's very arrays.
 
-*Constants*, which are buffers such as a fixed adjacency, are paired apart from the weights.
+*Constants*, which are buffers such as a fixed adjacency, are paired separately from the weights.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,7 +20,7 @@ import numpy as np
 from gnncheck.compare.records.guessing import Guessing
 from gnncheck.compare.records.rearranging import Rearrangement, Recipes, Slot, total_size, whole
 from gnncheck.compare.records.replaying import Replay
-from gnncheck.compare.records.weights import Loading, Map, kinds_in, tensors_of
+from gnncheck.compare.records.weights import Loading, Map, array_types, tensors_of
 from gnncheck.compare.state import load_state
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.reference.graphs.libraries import to_array
@@ -38,9 +40,9 @@ class Fitting:
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
         self._tensors = tensors_of(replay.binding.template)
-        kinds = kinds_in(replay.binding.template)
+        types = array_types(replay.binding.template)
         in_model = [
-            Slot(name, tuple(tensor.shape), kinds[name]) for name, tensor in self._tensors.items()
+            Slot(name, tuple(tensor.shape), types[name]) for name, tensor in self._tensors.items()
         ]
         in_record = [
             Slot(weight.name, weight.values.shape, weight.kind) for weight in replay.record.weights
@@ -123,13 +125,13 @@ class Fitting:
 
 
 def _weights(slots: Sequence[Slot]) -> list[Slot]:
-    return [slot for slot in slots if slot.kind != "constant" and slot.size > 0]
+    return [slot for slot in slots if slot.type != "constant" and slot.size > 0]
 
 
 def _paired_constants(in_model: Sequence[Slot], in_record: Sequence[Slot]) -> Recipes:
     """By name, or else where the model has just one constant of that shape."""
-    targets = [slot for slot in in_model if slot.kind == "constant"]
-    sources = [slot for slot in in_record if slot.kind == "constant"]
+    targets = [slot for slot in in_model if slot.type == "constant"]
+    sources = [slot for slot in in_record if slot.type == "constant"]
     recipes: Recipes = {}
     for source in sources:
         of_its_shape = [target for target in targets if target.shape == source.shape]

@@ -1,10 +1,11 @@
 """Guesses how a record's weights were rearranged, and tests each guess on the recorded outputs.
 
-A *record* is a model's saved weights and outputs. Its arrays are the *sources*, and the model's the
-*targets*. A guess has a recipe for each target, such as "the transpose of this source".
+A *record* is a model's saved weights and outputs. The record's arrays are the *sources*, and those
+of the present model are the *targets*. A ``Slot`` is the name and shape of either. A guess has a
+*recipe* for each target, such as "the transpose of this source".
 
 A deep model has too many rearrangements to try them all. But a record also holds what each layer
-returned, so a layer that kept its name can be fitted alone.
+returned, so the weights of a layer that kept its name can be found without those of later layers.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,9 +26,12 @@ from gnncheck.compare.records.replaying import Replay
 _MOST_TRIES = 200
 #: A large model gets fewer tries, so that no more numbers than this are copied.
 _MOST_COPIED = 500_000_000
+#: Even the largest model gets this many tries.
 _FEWEST_TRIES = 4
-#: A guess is tested on so many cases, from among the record's first.
-_CASES_TESTED, _CASES_LOOKED_AT = 3, 24
+#: Each guess is tested on this many cases.
+_CASES_TESTED = 3
+#: Those cases are chosen from this many at the start of the record.
+_CASES_LOOKED_AT = 24
 
 
 class _Group(NamedTuple):
@@ -100,7 +104,7 @@ class Guessing:
 
 
 def _by_order_alone(group: _Group) -> Recipes:
-    """The first guess that ignores names. After a layer is put into a Sequential, they mislead."""
+    """The first guess that ignores names. Names mislead after a Sequential is renumbered."""
     numbered = [target._replace(name=f"#{place}") for place, target in enumerate(group.targets)]
     by_number = next(rearrangements(numbered, group.sources), None)
     if by_number is None:
@@ -137,7 +141,8 @@ def _cases_to_test_guesses(replay: Replay) -> Sequence[Case]:
         nodes, edges = replay.size_of(case)
         return edges, nodes
 
-    perturbed = [case for case in replay.cases if case.way == Way(perturbed=True)]
+    only_with_noise = Way(perturbed=True)  # The usual call, in eval mode, without gradients.
+    perturbed = [case for case in replay.cases if case.way == only_with_noise]
     single = [case for case in perturbed if len(case.graphs) == 1] or replay.cases
     by_size = sorted(single[:_CASES_LOOKED_AT], key=edges_then_nodes)
     without_largest = by_size[:-1]  # That may be the record's graph of hundreds of nodes.

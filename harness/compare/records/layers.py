@@ -1,63 +1,83 @@
-"""Places a difference from a record, by what each layer was given and what it returned."""
+"""Finds the layer in which a model starts to differ from its record.
+
+A *record* is a file of what an earlier version of the model computed. It includes a summary of what
+each submodule, or *layer*, was given and what it returned. A layer that is given the recorded input
+and returns something else is where the difference starts.
+
+Layers are named by their dotted paths, so ``conv1.lin`` lies inside ``conv1``.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 
 class LayerCall(NamedTuple):
-    """One call of a submodule, and whether any recorded one took or returned what it does."""
+    """One call of a layer of the present model.
+
+    Attributes:
+        input_agrees: some recorded layer, of any name, was given the same input.
+        output_agrees: some recorded layer, of any name, returned the same output.
+    """
 
     name: str
     input_agrees: bool
     output_agrees: bool
 
 
-class Place(NamedTuple):
+class Origin(NamedTuple):
     """Where a difference starts.
 
     Attributes:
-        layer: None for the model's own code.
-        before: the part of that layer whose input already differs, if any.
+        layer: the layer whose own code makes the difference, or None for the top-level model.
+        first_wrong_input: a layer inside that one which is already given a wrong input, if any.
+            The difference then arises before that inner layer is called.
     """
 
     layer: str | None = None
-    before: str | None = None
+    first_wrong_input: str | None = None
 
 
-def first_difference(calls: Sequence[LayerCall], recorded: Collection[str]) -> Place:
-    """The innermost layer that is given the right input, and in which an output first differs."""
-    first = _first_wrong_output(calls, recorded)
-    if first is None:
-        return Place()
-    # Inner calls return first, so the calls around this one come after it, the innermost first.
-    place = calls.index(first)
-    around: dict[str, LayerCall] = {}
-    for call in calls[place + 1 :]:
-        if _is_inside(first.name, call.name):
-            around.setdefault(call.name, call)
+def first_difference(calls: Sequence[LayerCall], recorded_names: Collection[str]) -> Origin:
+    """Start at the first wrong output, and go outwards to a layer whose input was still right.
 
-    before = None
-    for call in (first, *around.values()):
-        if call.input_agrees:
-            return Place(call.name, before)
-        before = call.name
-    return Place(None, before)
-
-
-def _first_wrong_output(calls: Sequence[LayerCall], recorded: Collection[str]) -> LayerCall | None:
-    """The first call whose output should be in the record, and is not.
-
-    A layer inside one that still agrees is passed over: its work has only been reordered.
+    ``calls`` are in the order in which they returned.
     """
-    ran = {call.name for call in calls}
-    right = ran - {call.name for call in calls if not call.output_agrees}
-    were_renamed = not ran.issuperset(recorded)
+    first = _first_wrong_output(calls, recorded_names)
+    if first is None:
+        return Origin()
+    # An inner call returns first, so the calls that enclose it come later, the innermost first.
+    enclosing: dict[str, LayerCall] = {}
+    for call in calls[calls.index(first) + 1 :]:
+        if _is_inside(first.name, call.name):
+            enclosing.setdefault(call.name, call)
+
+    with_wrong_input = None
+    for call in (first, *enclosing.values()):
+        if call.input_agrees:
+            return Origin(call.name, with_wrong_input)
+        with_wrong_input = call.name
+    return Origin(None, with_wrong_input)
+
+
+def _first_wrong_output(
+    calls: Sequence[LayerCall], recorded_names: Collection[str]
+) -> LayerCall | None:
+    """The first call whose output should be in the record, and is not."""
+    names = {call.name for call in calls}
+    right_layers = names - {call.name for call in calls if not call.output_agrees}
+    some_were_renamed = not names.issuperset(recorded_names)
     for call in calls:
-        is_excused = any(_is_inside(call.name, outer) for outer in right)
-        is_outermost = not any(_is_inside(call.name, outer) for outer in ran)
-        # A new part of a layer need have no recorded twin.
-        should_have_twin = call.name in recorded or (were_renamed and is_outermost)
-        if not call.output_agrees and should_have_twin and not is_excused:
+        if call.output_agrees:
+            continue
+        # Inside a layer whose output is still right, the work has only been reordered.
+        if any(_is_inside(call.name, outer) for outer in right_layers):
+            continue
+        if call.name in recorded_names:
+            return call
+        # A layer with a new name may be a new helper, whose output was never recorded. But if some
+        # recorded names are gone, a top-level layer is probably one of those under its new name.
+        is_top_level = not any(_is_inside(call.name, outer) for outer in names)
+        if some_were_renamed and is_top_level:
             return call
     return None
 

@@ -1,7 +1,9 @@
-"""Makes the record of a bound model: chooses the cases, and keeps those that are repeatable.
+"""Makes the record of a model: chooses the cases, runs them, and keeps those that are repeatable.
 
-A *record* holds a model's weights, and its outputs in some cases, for later code to be held to. A
-*case* is some graphs and a ``Way`` to run them, such as with perturbed weights or in training.
+A *record* holds a model's weights and its outputs in some cases, for later code to be held to. A
+case is some graphs and a ``Way``: the settings to run them with, such as noise on the weights or
+training mode. Each case is also run with jittered weights. The change that this causes shows how
+much error to allow for rounding when the record is replayed.
 """
 
 import platform
@@ -16,7 +18,7 @@ import numpy as np
 
 from gnncheck.compare.records.file import MAX_WEIGHT_BYTES
 from gnncheck.compare.records.record import Case, Expected, Record, Way
-from gnncheck.compare.records.running import Ran, Runner
+from gnncheck.compare.records.running import CallResult, Runner
 from gnncheck.compare.records.weights import NOISE_LENGTH, Loading, weights_to_record
 from gnncheck.generators.corpus import Corpus
 from gnncheck.properties.engine.cases import called_alone, called_alone_in_a_form, deal
@@ -35,40 +37,57 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import GROUPS, Array, Graph
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: The numbers in all of a record's graphs, and again in all of its outputs.
+#: The most numbers in all of a record's graphs together. Its outputs have the same limit.
 _MOST_NUMBERS = 1_000_000
-#: A rewrite may work out constants in float32, so even float64 is held to no more than this.
+#: The gap that every output is allowed. It is float32's even for a run in float64, since a rewrite
+#: may work out constants in float32.
 _ROUNDING = Tolerance.of_floats(FLOAT32_EPSILON).rounding
-#: An output that rounding may move by this share of its size would show no fault.
+#: A case is left out if rounding may move an output by more than this share of its size.
 _UNREPEATABLE = 0.02
+#: A record with fewer cases than this would test too little, and is refused.
 _FEWEST_CASES = 10
-#: The most numbers in one case: usually, and in the first ones, which are kept whatever their sum.
-_LARGEST_CASE, _LARGEST_NEEDED_CASE = _MOST_NUMBERS / 5, _MOST_NUMBERS / 10
+#: The most numbers in one case.
+_LARGEST_CASE = _MOST_NUMBERS / 5
+#: Until a record has this many cases, it may go over ``_MOST_NUMBERS``.
+_NEEDED_CASES = 2 * _FEWEST_CASES
+#: The most numbers in a case that goes over that limit.
+_LARGEST_NEEDED_CASE = _MOST_NUMBERS / 10
 #: A sum that cancels keeps the rounding of its terms. So no output counts as smaller than this
 #: share of its usual size.
 _LEAST_SCALE = 0.1
+#: The number of nodes, and the largest degree, of the record's one large graph.
 _LARGE_NODES, _LARGE_DEGREE = 300, 200
-#: Gradients and training each get one in so many ordinary graphs. Training gets some batches too.
-_ONE_IN, _TRAINING_BATCHES = 3, 2
+#: Gradients are recorded on every third ordinary graph, and so is training mode.
+_EVERY_THIRD = 3
+#: Training mode is also recorded on this many batches.
+_TRAINING_BATCHES = 2
+#: The libraries whose versions a record notes.
 _LIBRARIES = ("torch", "torch_geometric", "numpy", "dgl", "jax")
 
 
 class _Planned(NamedTuple):
+    """A case that has not been run yet."""
+
     way: Way
     graphs: Sequence[Graph]
 
 
 class _Measured(NamedTuple):
-    """A call, and for each graph the most by which a jitter moved each output."""
+    """A case that has been run.
+
+    Attributes:
+        moves: for each graph and each output's path, the largest change that jitter caused.
+        epsilon: the machine epsilon of the floats that the run computed in.
+    """
 
     planned: _Planned
-    ran: Ran
+    ran: CallResult
     moves: list[dict[str, float]]
     epsilon: float
 
 
 def library_versions() -> dict[str, str]:
-    """Of Python, of gnncheck, and of the libraries for numbers that are in use."""
+    """The versions of Python, of gnncheck, and of the numerical libraries that are imported."""
     loaded = {
         name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules
     }
@@ -93,6 +112,7 @@ def make_record(model: TorchModel, corpus: Corpus) -> Record:
         training=model.traits.training,
     )
     loading = Loading(record, weight_map=dict)  # The identity: the names are the model's own.
+    # If one call changes the next, then each case must run on a new copy of the model.
     record.isolated = _keeps_state(model, corpus, loading)
 
     wanted = _taking_turns(list(_groups_of_cases(model, corpus)))
@@ -122,7 +142,7 @@ def make_record(model: TorchModel, corpus: Corpus) -> Record:
 
 
 def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planned]]:
-    """The cases that a record should have, in one list for each kind."""
+    """The cases that a record should have, in one list for each sort of case."""
 
     def alone(way: Way, graphs: Sequence[Graph]) -> list[_Planned]:
         return [_Planned(way, [graph]) for graph in graphs]
@@ -130,30 +150,38 @@ def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planne
     given, perturbed = Way(), Way(perturbed=True)
     large = corpus.large(nodes=_LARGE_NODES, degree=_LARGE_DEGREE)
     yield alone(perturbed, corpus.ordinary)
-    yield alone(perturbed, called_alone(corpus))
+    small_and_varied = called_alone(corpus)
+    yield alone(perturbed, small_and_varied)
     yield alone(perturbed, [large] if large is not None else [])
     yield alone(given, [*corpus.few_small, *corpus.some_varied(one_in=3), *corpus.extreme])
 
     batches: list[Sequence[Graph]] = []
     if not cannot_batch(model):
-        mates = called_alone_in_a_form(corpus)
-        batches += deal(Draws.BATCH, model.spec, mates, corpus.rng("dealing"), pooled=False)
+        # `deal` sorts the graphs into batches.
+        rng = corpus.rng("dealing")
+        batches += deal(Draws.BATCH, model.spec, _a_few_graphs(corpus), rng, pooled=False)
     yield [_Planned(perturbed, batch) for batch in batches]
 
-    # Ties and zeros have several right gradients, so these get ordinary graphs.
+    # Gradients get only ordinary graphs. On special ones, a maximum of equal values or a ReLU at
+    # zero has several right gradients.
     if model.traits.has_gradients:
-        yield alone(Way(perturbed=True, gradients=True), corpus.ordinary[::_ONE_IN])
+        yield alone(Way(perturbed=True, gradients=True), corpus.ordinary[::_EVERY_THIRD])
     if model.traits.cannot_train is None and not model.traits.training:
         training = Way(perturbed=True, training=True)
-        yield alone(training, corpus.ordinary[1::_ONE_IN])  # Others than the gradients got.
+        yield alone(training, corpus.ordinary[1::_EVERY_THIRD])  # Not those for the gradients.
         yield [_Planned(training, batch) for batch in batches[-_TRAINING_BATCHES:]]
     for form in model.forms:
         of_form = Corpus(model.copy(Setup(form=form)).spec, corpus.seed)
-        yield alone(Way(perturbed=True, form=form), called_alone_in_a_form(of_form))
+        yield alone(Way(perturbed=True, form=form), _a_few_graphs(of_form))
+
+
+def _a_few_graphs(corpus: Corpus) -> list[Graph]:
+    """A short list of small and varied graphs: the same that a check tries on each form."""
+    return called_alone_in_a_form(corpus)
 
 
 def _taking_turns(groups: Sequence[Sequence[_Planned]]) -> list[_Planned]:
-    """One of each group, and then the next, so that a limit leaves some of every kind."""
+    """The first case of each group, then the second, and so on. A limit then cuts all alike."""
     return [each for each in chain(*zip_longest(*groups)) if each is not None]
 
 
@@ -166,7 +194,7 @@ def _within_the_limit(wanted: Sequence[_Planned], model: TorchModel) -> list[_Pl
     numbers = 0.0
     for planned in wanted:
         size = sum(max(_numbers_in(g), outputs_per_node * g.num_nodes) for g in planned.graphs)
-        is_needed = len(kept) < 2 * _FEWEST_CASES and size < _LARGEST_NEEDED_CASE
+        is_needed = len(kept) < _NEEDED_CASES and size < _LARGEST_NEEDED_CASE
         fits = numbers + size <= _MOST_NUMBERS and size < _LARGEST_CASE
         if fits or is_needed:
             kept.append(planned)
@@ -198,7 +226,8 @@ def _keeps_state(model: TorchModel, corpus: Corpus, loading: Loading) -> bool:
 def _measure(model: TorchModel, cases: Sequence[_Planned], loading: Loading) -> list[_Measured]:
     """Runs cases of one ``Way``, and twice more with jitter, to see how far rounding moves them.
 
-    Those that raise are left out. There is one copy of the model at a time.
+    Cases that raise are left out. The runs are ordered so that few copies of the model exist at
+    once.
     """
     way = cases[0].way
     runner = Runner(model.binding, way, loading)
@@ -226,7 +255,7 @@ def _measure(model: TorchModel, cases: Sequence[_Planned], loading: Loading) -> 
 
 
 def _move(before: Array, after: Array) -> float:
-    """The largest change. A mask of infinities may stay, and a NaN is no output to repeat."""
+    """The largest change in an output. An infinity that stays is no change. A NaN gives inf."""
     if before.shape != after.shape:
         return np.inf
     differs = before != after
@@ -244,6 +273,7 @@ def _add_repeatable(record: Record, measured: Sequence[_Measured]) -> None:
         for output in each.ran.outputs:
             for path, part in output.items():
                 sizes.setdefault((each.planned.way, path), []).append(magnitude(part.values))
+    # The usual size of each output, for each way to run the model.
     typical = {key: median(found) for key, found in sizes.items()}
 
     places: dict[int, int] = {}  # By the id of the graph, which several cases may share.
@@ -272,10 +302,14 @@ def _with_allowances(
         expected = {}
         for path, (level, values) in output.items():
             scale = max(magnitude(values), _LEAST_SCALE * typical[way, path])
-            if way.gradients:  # That of a bias before a norm is nothing but rounding.
-                scale = max(scale, largest * rounding_of_gradients(FLOAT32_EPSILON) / _ROUNDING)
+            if way.gradients:
+                # A gradient that should be zero, as that of a bias before a norm should, holds only
+                # rounding from the largest gradient. Raise the scale until that much is allowed.
+                leftover = largest * rounding_of_gradients(FLOAT32_EPSILON)
+                scale = max(scale, leftover / _ROUNDING)
+            # A real difference must be `PERSISTENCE` times larger than what jitter changed.
             allowed = max(_ROUNDING * scale, PERSISTENCE * moves[path])
-            is_repeatable = allowed <= _UNREPEATABLE * scale  # It is not, if either is NaN.
+            is_repeatable = allowed <= _UNREPEATABLE * scale  # This is False for a NaN.
             if not is_repeatable:
                 return None
             expected[path] = Expected(str(level), values, allowed)

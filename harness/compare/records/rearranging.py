@@ -1,8 +1,11 @@
-"""Lists the ways to make a model's weights from a record's, the likeliest first.
+"""Lists the ways to make a model's weights from those in a record, the likeliest first.
 
-The matcher needs to run both models on weights of its choosing, and a record cannot be run. So
+A *record* is a file of an earlier model's weights and outputs, without its code. Two models that
+can both be run are matched number by number, through their gradients. A record cannot be run, so
 whole arrays are tried instead: renamed, transposed, flattened, joined or cut into equal parts.
-The record's arrays are the *sources*, and the model's the *targets*.
+
+The record's arrays are the *sources*, and the model's are the *targets*. A ``Recipe`` makes one
+target. A target of shape [8, 3] might be two [4, 3] sources joined, or a [3, 8] source transposed.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,22 +17,23 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from gnncheck.compare.records.record import Kind
+from gnncheck.compare.records.record import ArrayType
 from gnncheck.compare.state import State
 
-#: As for the gates of an LSTM.
+#: The most sources that are joined into one target. An LSTM joins the matrices of four gates.
 _MOST_PARTS = 4
-#: Arrays are joined only from among the first so many that would fit.
-_NEAREST = 5
+#: The sources to join are chosen from among this many, the first that would fit.
+_MOST_CANDIDATES_TO_JOIN = 5
+#: The search gives up after backtracking this often.
 _MOST_DEAD_ENDS = 5000
 
 
 class Slot(NamedTuple):
-    """One array of a state."""
+    """The description of one source or target, without its values."""
 
     name: str
     shape: tuple[int, ...]
-    kind: Kind
+    type: ArrayType  # "learnt", "mean", "variance" or "constant".
 
     @property
     def size(self) -> int:
@@ -37,7 +41,7 @@ class Slot(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A recorded array, or one of ``parts`` equal parts of it."""
+    """Part number ``place`` of a source that is cut into ``parts`` equal parts along ``axis``."""
 
     name: str
     place: int = 0
@@ -86,15 +90,16 @@ def whole(source: Slot) -> Recipe:
 
 
 def rearrangements(targets: Sequence[Slot], sources: Sequence[Slot]) -> Iterator[Recipes]:
-    """Each has a recipe for every target, and uses each entry of the sources once."""
+    """Each way to give every target a recipe, so that each number of the sources is used once."""
     if total_size(targets) != total_size(sources):
         return
     if not targets:
         yield {}
         return
 
-    # A search in depth, with a list as its stack, since a model may have thousands of arrays.
+    # A depth-first search, with a list as its stack, since a model may have thousands of arrays.
     chosen: list[Recipe] = []
+    # For each target up to the present one, the recipes that are still to be tried.
     untried = [_recipes_for(targets[0], sources, [])]
     dead_ends = 0
     while untried and dead_ends < _MOST_DEAD_ENDS:
@@ -116,9 +121,9 @@ def _recipes_for(target: Slot, sources: Sequence[Slot], used: Sequence[Piece]) -
 
     A source with the target's name is tried first.
     """
-    alike = [each for each in sources if each.kind == target.kind]
+    alike = [each for each in sources if each.type == target.type]
     alike.sort(key=lambda each: each.name != target.name)
-    begun = {piece.name: piece for piece in used}
+    begun = {piece.name: piece for piece in used}  # A used piece of each source that has one.
     untouched = [each for each in alike if each.name not in begun]
 
     for source in untouched:
@@ -137,7 +142,7 @@ def _recipes_for(target: Slot, sources: Sequence[Slot], used: Sequence[Piece]) -
     for axis, length in enumerate(target.shape):
         smaller = [each for each in untouched if _is_shorter(each.shape, target.shape, axis)]
         for count in range(2, _MOST_PARTS + 1):
-            for parts in permutations(smaller[:_NEAREST], count):
+            for parts in permutations(smaller[:_MOST_CANDIDATES_TO_JOIN], count):
                 if sum(part.shape[axis] for part in parts) == length:
                     yield Recipe(tuple(Piece(part.name) for part in parts), target.shape, axis)
 
@@ -151,7 +156,7 @@ def _is_reshaping(source: tuple[int, ...], target: tuple[int, ...]) -> bool:
 
 
 def _is_shorter(part: tuple[int, ...], whole: tuple[int, ...], axis: int) -> bool:
-    """Whether the two shapes differ along this axis alone."""
+    """Whether ``part`` is shorter than ``whole`` along this axis, and equal along all others."""
     if len(part) != len(whole) or not 0 < part[axis] < whole[axis]:
         return False
     return part[:axis] == whole[:axis] and part[axis + 1 :] == whole[axis + 1 :]

@@ -1,7 +1,9 @@
-"""What a record holds. These classes are its file format, which docs/formats.md describes.
+"""What a *record* holds: a model's weights, some graphs, and the outputs that it gave for them.
 
-A record carries every number that went into its outputs, since a seed gives other numbers under
-another torch or NumPy.
+A later version of the model is compared with the record. These classes are also the file format,
+which docs/formats.md describes. A record carries every random number that went into its outputs,
+since a seed gives other numbers under another torch or NumPy. In particular it has one vector of
+``noise``, from which all its weights are perturbed.
 """
 
 from typing import Any, Literal
@@ -11,21 +13,22 @@ from msgspec import Struct
 
 from gnncheck.reference.graphs.graph import Array
 
-Kind = Literal["learnt", "mean", "variance", "constant"]
+#: "mean" and "variance" are a norm's running statistics, and a "constant" is any other buffer.
+ArrayType = Literal["learnt", "mean", "variance", "constant"]
 
 
 class Weight(Struct):
     """One array of the model's state.
 
     Attributes:
-        offset: where in the record's noise its own begins.
-        spread: the size of the noise that perturbs it. A frozen weight has 0.
+        offset: the index in the record's ``noise`` at which this weight's noise begins.
+        spread: what that noise is multiplied by. A frozen weight has 0.
         still_rows: rows that training never moves, such as an embedding's padding.
     """
 
     name: str
     values: Array
-    kind: Kind
+    kind: ArrayType
     offset: int
     spread: float = 0.0
     still_rows: list[int] = []
@@ -73,7 +76,8 @@ class Case(Struct):
         graphs: by their places in the record's list.
         outputs: one for each graph, or one in all for gradients.
         layers: the submodules that ran, in the order of returning.
-        fingerprints: [layers, 2, 2], two sums of what each was given, and two of what it returned.
+        fingerprints: [layers, 2, 2]. For each layer's inputs, and then for its outputs, the sum of
+            the absolute values and the sum of the positive values.
         epsilon: of the floats that the call computed in.
     """
 
@@ -91,6 +95,7 @@ class Record(Struct):
     Attributes:
         versions: of the libraries that it was made with.
         specs: for each form of the call, as plain data. The usual form has no name.
+        noise: a vector of standard normal numbers, which is repeated to perturb each weight.
         functions: the options, such as ``call``, whose code a record cannot hold.
         training: the model was in training mode throughout.
         isolated: each call ran on a new copy, since the model keeps state.

@@ -1,4 +1,12 @@
-"""Runs a model on a record's cases, and finds where it gives other outputs."""
+"""Runs a model on the cases of a record, and finds where it gives other outputs.
+
+A *record* is a file of an earlier model's weights, and of its outputs in some cases. A case has
+some graphs and a ``way``: the settings to run them with, such as the form of the call, noise on the
+weights, or training mode. A *weight map* turns the record's state dict into the model's.
+
+A case also keeps a *fingerprint* of each layer's inputs, and another of its outputs. A fingerprint
+is two numbers: the sum of the absolute values, and the sum of the positive values.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +15,7 @@ import numpy as np
 
 from gnncheck.compare.records.layers import LayerCall
 from gnncheck.compare.records.record import Case, Expected, Record
-from gnncheck.compare.records.running import Ran, Runner
+from gnncheck.compare.records.running import Runner
 from gnncheck.compare.records.weights import Loading, Map
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
 from gnncheck.properties.engine.outputs import Part
@@ -15,13 +23,19 @@ from gnncheck.properties.engine.tolerance import jitter_size
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.torch_models.binding import Binding
 
+#: Two fingerprints agree to within this many times the size of a jitter, which is the smallest
+#: relative change that makes floats round differently.
+_FINGERPRINT_TOLERANCE = 30
+
 
 class Difference(NamedTuple):
     """A case on which the model does not give what was recorded.
 
     Attributes:
-        now: what it gives, which is None for an output that is gone, or else what it raised.
-        place: which graph of the case ``path`` is an output for.
+        now: the array that the model now gives, or the error that it raised, or None if it no
+            longer has this output.
+        place: the index, among the case's graphs, of the graph whose output differs.
+        path: the output that differs.
     """
 
     case: Case
@@ -35,11 +49,11 @@ class Difference(NamedTuple):
 
 
 class Replay:
-    """A bound model beside a record."""
+    """Compares one model with one record. ``graphs`` are the record's graphs, decoded."""
 
     def __init__(self, binding: Binding, record: Record, graphs: Sequence[Graph]) -> None:
         self.binding, self.record, self._graphs = binding, record, graphs
-        #: Those that the model can be called on.
+        #: The record's cases, except those in a form of the call that the model no longer has.
         self.cases = [case for case in record.cases if case.way.form in ("", *binding.forms)]
 
     def graphs_of(self, case: Case) -> list[Graph]:
@@ -51,7 +65,7 @@ class Replay:
         return sum(each.num_nodes for each in graphs), sum(each.num_edges for each in graphs)
 
     def differences(self, cases: Sequence[Case], weight_map: Map | None) -> Iterator[Difference]:
-        """One for each case that differs. With no map, the model keeps its own weights."""
+        """The first difference in each case. With no map, the model keeps its own weights."""
         for way in dict.fromkeys(case.way for case in cases):
             runner = Runner(self.binding, way, Loading(self.record, weight_map))
             for case in cases:
@@ -68,23 +82,23 @@ class Replay:
             ran = runner(self.graphs_of(case), with_layers=True)
         except (ModelError, OutsideDomain):
             return []
-        rounding = 30 * jitter_size(max(case.epsilon, runner.model.epsilon))
+        tolerance = _FINGERPRINT_TOLERANCE * jitter_size(max(case.epsilon, runner.model.epsilon))
+        # Layers may have been renamed, so a fingerprint may agree with that of any recorded layer.
+        recorded_inputs, recorded_outputs = case.fingerprints[:, 0], case.fingerprints[:, 1]
         calls = []
-        for name, fingerprint in zip(ran.layers, ran.fingerprints, strict=True):
-            # Any recorded layer may be the match. Axis 1 is the layer's input, then its output.
-            distances = np.abs(case.fingerprints - fingerprint).max(axis=2)  # [recorded layers, 2]
-            is_close = distances <= rounding * fingerprint[:, 0]
-            input_agrees, output_agrees = is_close.any(axis=0)
-            calls.append(LayerCall(name, bool(input_agrees), bool(output_agrees)))
+        for name, (of_inputs, of_outputs) in zip(ran.layers, ran.fingerprints, strict=True):
+            input_agrees = _is_recorded(of_inputs, recorded_inputs, tolerance)
+            output_agrees = _is_recorded(of_outputs, recorded_outputs, tolerance)
+            calls.append(LayerCall(name, input_agrees, output_agrees))
         return calls
 
     def _difference(self, case: Case, runner: Runner) -> Difference | None:
         """The first output of the case that is not as recorded, or the error, or else None."""
         try:
-            ran: Ran = runner(self.graphs_of(case))
+            ran = runner(self.graphs_of(case))
         except (ModelError, OutsideDomain) as error:
             return Difference(case, error)
-        # The model may now compute in coarser floats than it did.
+        # If the model now computes in less precise floats than it did, allow it more error.
         slack = max(jitter_size(runner.model.epsilon) / jitter_size(case.epsilon), 1.0)
         for place, (recorded, output) in enumerate(zip(case.outputs, ran.outputs, strict=True)):
             for path, expected in recorded.items():
@@ -94,6 +108,13 @@ class Replay:
                 if now is None or (gaps(expected, now) > slack * expected.allowed).any():
                     return Difference(case, now, place, path)
         return None
+
+
+def _is_recorded(fingerprint: Array, recorded: Array, tolerance: float) -> bool:
+    """Whether the fingerprint, of shape [2], is close to a row of ``recorded``, [layers, 2]."""
+    sum_of_absolute_values, _ = fingerprint  # The rounding of both sums grows with this sum.
+    distances = np.abs(recorded - fingerprint).max(axis=1)  # [layers]
+    return bool((distances <= tolerance * sum_of_absolute_values).any())
 
 
 def gaps(expected: Expected, now: Part) -> Array:

@@ -1,4 +1,8 @@
-"""Runs a model on a case. Recording and checking share this, so that both run it alike."""
+"""Runs a model on one case of a *record*, which is a file of weights, graphs and outputs.
+
+Making a record and comparing a later model with it both use this file, so that both run a model
+alike. A ``Way`` holds the settings of a case, such as whether noise is added to the weights.
+"""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -24,11 +28,11 @@ from gnncheck.torch_models.caller import as_arrays
 from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: Starts the path of a weight's gradient, and then that of an input's.
+#: A gradient is stored as an output, whose path is one of these followed by a name.
 OF_WEIGHT, OF_INPUT = "the gradient of the weight ", "the gradient of the input "
 
 
-class Ran(NamedTuple):
+class CallResult(NamedTuple):
     """What one call gave.
 
     Attributes:
@@ -51,24 +55,29 @@ class Runner:
 
     def __init__(self, binding: Binding, way: Way, loading: Loading, jitter_seed: int = 0) -> None:
         self._way, self._loading, self._jitter_seed = way, loading, jitter_seed
+        # A perturbed case runs in float64, which shows smaller faults. The others run the model
+        # just as the user does.
         setup = Setup(precise=way.perturbed, dropout=False, training=way.training, form=way.form)
         self.model = TorchModel(binding, setup)
         self._copy = self.model.own_to_change()
-        loading.into(self._copy, way.perturbed)
+        loading.load_into(self._copy, way.perturbed)
         if jitter_seed:
             self._copy.jitter(jitter_seed, jitter_size(self.model.epsilon))
 
-    def __call__(self, graphs: Sequence[Graph], *, with_layers: bool = False) -> Ran:
+    def __call__(self, graphs: Sequence[Graph], *, with_layers: bool = False) -> CallResult:
         """Raises ModelError or OutsideDomain, as a model does."""
         spec, seed = self.model.spec, self._jitter_seed
         if seed:
             size = jitter_size(self.model.epsilon)
             graphs = [spec.schema.jitter(graph, seed, size) for graph in graphs]
-        # Training moves statistics, and a backward pass leaves gradients behind.
+        # These calls would change the copy: an `isolated` model keeps state, training moves the
+        # running statistics, and a backward pass leaves gradients behind.
         leaves_traces = self._loading.record.isolated or self._way.training or self._way.gradients
         copy = self._copy.copy() if leaves_traces else self._copy
         if self._way.gradients:
-            return Ran([self._gradients(copy, graphs)], layers=[], fingerprints=np.zeros((0, 2, 2)))
+            return CallResult(
+                [self._gradients(copy, graphs)], layers=[], fingerprints=np.zeros((0, 2, 2))
+            )
 
         visits = SubmoduleVisits()
         with visits.following(copy.root) if with_layers else nullcontext():
@@ -78,10 +87,10 @@ class Runner:
         fingerprints = [
             (_fingerprint(visit.inputs), _fingerprint(visit.outputs)) for visit in visits.finished
         ]
-        return Ran(outputs, layers, np.array(fingerprints).reshape(-1, 2, 2))
+        return CallResult(outputs, layers, np.array(fingerprints).reshape(-1, 2, 2))
 
     def _gradients(self, copy: ModelCopy, graphs: Sequence[Graph]) -> Output:
-        """The gradient of each input in full, and a summary of that of each weight."""
+        """The gradient of each input in full, and a summary of each weight's gradient."""
         outputs, inputs = self.model.differentiable_call(copy, graphs)
         try:
             with torch.enable_grad():
@@ -123,7 +132,7 @@ def _gradient(tensor: Tensor) -> Tensor:
 
 
 def _fingerprint(tensors: Sequence[Tensor]) -> tuple[float, float]:
-    """Two sums that no layout changes: of the entries' sizes, and of the positive entries."""
+    """The sum of the absolute values, and of the positive values. Neither depends on order."""
     floats = {str(place): each for place, each in enumerate(tensors) if each.is_floating_point()}
     entries = np.concatenate([np.zeros(0), *(each.ravel() for each in as_arrays(floats).values())])
     entries = entries[np.isfinite(entries)]

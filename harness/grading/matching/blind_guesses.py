@@ -1,11 +1,13 @@
-"""Tries ways to cut the solution's weights up and hand the pieces to a student's parameters.
+"""Lists ways to cut the solution's weights up and hand the pieces to a student's parameters.
 
-It is *blind* in that it never runs the layer: whoever asks must try each guess. That is the last
-resort where gradients cannot pair the weights, as with a layer that is wrong, or with a practice
-file from release 0.2.0 or earlier, which stores none.
+The guesses are *blind*: they go by shapes and never run the layer, so the caller must try each one.
+They are the last resort where gradients cannot pair the weights. That happens with a layer that is
+wrong, and with a practice file from release 0.2.0 or earlier, which stores no gradients.
 
 ``Layouts`` has the shapes of the student's parameters, and the values of the solution's weights. A
-*block* is a piece of those weights: a whole one, half of one, two joined, or a product of two.
+*block* is an array that is made from those weights: a whole weight, half of one, two stacked, or a
+product of two. The last two suit the usual ways to write GAT, whose solution has a matrix ``W`` and
+an attention vector for each end of an edge.
 """
 
 import heapq
@@ -20,6 +22,7 @@ from gnncheck.grading.matching.guesses import Layouts, arrangements
 from gnncheck.reference.graphs.graph import Array
 
 _MOST_GUESSES = 600
+#: Most combinations of blocks leave some weight out. At most this many are looked at.
 _MOST_COMBINATIONS = 30_000
 
 
@@ -27,7 +30,8 @@ class _Block(NamedTuple):
     """An array made from the solution's weights.
 
     Attributes:
-        numbers: the entries that it accounts for, each as a weight's name and a flat index.
+        numbers: the solution's numbers that the block uses up, each as a weight's name and a flat
+            index. A guess must use up all the solution's numbers.
     """
 
     values: Array
@@ -49,27 +53,31 @@ def blind_guesses(layouts: Layouts) -> Iterator[dict[str, Array]]:
 
 
 def _plainest_first(options: list[list[_Block]]) -> Iterator[tuple[_Block, ...]]:
-    """Every way to take one block of each list, by the rising sum of their places."""
-    # Places are raised from left to right only, so that each combination is reached once.
+    """Every way to take one block from each list, by the rising sum of the blocks' indices.
+
+    Each list has its plainest block first. Two lists give the indices (0, 0), (0, 1), (1, 0), ...
+    """
+    # Indices are raised from left to right only, so that each combination is reached once.
     first_of_each = (0,) * len(options)
-    waiting = [(0, first_of_each, 0)]  # The sum of the places, the places, and the last one raised.
+    # Each item is the sum of the indices, the indices, and the list whose index was raised last.
+    waiting = [(0, first_of_each, 0)]
     while waiting:
-        total, places, last_raised = heapq.heappop(waiting)
-        yield tuple(blocks[place] for blocks, place in zip(options, places, strict=True))
+        total, indices, last_raised = heapq.heappop(waiting)
+        yield tuple(blocks[index] for blocks, index in zip(options, indices, strict=True))
         for which in range(last_raised, len(options)):
-            if places[which] + 1 < len(options[which]):
-                raised = (*places[:which], places[which] + 1, *places[which + 1 :])
+            if indices[which] + 1 < len(options[which]):
+                raised = (*indices[:which], indices[which] + 1, *indices[which + 1 :])
                 heapq.heappush(waiting, (total + 1, raised, which))
 
 
 def _fillings(layouts: Layouts, name: str) -> Iterator[_Block]:
-    """What a parameter may hold, plainest first."""
+    """The blocks that the named parameter may hold, in its shape, the plainest first."""
     shape = layouts.shapes[name]
     blocks: list[_Block] = []
     for source, weight in layouts.weights.items():
-        if weight.any() and layouts.have_one_role(name, source):
+        if weight.any() and layouts.may_hold(name, source):
             blocks += _whole_and_halves(source, weight)
-    blocks += list(_folded(blocks))
+    blocks += list(_matrix_vector_products(blocks))
     blocks += list(_stacked_pairs(blocks, size=prod(shape)))
 
     seen = set()
@@ -78,7 +86,7 @@ def _fillings(layouts: Layouts, name: str) -> Iterator[_Block]:
             if arranged.tobytes() not in seen:
                 seen.add(arranged.tobytes())
                 yield _Block(arranged, numbers)
-    if name in layouts.biases:
+    if name in layouts.biases:  # The student may have more biases than the solution.
         yield _Block(np.zeros(shape, np.float32), frozenset())
 
 
@@ -86,30 +94,38 @@ def _stacked_pairs(blocks: list[_Block], size: int) -> Iterator[_Block]:
     """Each two blocks of one shape that together have ``size`` entries, stacked on a new axis."""
     halves = [block for block in blocks if 2 * block.values.size == size]
     for first, second in product(halves, repeat=2):
-        # One matrix may fill both projections. One vector twice would be a second head.
+        # A student may project senders and receivers with two stacked matrices, where the solution
+        # uses one matrix for both. So a matrix may be taken twice. A vector may not: a layer that
+        # needs an attention vector twice has a second head, and is another layer.
         is_one_vector_twice = first is second and first.values.ndim <= 1
         if first.values.shape == second.values.shape and not is_one_vector_twice:
             stacked = np.stack([first.values, second.values])
             yield _Block(stacked, first.numbers | second.numbers)
 
 
-def _folded(blocks: list[_Block]) -> Iterator[_Block]:
-    """A matrix times a vector, as where scores are taken straight from the inputs."""
+def _matrix_vector_products(blocks: list[_Block]) -> Iterator[_Block]:
+    """Each matrix times each vector.
+
+    The solution may score a node as ``a · (W x)``, which is ``(Wᵀ a) · x``. A student who scores
+    ``x`` directly needs the vector ``Wᵀ a``. That block uses up only ``a``, since the layer must
+    still hold ``W`` itself for its messages.
+    """
     vectors = [block for block in blocks if block.values.ndim == 1]
     matrices = [block for block in blocks if block.values.ndim == 2]
     for vector, matrix in product(vectors, matrices):
         for values in (matrix.values, matrix.values.T):
-            if values.shape[1] == vector.values.size and not vector.numbers & matrix.numbers:
+            overlap = vector.numbers & matrix.numbers
+            if values.shape[1] == vector.values.size and not overlap:
                 yield _Block(values @ vector.values, vector.numbers)
 
 
 def _whole_and_halves(name: str, weight: Array) -> Iterator[_Block]:
     """The weight itself, and both of its halves along each axis of even length."""
     whole = np.arange(weight.size).reshape(weight.shape).squeeze()  # Flat indices into it.
-    parts = [whole]
+    pieces = [whole]
     for axis, length in enumerate(whole.shape):
         if length % 2 == 0:
-            parts += np.split(whole, 2, axis)
-    for part in parts:
-        numbers = frozenset((name, entry) for entry in part.ravel().tolist())
-        yield _Block(np.asarray(weight.ravel()[part]).squeeze(), numbers)
+            pieces += np.split(whole, 2, axis)
+    for piece in pieces:
+        numbers = frozenset((name, entry) for entry in piece.ravel().tolist())
+        yield _Block(np.asarray(weight.ravel()[piece]).squeeze(), numbers)

@@ -1,7 +1,8 @@
 """Finds the weights under which a layer that could not be matched comes closest to the solution.
 
-Gradients pair the weights of equal layers only. A layer with one slip is often laid out much as the
-solution is, and its partial credit and feedback need the weights that it was meant to have.
+Weights are usually matched by their gradients, which works only if the two layers are equal. But a
+layer with one slip is often laid out much as the solution is, and its partial credit and feedback
+need the weights that it was meant to have.
 
 ``Layouts`` has the shapes of the student's parameters, and the solution's weights. ``Values`` are
 arrays for those parameters, by name. The function ``closeness`` runs the layer with them, and gives
@@ -17,12 +18,13 @@ import numpy as np
 
 from gnncheck.grading.key.cases import draw_weight
 from gnncheck.grading.matching.blind_guesses import blind_guesses
-from gnncheck.grading.matching.guesses import Layouts
-from gnncheck.grading.matching.references import MOST_NUMBERS
-from gnncheck.grading.matching.student import Values
+from gnncheck.grading.matching.guesses import Layouts, Values
+from gnncheck.grading.matching.sides import MOST_ENTRIES
 
+#: The most further guesses to start from, for a layer that fuses or splits the weights.
 _MOST_STARTS = 12
-_MOST_CALLS = 48
+#: The most small rearrangements to try. Each takes one call of the layer.
+_MOST_MOVES = 48
 #: A smaller gain may be chance, and is no reason to leave the plainer arrangement.
 _LEAST_GAIN = 0.05
 #: If the closeness ends below this, all gains may be chance, and the best guess is kept.
@@ -34,12 +36,12 @@ def closest_values(
 ) -> Values:
     """Starts from the best guess, and keeps each small rearrangement that brings it closer."""
     guesses = [*guesses, *_fused_or_split(layouts, guesses[0])]
-    starts = [filled(guess, layouts) for guess in guesses]
+    starts = [with_the_rest_random(guess, layouts) for guess in guesses]
     scores = [closeness(start) for start in starts]
     start = starts[int(np.argmax(scores))]
 
     best, best_score = start, max(scores)
-    for move in islice(_moves(layouts), _MOST_CALLS):
+    for move in islice(_moves(layouts), _MOST_MOVES):
         if best_score == 1:
             break
         values = move(best)
@@ -49,8 +51,8 @@ def closest_values(
     return best if best_score >= _CONVINCING else start
 
 
-def filled(guess: Values, layouts: Layouts) -> Values:
-    """The guess, and random values for the rest, since zeros there would make it look blank."""
+def with_the_rest_random(guess: Values, layouts: Layouts) -> Values:
+    """The guess, with random values in the matrices that it omits. Zeros would blank the output."""
     rng = np.random.default_rng(0)
     drawn = {name: draw_weight(rng, layouts.shapes[name]) for name in _matrices(layouts)}
     return {**drawn, **guess}
@@ -60,7 +62,7 @@ def _matrices(layouts: Layouts) -> list[str]:
     """The parameters that are neither biases nor single numbers."""
     sizes = {name: prod(shape) for name, shape in layouts.shapes.items()}
     return [
-        name for name in sizes if 1 < sizes[name] <= MOST_NUMBERS and name not in layouts.biases
+        name for name in sizes if 1 < sizes[name] <= MOST_ENTRIES and name not in layouts.biases
     ]
 
 

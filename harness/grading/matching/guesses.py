@@ -11,9 +11,12 @@ from math import prod
 
 import numpy as np
 
-from gnncheck.grading.matching.references import MOST_NUMBERS
+from gnncheck.grading.matching.sides import MOST_ENTRIES
 from gnncheck.grading.running.answers import Shape
 from gnncheck.reference.graphs.graph import Array
+
+#: Arrays by name: the solution's weights, or values for a student's parameters.
+Values = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -21,17 +24,19 @@ class Layouts:
     """A student's parameters, and the solution's weights that they are to hold.
 
     Attributes:
-        shapes, biases: those of the parameters, and which of them are only added.
-        weights, weight_biases: the solution's values, and which of them are only added.
+        shapes: the shapes of the student's parameters.
+        biases: the names of the student's biases, which are the parameters that are only added.
+        weights: the solution's weights.
+        weight_biases: the names of the solution's biases.
     """
 
     shapes: Mapping[str, Shape]
     biases: Collection[str]
-    weights: Mapping[str, Array]
+    weights: Values
     weight_biases: Collection[str]
 
-    def have_one_role(self, parameter: str, weight: str) -> bool:
-        """Whether both are biases, or neither is."""
+    def may_hold(self, parameter: str, weight: str) -> bool:
+        """A bias may hold only a bias, and any other parameter only a weight that is no bias."""
         return (parameter in self.biases) == (weight in self.weight_biases)
 
     @property
@@ -64,18 +69,19 @@ def guess_in_order(
 
 
 def _completed_in_order(layouts: Layouts, values: dict[str, Array]) -> dict[str, Array]:
-    """Each parameter without values gets the next spare weight of its role that fits it."""
+    """Each parameter without values gets the next spare weight that it may hold and that fits."""
     spare = {name: weight for name, weight in layouts.weights.items() if name not in values}
     for name, shape in layouts.shapes.items():
-        if name in values or prod(shape) > MOST_NUMBERS:
+        is_too_large = prod(shape) > MOST_ENTRIES  # Even zeros for it could fill the memory.
+        if name in values or is_too_large:
             continue
         fitting = {}  # For each spare weight that fits, its values in the parameter's shape.
         for other, weight in spare.items():
             arranged = next(arrangements(weight.squeeze(), shape), None)
-            if arranged is not None and layouts.have_one_role(name, other):
+            if arranged is not None and layouts.may_hold(name, other):
                 fitting[other] = arranged
         if fitting:
-            # One of its very shape comes before one that must be turned or reshaped.
+            # A weight of the very shape comes before one that must be transposed or reshaped.
             partner = min(fitting, key=lambda other: spare[other].shape != shape)
             values[name] = fitting[partner]
             del spare[partner]

@@ -13,8 +13,9 @@ import numpy as np
 from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.work import Work
+from gnncheck.grading.matching.guesses import Values
 from gnncheck.grading.matching.search import Fit, Match, Search
-from gnncheck.grading.matching.student import StudentLayer, Values
+from gnncheck.grading.matching.student import StudentLayer
 
 __all__ = ["Fit", "Matcher"]
 
@@ -23,13 +24,13 @@ class Matcher:
     """Sets the parameters of work whose layers have been built.
 
     Attributes:
-        key: the one to mark by. It has the biases at zero if the work has no place for them, or
-            adds one at another step.
+        key: the key to mark by. It has the biases at zero if the work has no place for them, or if
+            the work adds a bias at a different point in the computation.
         fits: for each variant, what was found.
     """
 
     def __init__(self, key: Key, work: Work) -> None:
-        self._whole_key = self.key = key
+        self._key_with_biases = self.key = key
         self._work = work
         self._layers = [StudentLayer(work, variant) for variant in range(len(key.weights))]
         self.fits: list[Fit] = []
@@ -44,7 +45,7 @@ class Matcher:
             matches.append(self._next_match(layer, matches, is_random))
         self.fits = [self._settled_fit(layer, matches) for layer in self._layers]
 
-        # A bias at another step would make every answer wrong, so the rest is marked without any.
+        # A misplaced bias would make every answer wrong, so the work is marked without biases.
         leaves_biases_out = Fit.BUT_FOR_A_BIAS in self.fits
         if leaves_biases_out:
             self.key = self.key.without_biases()
@@ -75,12 +76,14 @@ class Matcher:
         return _without_biases(self._work.weights[variant], self._layers[variant])
 
     def _search(self, layer: StudentLayer) -> Search:
-        return Search(layer, self.key, self._whole_key)
+        return Search(layer, self.key, self._key_with_biases)
 
     def _next_match(self, layer: StudentLayer, earlier: Sequence[Match], is_random: bool) -> Match:
         """Search for a layer's weights, given the matches of the variants before it."""
         search = self._search(layer)
-        if is_random or any(match.fit is Fit.SEVERAL_HEADS for match in earlier):
+        # If one variant has more heads than the solution, no weights will make the others right.
+        has_several_heads = any(match.fit is Fit.SEVERAL_HEADS for match in earlier)
+        if is_random or has_several_heads:
             return Match(Fit.NOT_NEEDED, search.guess)
         return search.run(likely_mistake=earlier[-1].mistake if earlier else None)
 
