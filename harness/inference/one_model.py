@@ -26,7 +26,7 @@ from gnncheck.inference.fixed.typed import doubted_if_it_embeds_nodes
 from gnncheck.inference.geometry.declared import roles_only
 from gnncheck.inference.geometry.outputs import with_spatial_outputs
 from gnncheck.inference.geometry.structures import with_structures_read
-from gnncheck.inference.geometry.trying import untried_motions
+from gnncheck.inference.geometry.vectors import untried_motions
 from gnncheck.inference.limits import within_limits
 from gnncheck.inference.optional import other_forms
 from gnncheck.inference.outputs.learning import with_outputs

@@ -1,7 +1,8 @@
 """Reads a crystal's cell, and the shifts of its edges.
 
 A *cell* is the ``[3, 3]`` box that a crystal repeats, and an edge's *shift* says which periodic
-image it reaches. ``Space`` gathers a spec's positions, cell and shifts.
+image it reaches. ``Space`` gathers a spec's positions, cell and shifts. Only *inferred* fields are
+guessed at here, which are those whose kind the user did not declare.
 """
 
 from dataclasses import replace
@@ -19,44 +20,54 @@ from gnncheck.generators.spec.spatial_kinds import Point, Vector
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference import names
 from gnncheck.inference.example.fitting import rounded
-from gnncheck.inference.geometry.declared import with_kinds
-from gnncheck.inference.geometry.measures import edge_lengths, guessed, measured_graphs, space_in
+from gnncheck.inference.geometry.kinds import with_input_kinds
+from gnncheck.inference.geometry.measures import (
+    edge_lengths,
+    inferred_fields,
+    is_inferred,
+    measured_graphs,
+    space_in,
+)
 from gnncheck.reference.graphs.graph import Array
 
-#: A drawn cell may be this many times as high as the user's highest.
+#: A drawn cell may be this many times as high as the user's highest. A cell's *heights* are the
+#: distances between its opposite faces.
 _LARGER_CELLS = 1.25
 #: A count of cells that was worked out from a Cartesian shift is whole only this nearly.
 _NEARLY_WHOLE = 1e-3
 
 
 def with_cell(spec: Spec, points: Field) -> Spec:
-    """The spec with a periodic cell of about the examples' size, if some example repeats.
+    """The spec with a periodic cell of about the examples' size, if any example is periodic.
 
-    The box around a molecule merely turns with it, and so is read as vectors.
+    If none is, the cell is only a box around a molecule. That box turns with the molecule, and so
+    it is read as three vectors.
     """
     cell = next(filter(is_cell, spec.fields), None)
     if cell is None or not spec.examples:
         return spec
-    molecule = with_kinds(spec, {cell.name: Vector(3)})
+    molecule = with_input_kinds(spec, {cell.name: Vector(3)})
     if any(_says_it_does_not_repeat(path, part) for path, part in spec.walk()):
         return molecule
 
     by_columns = isinstance(cell.kind, Cell) and cell.kind.by_columns
     unsized = Cell(by_columns=by_columns)
-    crystal = with_kinds(spec, {cell.name: unsized, points.name: Point(3), **_periodic_flags(spec)})
+    crystal = with_input_kinds(
+        spec, {cell.name: unsized, points.name: Point(3), **_periodic_flags(spec)}
+    )
     found = _heights_of_cells(crystal)
     if not found:
         return molecule
     was_sized_by_the_user = isinstance(cell.kind, Cell) and cell.kind != unsized
     if was_sized_by_the_user:
-        return with_kinds(crystal, {cell.name: cell.kind})
+        return with_input_kinds(crystal, {cell.name: cell.kind})
     low, high = rounded(min(found), ceil), rounded(_LARGER_CELLS * max(found), floor)
-    return with_kinds(crystal, {cell.name: Cell(low, high, by_columns)})
+    return with_input_kinds(crystal, {cell.name: Cell(low, high, by_columns)})
 
 
 def _periodic_flags(spec: Spec) -> dict[str, Kind]:
     """The field that says whether the cell repeats, for each axis or for all. It may be absent."""
-    named = [field for field in guessed(spec, Level.GRAPH) if _has_role(field, "periodic")]
+    named = [field for field in inferred_fields(spec, Level.GRAPH) if _has_role(field, "periodic")]
     if named and named[0].row_shape in ((3,), (1,), ()):
         return {named[0].name: Periodic()}
     return {}
@@ -78,7 +89,7 @@ def is_cell(field: Field) -> bool:
 
 
 def _has_role(field: Field, role: str) -> bool:
-    return field.guess is not None and names.role_of(names.last_word(field.name)) == role
+    return is_inferred(field) and names.role_of(names.last_word(field.name)) == role
 
 
 def _says_it_does_not_repeat(path: str, part: object) -> bool:
@@ -87,18 +98,18 @@ def _says_it_does_not_repeat(path: str, part: object) -> bool:
 
 
 def with_shifts(spec: Spec) -> Spec:
-    """The spec with shifts for the edge values that are whole numbers of cells.
+    """The spec in which each edge field that holds shifts has the kind ``Shifts``.
 
-    They count cells, or are Cartesian: those counts times the cell. A molecule's are zeros, and are
-    known only by name.
+    A shift is three whole numbers of cells, or is Cartesian: those numbers multiplied by the cell.
+    A molecule's shifts are all zero, and so are recognised only by their name.
     """
     if not spec.examples or Space.of(spec.fields) is None:
         return spec
     kinds = {}
-    for field in guessed(spec, Level.EDGE):
+    for field in inferred_fields(spec, Level.EDGE):
         if field.row_shape == (3,) and (shifts := _as_shifts(spec, field)) is not None:
             kinds[field.name] = _signed(spec, field.name, shifts)
-    return with_kinds(spec, kinds)
+    return with_input_kinds(spec, kinds)
 
 
 def _as_shifts(spec: Spec, field: Field) -> Shifts | None:
@@ -124,7 +135,7 @@ def _as_shifts(spec: Spec, field: Field) -> Shifts | None:
 def _signed(spec: Spec, name: str, shifts: Shifts) -> Shifts:
     """The shifts with the sign that gives the shorter edges."""
     signed = [replace(shifts, sign=sign) for sign in (1, -1)]
-    return min(signed, key=lambda kind: edge_lengths(with_kinds(spec, {name: kind})).sum())
+    return min(signed, key=lambda kind: edge_lengths(with_input_kinds(spec, {name: kind})).sum())
 
 
 def _is_whole(values: Array) -> bool:

@@ -1,6 +1,9 @@
-"""The kinds that a user declares with ``inputs=``, ``outputs=`` and ``cutoff=``."""
+"""Applies the kinds that a user declares with ``inputs=``, ``outputs=`` and ``cutoff=``.
 
-from collections.abc import Mapping
+A *kind*, such as "vector", says how an array's values move when the input is rotated or shifted. A
+role, such as "node", says what the array's rows are. ``inputs=`` takes either for each argument.
+"""
+
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +13,13 @@ from gnncheck.generators.spec.spatial_kinds import CartesianTensor, Irreps, Poin
 from gnncheck.generators.spec.spec import Spec, output_path
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
+from gnncheck.inference.geometry.kinds import with_input_kinds
 from gnncheck.options import KIND_WORDS, Options
 from gnncheck.reference.errors import InputError, listing
 
 
 def is_kind(declared: Any) -> bool:
-    """Whether it says how a field moves, and leaves its rows to be inferred."""
+    """Whether the user declared a kind, and so left the rows to be inferred."""
     if isinstance(declared, str):
         return declared.partition(":")[0] in KIND_WORDS
     return as_kind(declared) is not None
@@ -45,9 +49,8 @@ def kind_for(declared: Any, shape: tuple[int, ...]) -> Kind:
 def roles_only(options: Options) -> Options:
     """The options for the steps that find each input's rows, which know nothing of kinds.
 
-    A role, such as "node", says what the rows are, and stays. A kind, such as "vector", says how
-    the values move in space. It is dropped if an example, data or a spec shows the rows, and
-    otherwise becomes a field with guessed rows. A cell is the exception, since it is a role too.
+    A declared role stays. A declared kind is dropped if an example, data or a spec shows the rows.
+    Otherwise the kind becomes a field with guessed rows. "cell" is kept, since it is a role too.
     """
     shows_shapes = bool(options.keys() & {"example", "data", "spec"})
     roles: dict[str, Any] = {}
@@ -98,6 +101,7 @@ def with_declared_inputs(spec: Spec, options: Options) -> Spec:
 
 
 def declared_outputs(spec: Spec, options: Options) -> dict[str, Field]:
+    """The field of each output that ``outputs=`` declares, by path."""
     fields = {}
     for name, declared in (options.get("outputs") or {}).items():
         path = output_path(name)
@@ -113,18 +117,6 @@ def with_cutoff(spec: Spec, cutoff: float) -> Spec:
     space = spec.schema.space
     if space is None or space.atoms is None:
         raise InputError("cutoff= needs positions in three dimensions: name them with positions=")
+    # The cutoff replaces any `reach`, which is a radius that was only inferred from the examples.
     atoms = replace(space.atoms, cutoff=float(cutoff), reach=None)
-    return with_kinds(spec, {space.points.name: atoms})
-
-
-def with_kinds(spec: Spec, kinds: Mapping[str, Kind]) -> Spec:
-    """The spec in which the inputs of these names are of these kinds."""
-
-    def change(path: str, part: Any) -> Any:
-        if not isinstance(part, Field) or part.name not in kinds:
-            return part
-        kind = kinds[part.name]
-        shape = None if part.row_shape == kind.shape else part.row_shape
-        return replace(part, kind=kind, shape=shape)
-
-    return spec.with_inputs(change) if kinds else spec
+    return with_input_kinds(spec, {space.points.name: atoms})

@@ -1,4 +1,8 @@
-"""Makes inputs of the charges, moments, other arrays and ``info`` that ``Atoms`` carry."""
+"""Makes inputs for an ASE calculator out of the *extras* that the user's structures carry.
+
+Beside its elements, positions and cell, an ASE ``Atoms`` has further ``arrays`` with a row for each
+atom, such as charges and magnetic moments, and a dict ``info`` of values for the whole structure.
+"""
 
 import re
 from collections.abc import Container, Sequence
@@ -22,6 +26,7 @@ _ZERO_BY_DEFAULT = ("initial_charges", "initial_magmoms", "momenta", "tags")
 _DRAWN_SHAPES = ((), (3,), (3, 3))
 #: Charges in a file are rounded, so they add up to zero only this nearly.
 _NEUTRAL = 1e-3
+#: Words that name a pseudovector, which gains a further sign in a mirror.
 _AXIAL_WORDS = ("magmom", "magnetic", "spin")
 
 
@@ -138,16 +143,17 @@ def _argument_name(holder: str, key: Any, taken: Container[str]) -> str:
 
 
 def _add_field(inputs: ExtraInputs, argument: str, rows: str, values: list[Array]) -> None:
-    pooled = np.concatenate(values)  # [rows of all structures, ...]
-    shape = pooled.shape[1:]
+    all_rows = np.concatenate(values)  # [rows of all structures, ...]
+    shape = all_rows.shape[1:]
     guess = None
-    if pooled.dtype.kind == "f":
+    if all_rows.dtype.kind == "f":
         dtype, kind = "float64", _kind_of_floats(argument, shape)
         if isinstance(kind, Scalar) and shape[-1:] == (3,):
-            guess = Guess("It may hold vectors")  # This leaves it to a trial.
+            # A field with a guess is later tried as a vector, by rotating it.
+            guess = Guess("It may hold vectors")
     else:
-        dtype = "bool" if pooled.dtype.kind == "b" else "int64"
-        kind = OneOf(tuple(np.unique(pooled, axis=0).ravel().tolist()))
+        dtype = "bool" if all_rows.dtype.kind == "b" else "int64"
+        kind = OneOf(tuple(np.unique(all_rows, axis=0).ravel().tolist()))
     inputs.values[argument] = [each.astype(dtype) for each in values]
     inputs.fields[argument] = Field(
         rows,

@@ -15,9 +15,10 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.geometry.atoms import with_atoms, with_full_neighbourhoods
 from gnncheck.inference.geometry.crystals import is_cell, with_cell, with_shifts
-from gnncheck.inference.geometry.declared import with_cutoff, with_declared_inputs, with_kinds
+from gnncheck.inference.geometry.declared import with_cutoff, with_declared_inputs
 from gnncheck.inference.geometry.edges import with_edge_geometry, within_one_cell
-from gnncheck.inference.geometry.measures import guessed, species_of, word_of
+from gnncheck.inference.geometry.kinds import with_input_kinds
+from gnncheck.inference.geometry.measures import inferred_fields, short_name, species_fields
 from gnncheck.options import Options
 
 
@@ -33,7 +34,7 @@ def with_geometry(spec: Spec, options: Options, outputs: Sequence[str]) -> Spec:
 
 
 def _around_positions(spec: Spec, options: Options, outputs: Sequence[str]) -> Spec:
-    """The spec with all that hangs on its positions, if it has any."""
+    """If the spec has positions, the spec with its cell, shifts, atoms and edge vectors read."""
     points = _positions(spec)
     if points is None:
         return spec
@@ -46,29 +47,34 @@ def _around_positions(spec: Spec, options: Options, outputs: Sequence[str]) -> S
 
 
 def _is_of_atoms(spec: Spec, outputs: Sequence[str]) -> bool:
-    if spec.fields_of(Cell) or species_of(spec):
+    """Whether the points are atoms: the model takes a cell or elements, or returns forces."""
+    if spec.fields_of(Cell) or species_fields(spec):
         return True
     return any(names.path_says(path, names.FORCE_WORDS) for path in outputs)
 
 
 def _with_named_vectors(spec: Spec) -> Spec:
+    """The spec with points and vectors for inputs that are named so, as ``pos`` and ``vel`` are."""
     kinds: dict[str, Kind] = {}
     for field in spec.fields_of(Scalar):
         if field.guess is None or field.row_shape[-1:] != (3,):
             continue
-        word = word_of(field)
+        word = short_name(field)
         if field.rows == Level.NODE and names.role_of(word) == "positions":
             kinds[field.name] = Point(3)
         elif names.says(word, names.DIRECTION_WORDS):
             kinds[field.name] = Vector(3)
-    return with_kinds(spec, kinds)
+    return with_input_kinds(spec, kinds)
 
 
 def _positions(spec: Spec) -> Field | None:
-    """One point in three dimensions for each node. Beside a cell, it may be named as fractions."""
+    """The field with one point in three dimensions for each node, if there is such a field.
+
+    If the spec has a cell, a field that is named as fractional coordinates counts too.
+    """
     candidates = list(spec.fields_of(Point, Level.NODE))
     if any(map(is_cell, spec.fields)):
-        for field in guessed(spec, Level.NODE):
+        for field in inferred_fields(spec, Level.NODE):
             if names.path_says(field.name, names.FRACTIONAL_WORDS):
                 candidates.append(field)
     return next((field for field in candidates if field.row_shape == (3,)), None)

@@ -1,4 +1,8 @@
-"""What the rules for positions, cells and edges all ask of a spec and its examples."""
+"""Small questions about a spec and its examples, for reading its positions, cell and edges.
+
+A ``Space`` gathers the fields of a spec that say where the nodes are: the positions, any cell by
+which a crystal repeats, and the shifts that say which periodic image each edge reaches.
+"""
 
 from collections.abc import Sequence
 
@@ -13,49 +17,60 @@ from gnncheck.generators.spec.value_kinds import Drawn, Scalar
 from gnncheck.inference import names
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: So many of the user's graphs are measured.
+#: How many of the user's graphs are measured, at most.
 _MEASURED_GRAPHS = 16
 
 
-def guessed(spec: Spec, rows: str) -> list[Field]:
+def is_inferred(field: Field) -> bool:
+    """Whether the field was inferred, and so may be changed. A declared field has no guess."""
+    return field.guess is not None
+
+
+def inferred_fields(spec: Spec, rows: str) -> list[Field]:
     """The drawn inputs with these rows that the user has said nothing about."""
-    return [field for field in spec.fields_of(Drawn, rows) if field.guess is not None]
+    return [field for field in spec.fields_of(Drawn, rows) if is_inferred(field)]
 
 
 def measured_graphs(spec: Spec) -> Sequence[Graph]:
     return spec.examples[:_MEASURED_GRAPHS]
 
 
-def word_of(field: Field) -> str:
-    """The last word of its name. Item 0 of a pair such as ``species_coordinates`` is "species"."""
-    word = names.last_word(field.name)
-    parts = word.split("_")
-    if len(parts) != 2:
-        return word
-    for place, part in enumerate(parts):
-        is_that_item = field.name.endswith(f"{word}[{place}]")
-        if is_that_item and (names.is_species(part) or names.role_of(part) == "positions"):
-            return part
-    return word
+def short_name(field: Field) -> str:
+    """The last name in the field's path, such as "pos" for ``data.pos``.
+
+    An argument may be a pair that is named after both its items. ``species_coordinates[0]`` then
+    gives "species", and ``species_coordinates[1]`` gives "coordinates".
+    """
+    name = names.last_word(field.name)
+    halves = name.split("_")
+    if len(halves) != 2:
+        return name
+    for index, half in enumerate(halves):
+        is_that_item = field.name.endswith(f"{name}[{index}]")
+        if is_that_item and (names.is_species(half) or names.role_of(half) == "positions"):
+            return half
+    return name
 
 
-def species_of(spec: Spec) -> list[Field]:
+def species_fields(spec: Spec) -> list[Field]:
     """The fields that say which element each atom is."""
     whole_numbers = (
         field
         for field in spec.fields_of(Drawn, Level.NODE)
         if not isinstance(field.kind, Scalar | Spatial)
     )
-    return [field for field in whole_numbers if names.is_species(word_of(field))]
+    return [field for field in whole_numbers if names.is_species(short_name(field))]
 
 
 def space_in(spec: Spec) -> Space:
+    """The space of a spec that is known to have positions."""
     space = Space.of(spec.fields)
     assert space is not None
     return space
 
 
 def edge_lengths(spec: Spec) -> Array:
+    """The length of each edge in the measured graphs, as one vector."""
     space = space_in(spec)
     lengths = [
         space.neighbours_of(graph).lengths(space.positions_of(graph), space.cell_of(graph))

@@ -35,6 +35,7 @@ def with_structures_read(model: Any, options: Options) -> tuple[Any, Options]:
     weights = model.parameters() if isinstance(model, torch.nn.Module) else ()
     floats = next((w.dtype for w in weights if w.is_floating_point()), torch.get_default_dtype())
     code = code_of(model)
+    # The atomic numbers get the name that the model's code reads them by.
     species = "atomic_numbers" if code and "atomic_numbers" in code.co_names else "z"
     data = [_as_data(atoms, floats, options.get("cutoff"), species) for atoms in structures]
     return model, {**rest, "data": data}
@@ -43,6 +44,9 @@ def with_structures_read(model: Any, options: Options) -> tuple[Any, Options]:
 def _for_calculator(
     calculator: Any, structures: Sequence[Any], options: Options
 ) -> tuple[Any, Options]:
+    """The calculator as a function, and options that give it the structures as data."""
+    # The structures' further arrays and `info`, such as charges, become further arguments. For each
+    # argument, `values` has its rows in each structure, and `fields` has its part of the spec.
     further = extra_inputs(structures)
     data = [_as_data(atoms, torch.float64, cutoff=None, species="z") for atoms in structures]
     for argument, values in further.values.items():
@@ -73,7 +77,11 @@ def _structures(data: Any) -> Sequence[Any]:
 
 
 def _as_data(atoms: Any, floats: torch.dtype, cutoff: float | None, species: str) -> Any:
-    """With a ``cutoff`` it has edges, each ``pos[target] - pos[source] + shifts``."""
+    """One structure as PyG data, with its atomic numbers under the name ``species``.
+
+    With a ``cutoff``, the data has edges. The vector along an edge is then
+    ``pos[target] - pos[source] + shifts``.
+    """
     from torch_geometric.data import Data
 
     cell, repeats = np.array(atoms.cell), np.array(atoms.pbc)

@@ -1,28 +1,28 @@
-"""Decides by trial what names and values left open: unnamed vectors, and the sense of shifts.
+"""Settles, mostly by trial calls, what a potential's examples leave open about its inputs.
 
-A field with a ``guess`` was inferred, and so may be changed here. A *shift* says which periodic
-image an edge reaches. An output's ``Reading`` has its *misses*: how far it is from equivariant
-under each of several motions, from a rotation, the first, to a translation, the last.
+A crystal repeats by its *cell*, so each atom has periodic *images*, whole cells away. An edge's
+*shift* says which image of its target the edge reaches. A correct model gives the same outputs when
+an atom is replaced by one of its images. Most trials here try conventions until that holds.
+
+``spec.schema.space`` gathers the fields of the positions and the cell. It is None if there are no
+positions. A field that the user declared is never changed.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, islice, product
+from itertools import islice, product
 
 import numpy as np
 
 from gnncheck.generators.spec.atom_kinds import Cell, Shifts
-from gnncheck.generators.spec.batch import Level
-from gnncheck.generators.spec.field import Field, Kind
-from gnncheck.generators.spec.spatial_kinds import Point, Spatial, Vector
+from gnncheck.generators.spec.field import Kind
+from gnncheck.generators.spec.space import Space
 from gnncheck.generators.spec.spec import Batching, Spec
-from gnncheck.generators.spec.value_kinds import Scalar
-from gnncheck.inference.geometry.declared import with_kinds
+from gnncheck.inference.geometry.kinds import with_input_kinds
+from gnncheck.inference.geometry.measures import is_inferred
 from gnncheck.properties.engine.findings import attempt, is_sound
 from gnncheck.properties.engine.outputs import without
 from gnncheck.properties.engine.sharing import cannot_batch
-from gnncheck.properties.engine.tolerance import KIND_OF_OUTPUT_GAP
 from gnncheck.properties.laws.geometry.periodic import with_atom_moved
 from gnncheck.properties.laws.geometry.probes import (
     IMMOVABLE,
@@ -32,192 +32,122 @@ from gnncheck.properties.laws.geometry.probes import (
     probes,
     space_of,
 )
-from gnncheck.properties.laws.geometry.representations import (
-    Reading,
-    dimensions,
-    read_outputs,
-)
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: Every subset of the inputs that may be vectors is tried, so only this many are.
-_MOST_CANDIDATES = 3
-_PROBES_OF_IMAGES = 3
-#: By how many cells, along each cell vector, an atom is moved to another of its images.
-_FAR_IMAGE = np.array([1, -1, 1])
-
-
-def _is_guessed(field: Field) -> bool:
-    """Whether the field was inferred, and not declared by the user."""
-    return field.guess is not None
+#: On how many crystals a convention is tried.
+_NUM_PROBES = 3
+#: By how many cells, along each of the cell's vectors, an atom is moved to one of its images.
+_CELLS_TO_IMAGE = np.array([1, -1, 1])
 
 
 def with_tried_shifts(model: TorchModel) -> Spec:
-    """The spec with the shifts' sign and unit under which the model ignores periodic images.
+    """The spec with the sign and the unit of the shifts under which the model ignores images.
 
-    They are tried only if the examples do not show them.
+    The unit is either whole cells, or Cartesian, which is whole cells multiplied by the cell.
     """
-    spec = model.spec
-    fields = [field for field in spec.fields_of(Shifts) if _is_guessed(field)]
-    if not fields or (space := spec.schema.space) is None or space.cell is None:
+    spec, space = model.spec, model.spec.schema.space
+    fields = [field for field in spec.fields_of(Shifts) if is_inferred(field)]
+    if not fields or space is None or space.cell is None:
         return spec
-    are_shown = any(graph.edge[f.name].any() for f in fields for graph in spec.examples)
-    if are_shown and space.radius is not None:
+    # Shifts that are not all zero show their unit. Their sign was guessed as the one that gives the
+    # shorter edges, which is sure only if the edges are known to be the pairs within some radius.
+    unit_is_known = any(graph.edge[each.name].any() for each in fields for graph in spec.examples)
+    if unit_is_known and space.radius is not None:
         return spec
-    # A swap reads whole cells as cartesian shifts, or the other way round.
-    swap_options = (False,) if are_shown else (False, True)
-    for sign, swaps in product((1, -1), product(swap_options, repeat=len(fields))):
-        kinds: dict[str, Kind] = {}
-        for field, swap in zip(fields, swaps, strict=True):
-            assert isinstance(field.kind, Shifts)
-            kinds[field.name] = Shifts(sign * field.kind.sign, field.kind.cartesian != swap)
-        if _ignores_images(model.with_spec(candidate := with_kinds(spec, kinds))):
-            return candidate
+
+    # The present guess is tried first. Each field's unit may be switched on its own.
+    may_switch_unit = (False,) if unit_is_known else (False, True)
+    for sign in (1, -1):
+        for switches in product(may_switch_unit, repeat=len(fields)):
+            kinds: dict[str, Kind] = {}
+            for field, switches_unit in zip(fields, switches, strict=True):
+                assert isinstance(field.kind, Shifts)
+                cartesian = not field.kind.cartesian if switches_unit else field.kind.cartesian
+                kinds[field.name] = Shifts(sign * field.kind.sign, cartesian)
+            candidate = with_input_kinds(spec, kinds)
+            if _ignores_images(model.with_spec(candidate)):
+                return candidate
     return spec
 
 
 def with_tried_cell(model: TorchModel) -> Spec:
-    """The spec with triangular cells, if the examples' are and only those work in the model.
+    """The spec with lower triangular cells, if the examples have those and the model needs them.
 
     Codes for molecular dynamics take only such cells, and say so in their manuals.
     """
     spec, space = model.spec, model.spec.schema.space
-    if space is None or space.cell is None or not _is_guessed(space.cell) or not spec.examples:
+    if space is None or space.cell is None or not is_inferred(space.cell) or not spec.examples:
         return spec
-    if any(np.triu(space.cell_of(graph), 1).any() for graph in spec.examples):
+    are_triangular = not any(np.triu(space.cell_of(graph), 1).any() for graph in spec.examples)
+    if not are_triangular or _ignores_images(model):
         return spec
     assert isinstance(space.cell.kind, Cell)
-    narrower = with_kinds(spec, {space.cell.name: replace(space.cell.kind, triangular=True)})
-    if _ignores_images(model) or not _ignores_images(model.with_spec(narrower)):
-        return spec
-    return narrower
+    triangular_cell = replace(space.cell.kind, triangular=True)
+    candidate = with_input_kinds(spec, {space.cell.name: triangular_cell})
+    return candidate if _ignores_images(model.with_spec(candidate)) else spec
 
 
 def with_tried_batches(model: TorchModel) -> Spec:
-    """The spec without batches, if the model is right only when a call's graphs share a cell.
+    """The spec without batches, if the model is right only when a call's graphs share one cell.
 
-    One example with a 3 × 3 cell does not show whether they must.
+    A single example with a cell of ``[3, 3]`` does not show how cells are batched. The guess is
+    that B graphs have ``[3 * B, 3]``, but the model may use just one cell for the whole call.
     """
     spec, space = model.spec, model.spec.schema.space
-    if space is None or space.cell is None or not space.cell.is_flat or len(spec.examples) != 1:
+    if space is None or space.cell is None:
+        return spec
+    has_no_axis_for_graphs = space.cell.is_flat
+    if not has_no_axis_for_graphs or len(spec.examples) != 1:
         return spec
     graphs = [graph for graph, _ in islice(probes(model), 2)]
     if cannot_batch(model) or len(graphs) < 2:
         return spec
-
-    def is_as_alone(batch: list[Graph]) -> bool:
-        """Whether the last graph gets the same outputs in this batch as on its own."""
-        [alone], together = attempt(partial(model, batch[-1:])), attempt(partial(model, batch))
-        return is_sound(alone) and agree(model, without(alone, IMMOVABLE), together[-1])
-
     first, second = graphs
-    in_first_cell = space.placed(second, space.positions_of(second), space.cell_of(first))
-    # One atom is a cell away, so that the answer depends on the cell.
-    own_cell = with_atom_moved(space, second, 0, _FAR_IMAGE)
-    shared_cell = with_atom_moved(space, in_first_cell, 0, _FAR_IMAGE)
-    if is_as_alone([first, own_cell]) or not is_as_alone([first, shared_cell]):
+
+    def is_right_after_first(graph: Graph) -> bool:
+        """Whether the graph gets the same outputs when it follows ``first`` as when it is alone."""
+        graph = _with_an_atom_at_its_image(space, graph)  # Now the outputs rely on the right cell.
+        [alone] = attempt(partial(model, [graph]))
+        in_batch = attempt(partial(model, [first, graph]))[-1]
+        # IMMOVABLE lists the levels of outputs whose rows are not understood, which are left out.
+        return is_sound(alone) and agree(model, without(alone, IMMOVABLE), in_batch)
+
+    in_cell_of_first = space.placed(second, space.positions_of(second), space.cell_of(first))
+    if is_right_after_first(second) or not is_right_after_first(in_cell_of_first):
         return spec
     return replace(spec, batches=str(Batching.NONE))
 
 
-def _ignores_images(model: TorchModel) -> bool:
-    """Whether the outputs stay the same when an atom moves by whole cells, as they should."""
-    space, found = space_of(model), list(islice(probes(model), _PROBES_OF_IMAGES))
-    others = [with_atom_moved(space, graph, 0, _FAR_IMAGE) for graph, _ in found]
-    return bool(found) and all(
-        agree(model, comparable(model, graph, before), after)
-        for (graph, before), after in zip(found, outputs_or_errors(model, others), strict=True)
-    )
+def with_atoms_past_any_limit(model: TorchModel) -> Spec:
+    """The spec that draws enough atoms to get well past any limit that is written into the model.
 
-
-def with_thresholds_passed(model: TorchModel) -> Spec:
-    """The spec that draws up to twice as many atoms as the largest of the model's thresholds.
-
-    Those are integers in its code or attributes, any of which may be a limit on atoms.
+    A model with ``max_atoms = 50`` may go wrong only beyond that. Any integer in its code or its
+    attributes may be such a limit, and ``traits.thresholds`` lists those integers.
     """
     spec, space = model.spec, model.spec.schema.space
-    if space is None or space.atoms is None or not _is_guessed(space.points):
+    if space is None or space.atoms is None or not is_inferred(space.points):
         return spec
-    past = 2 * max(model.traits.thresholds, default=0)
-    if past <= space.atoms.most:
+    most_atoms = 2 * max(model.traits.thresholds, default=0)
+    if most_atoms <= space.atoms.most:
         return spec
-    return with_kinds(spec, {space.points.name: replace(space.atoms, most=past)})
+    return with_input_kinds(spec, {space.points.name: replace(space.atoms, most=most_atoms)})
 
 
-def vector_candidates(spec: Spec) -> list[Field]:
-    """Inputs that have the shape of vectors, and no name that says so."""
-    size = dimensions(spec)
-    shaped = [
-        field
-        for field in spec.fields_of(Scalar)
-        if _is_guessed(field) and not field.label and size in field.row_shape[-2:]
-    ]
-    if spec.fields_of(Spatial):
-        return shaped[:_MOST_CANDIDATES]
-    # With nothing else in space, only channels of vectors are worth the trial.
-    channels = [field for field in shaped if field.row_shape[1:] == (3,)]
-    return [field for field in channels if field.rows in (Level.NODE, Level.EDGE)]
+def _ignores_images(model: TorchModel) -> bool:
+    """Whether the outputs stay the same when an atom moves by whole cells, as they should."""
+    graphs_and_outputs = list(islice(probes(model), _NUM_PROBES))
+    if not graphs_and_outputs:
+        return False
+    moved = [_with_an_atom_at_its_image(space_of(model), graph) for graph, _ in graphs_and_outputs]
+    outputs_after = outputs_or_errors(model, moved)
+    for (graph, before), after in zip(graphs_and_outputs, outputs_after, strict=True):
+        # `comparable` leaves out positions and copies of inputs, which rightly change.
+        if not agree(model, comparable(model, graph, before), after):
+            return False
+    return True
 
 
-def untried_motions(spec: Spec) -> list[str]:
-    """A line for the report, if an input could be in space and none is known to be."""
-    if spec.fields_of(Spatial):
-        return []
-    if channels := vector_candidates(spec):
-        name = channels[0].name
-        return [f"rotation: if {name} holds vectors, say inputs={{{name!r}: 'vector'}}"]
-    named = [f.name for f in spec.points if _is_guessed(f) and f.row_shape[-1] == 3]
-    return [f"rotation: if {name} holds coordinates, say positions={name!r}" for name in named]
-
-
-def _as_vector(field: Field, size: int) -> Vector:
-    return Vector(size, axis=-1 if field.row_shape[-1] == size else -2)
-
-
-def _follows_rotation(readings: dict[str, Reading]) -> bool:
-    return bool(readings) and all(
-        reading.misses[0] <= KIND_OF_OUTPUT_GAP for reading in readings.values()
-    )
-
-
-def _follows_translation(readings: dict[str, Reading]) -> bool:
-    return all(reading.misses[-1] <= KIND_OF_OUTPUT_GAP for reading in readings.values())
-
-
-def with_unnamed_vectors(model: TorchModel, known: dict[str, Kind]) -> Spec:
-    """The spec with the fewest further vectors or points that make the model equivariant.
-
-    ``known`` has the kinds of the outputs that are settled already.
-    """
-    spec, size = model.spec, dimensions(model.spec)
-    candidates = vector_candidates(spec)
-    if not candidates:
-        return spec
-
-    def readings(kinds: Mapping[str, Kind]) -> dict[str, Reading]:
-        return read_outputs(model.with_spec(with_kinds(spec, kinds)), known)
-
-    def with_points(vectors: dict[str, Vector], found: dict[str, Reading]) -> Mapping[str, Kind]:
-        """The vectors, with one as a point if the model then follows a translation too.
-
-        A point turns as a vector does, so a rotation cannot tell the two apart.
-        """
-        if not _follows_translation(found):
-            for name, vector in vectors.items():
-                kinds = {**vectors, name: Point(size, axis=vector.axis)}
-                if _follows_translation(readings(kinds)):
-                    return kinds
-        return vectors
-
-    vectors = {field.name: _as_vector(field, size) for field in candidates}
-    if not spec.fields_of(Spatial):
-        on_nodes_and_edges = {field.rows for field in candidates} == {Level.NODE, Level.EDGE}
-        are_vectors = on_nodes_and_edges or _follows_rotation(readings(vectors))
-        return with_kinds(spec, vectors) if are_vectors else spec
-    for count in range(len(candidates) + 1):
-        for subset in combinations(vectors, count):
-            chosen = {name: vectors[name] for name in subset}
-            found = readings(chosen)
-            if _follows_rotation(found):
-                return with_kinds(spec, with_points(chosen, found))
-    return spec
+def _with_an_atom_at_its_image(space: Space, graph: Graph) -> Graph:
+    """The same crystal, described with atom 0 some whole cells away."""
+    return with_atom_moved(space, graph, 0, _CELLS_TO_IMAGE)
