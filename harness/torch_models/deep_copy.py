@@ -30,7 +30,7 @@ class DeepCopy:
 
     Attributes:
         value: the copy.
-        parts: every new object within the copy.
+        parts: every new object within the copy, except for empty dicts and sets.
         shared: every object that it has in common with the original, for the next copy to skip.
         captured: for a function, the copies of its closure, globals and defaults, by name.
     """
@@ -46,7 +46,8 @@ class DeepCopy:
         for original_id, part in self._memo.items():
             if original_id == id(part):
                 self.shared.append(part)
-            elif original_id != id(self._memo):  # Under that key, deepcopy keeps the originals.
+            # Under the memo's own id, deepcopy keeps the originals.
+            elif original_id != id(self._memo) and not _is_empty_table(part):
                 self.parts.append(part)
 
         _restore_instance_methods(self._memo)
@@ -178,9 +179,12 @@ def _prepare_memo(root: nn.Module, memo: Memo) -> None:
             memo[id(compiler)] = compiler
         # Each module has a dozen empty tables of hooks, on which deepcopy spends half its time.
         for value in vars(module).values():
-            is_empty_table = type(value) in (dict, OrderedDict, set) and not value
-            if is_empty_table and id(value) not in memo:
+            if _is_empty_table(value) and id(value) not in memo:
                 memo[id(value)] = type(value)()
+
+
+def _is_empty_table(value: Any) -> bool:
+    return type(value) in (dict, OrderedDict, set) and not value
 
 
 def _copy_generated_code(root: nn.Module, memo: Memo) -> None:

@@ -63,8 +63,7 @@ def measure(binding: Binding) -> None:
     output = _measure_first_call(binding, model)
     draws_at_random = drew_at_random(binding.caller.device)  # During that first call.
 
-    if not _has_gradients(model):
-        binding.input_gradients = False
+    has_gradients, backward_raises = _measure_gradients(binding, model)
     _spare_other_threads(binding)
     binding.precise_epsilon = _precise_epsilon(binding)
     _widen_if_needed(binding)
@@ -82,11 +81,10 @@ def measure(binding: Binding) -> None:
         rounds_at_random=binding.caller.device != CPU,
         is_module=template.is_module,
         has_weights=bool(template.weights),
-        # If the inputs can have no gradients, the weights still may.
-        has_gradients=binding.input_gradients or _has_gradients(model),
+        has_gradients=has_gradients,
         is_forward=template.model is template.root and not has_own_call,
         has_reset=has_own_reset(template.root),
-        backward_raises=_backward_raises(model),
+        backward_raises=backward_raises,
         can_perturb=any(weight.requires_grad for weight in template.weights),
         sees_batches=not has_own_call or _call_passes_batches(binding),
     )
@@ -135,6 +133,19 @@ def watch_for_gaps(binding: Binding) -> None:
     if never_passed:
         names = listing(never_passed, _ARGUMENTS_LISTED)
         binding.not_tried.insert(0, f"the arguments {names}, which were left out")
+
+
+def _measure_gradients(binding: Binding, model: TorchModel) -> tuple[bool, bool]:
+    """Whether an output has a gradient, and whether a backward pass raises.
+
+    It also notes in the binding if the inputs cannot be given gradients.
+    """
+    with suppress(ModelError, OutsideDomain):
+        if model.gradients(binding.probes[0]):  # For most models, this one call answers both.
+            return True, False
+    binding.input_gradients = _has_gradients(model)
+    # If the inputs can have no gradients, the weights still may.
+    return binding.input_gradients or _has_gradients(model), _backward_raises(model)
 
 
 def _backward_raises(model: TorchModel) -> bool:

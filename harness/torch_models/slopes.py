@@ -4,7 +4,7 @@ The *sources* are the tensors that are differentiated with respect to. They all 
 random direction, and the slope is that of a weighted sum of the outputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -40,25 +40,35 @@ def slope(run: Run, epsilon: float, differentiate: bool = True) -> Slope | None:
 
     step = step_size(epsilon)
     at = {0: centre}  # The outputs after so many steps.
-    for steps in (-1, 1, 2):
+    for steps in (1, -1, 2):
         all_moved, _ = run([each.times(steps * step) for each in direction])
         moved = [all_moved[place] for place in kept]
         if [each.shape for each in moved] != [each.shape for each in outputs]:
             return None
         at[steps] = _flat(moved)
+        found = _by_differences(at, weights_of_the_sum, epsilon)._replace(autograd=by_autograd)
+        # The further steps are there to excuse a gap, so they are not needed if there is none.
+        if differentiate and steps == 1 and not found.disagrees:
+            break
+    return found
 
-    points = torch.stack([at[-1], at[0], at[1], at[2]])  # [4, entries]
+
+def _by_differences(at: Mapping[int, Tensor], weights_of_the_sum: Tensor, epsilon: float) -> Slope:
+    """The slope at step 0, from the outputs ``at`` some consecutive steps. Autograd's is left 0."""
+    step = step_size(epsilon)
+    points = torch.stack([at[steps] for steps in sorted(at)])  # [points, entries]
     finite = points.isfinite().all(0)  # Infinite entries, such as masks, have no slope.
-    rises = points[:, finite].diff(dim=0) / step  # [3, finite entries]
-    central_difference = rises[:2].mean(0)
-    # Where the outputs are smooth the three rises agree, so their gaps show a kink or a jump.
-    bend = rises.diff(dim=0).abs().amax(0).norm()
-    rounding = rounding_of_outputs(epsilon) * centre[finite].norm() / step
+    rises = points[:, finite].diff(dim=0) / step  # [points - 1, finite entries]
+    rise_at_centre = rises[:2].mean(0)  # The first two are those on either side of step 0.
+    error = rounding_of_outputs(epsilon) * at[0][finite].norm() / step
+    if len(rises) > 1:
+        # Where the outputs are smooth the rises agree, so their gaps show a kink or a jump.
+        error += rises.diff(dim=0).abs().amax(0).norm()
     return Slope(
-        measured=float(central_difference @ weights_of_the_sum[finite]),
-        autograd=by_autograd,
-        size=float(central_difference.norm()),
-        error=float(bend + rounding),
+        measured=float(rise_at_centre @ weights_of_the_sum[finite]),
+        autograd=0.0,
+        size=float(rise_at_centre.norm()),
+        error=float(error),
     )
 
 

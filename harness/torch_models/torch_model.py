@@ -16,6 +16,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -54,30 +55,32 @@ from gnncheck.torch_models.size_limits import crash_on
 _REMEMBERED_NODES = 12_000
 #: Makes a call in the model's place, to record it: ``(model, caller, graphs, seed)``.
 Intercept = Callable[["TorchModel", Caller, Sequence[Graph], int], Call]
+Result = TypeVar("Result")
 
 
-class _CallCache:
-    """Earlier calls, by the identity of their graphs, since many laws make the same calls."""
+class _CallCache(Generic[Result]):
+    """What earlier calls gave, by the identity of their graphs. Many laws make the same calls."""
 
     def __init__(self) -> None:
         # The graphs are kept too, so that no new graph can be given one of their ids.
-        self._calls: dict[tuple[int, ...], tuple[Sequence[Graph], Call]] = {}
+        self._results: dict[tuple[int, ...], tuple[Sequence[Graph], Result]] = {}
         self._nodes = 0
 
-    def get(self, graphs: Sequence[Graph]) -> Call | None:
-        entry = self._calls.get(tuple(map(id, graphs)))
-        if entry is None:
-            return None
-        _, call = entry
-        return call
+    def get(self, graphs: Sequence[Graph], compute: Callable[[Sequence[Graph]], Result]) -> Result:
+        """The earlier result on these graphs, or else that of ``compute``, which is then kept."""
+        key = tuple(map(id, graphs))
+        if key not in self._results:
+            result = compute(graphs)
+            self._make_room(sum(graph.num_nodes for graph in graphs))
+            self._results[key] = (tuple(graphs), result)
+        _, result = self._results[key]
+        return result
 
-    def add(self, graphs: Sequence[Graph], call: Call) -> None:
-        nodes = sum(graph.num_nodes for graph in graphs)
+    def _make_room(self, nodes: int) -> None:
         if self._nodes + nodes > _REMEMBERED_NODES:
-            self._calls.clear()
+            self._results.clear()
             self._nodes = 0
         self._nodes += nodes
-        self._calls[tuple(map(id, graphs))] = (tuple(graphs), call)
 
 
 class TorchModel(Model):
@@ -107,7 +110,8 @@ class TorchModel(Model):
         self.traits = binding.traits
         self.forms = tuple(binding.forms)
         self.takes_shortcuts = any(each.takes_shortcuts for each in binding.bridged_backends)
-        self._calls = _CallCache()
+        self._calls = _CallCache[Call]()
+        self._backward_passes = _CallCache[Mapping[str, Array]]()
 
         precise = False
         self.epsilon = binding.own_epsilon
@@ -196,20 +200,16 @@ class TorchModel(Model):
             return self._with_first_models_paths(self._with_finite_masks(call))
 
         # The cache's key is the graphs alone, so it serves only the default seed and spec.
-        is_ordinary = seed == 0 and spec is None
-        earlier = self._calls.get(graphs) if is_ordinary else None
-        if earlier is not None:
-            return earlier
+        if seed == 0 and spec is None:
+            return self._calls.get(graphs, partial(self._new_call, caller))
+        return self._new_call(caller, graphs, seed)
 
+    def _new_call(self, caller: Caller, graphs: Sequence[Graph], seed: int = 0) -> Call:
         # Writes into the arguments are looked for only in the model's own dtype.
         returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
-        call = self._with_first_models_paths(
-            self._with_finite_masks(call._replace(changed=returned.changed))
-        )
-        if is_ordinary:
-            self._calls.add(graphs, call)
-        return call
+        call = call._replace(changed=returned.changed)
+        return self._with_first_models_paths(self._with_finite_masks(call))
 
     def _with_finite_masks(self, call: Call) -> Call:
         """The call with finite numbers in place of the infinities that the model uses as masks.
@@ -296,6 +296,9 @@ class TorchModel(Model):
         return outputs, returned.inputs
 
     def gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
+        return self._backward_passes.get(graphs, self._new_gradients)
+
+    def _new_gradients(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
         try:
             return self._gradients(graphs, summarised_gradients)
         except ModelError:  # Reentrant checkpoints refuse autograd.grad, and allow only backward.
@@ -308,7 +311,7 @@ class TorchModel(Model):
         if is_scripted or runs_outside_torch:  # LeakyRectifiers cannot reach their operations.
             return super().gradients_past_rectifiers(graphs)
         with LeakyRectifiers():
-            return self.gradients(graphs)
+            return self._new_gradients(graphs)
 
     def weights_seen_trained(self) -> Collection[str]:
         return getattr(self.binding.template.root, probing.TRAINED_BY_SCRIPT, ())

@@ -54,11 +54,11 @@ def measure_training(binding: Binding) -> None:
     repeats = False
     try:
         first = model.caller(model.own, graphs).arrays()
-        repeats = not drew_at_random(binding.caller.device)
-        for seed in (1, 2):
-            again = model.caller(model.own, graphs, seed=seed).arrays()
-            if any(has_changed(first[path], again[path], model.epsilon) for path in first):
-                repeats = False
+        is_random = drew_at_random(binding.caller.device)
+        # A second call shows state that training updates, and a generator of the model's own.
+        again = model.caller(model.own, graphs, seed=1).arrays()
+        differs = any(has_changed(first[path], again[path], model.epsilon) for path in first)
+        repeats = not is_random and not differs
     except OutsideDomain as error:
         obstacle = str(error)
     except ModelError as error:

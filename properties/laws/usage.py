@@ -26,6 +26,7 @@ from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, ModelError, OutsideDomain
 from gnncheck.properties.engine.tolerance import (
     Verdict,
+    half_the_digits,
     magnitude,
     rounding_of_gradients,
 )
@@ -244,6 +245,8 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
         # `has_effect` gives None if there was nothing to try.
         return has_effect(model, partial(_with_new_columns, feature, columns)) is False
 
+    if _has_gradient_throughout(model, feature):
+        return []
     if is_idle(range(width)):
         return [range(width)]
     row_is_a_vector = width > 1 and prod(feature.shape) == width
@@ -259,14 +262,29 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
     return list(_runs(idle))
 
 
+def _gradients_on_the_probe(model: Model) -> Mapping[str, Array]:
+    """The gradient of each weight and input, by name. It is empty if no backward pass runs."""
+    if model.traits.has_gradients:
+        with suppress(ModelError, OutsideDomain):
+            return model.gradients([model.traits.probe])
+    return {}
+
+
+def _has_gradient_throughout(model: Model, feature: Feature) -> bool:
+    """Whether every entry of an input has a gradient far above rounding, so that none is idle."""
+    gradients = _gradients_on_the_probe(model)
+    gradient = gradients.get(feature.name)
+    if gradient is None or not gradient.size:
+        return False
+    scale = max(model.traits.typical, *map(magnitude, gradients.values()))
+    return bool(np.abs(gradient).min() > half_the_digits(model.epsilon) * scale)
+
+
 def _has_no_gradient(model: Model, feature: Feature) -> Array:
     """Whether each column of an input has zero gradient on the probe. All False if unknown."""
     width = _width(feature)
-    gradient = None
-    if width > _BLOCKS and model.traits.has_gradients:
-        with suppress(ModelError, OutsideDomain):
-            gradient = model.gradients([model.traits.probe]).get(feature.name)
-    if gradient is None or gradient.size % width:
+    gradient = _gradients_on_the_probe(model).get(feature.name)
+    if width <= _BLOCKS or gradient is None or gradient.size % width:
         return np.zeros(width, dtype=bool)
     return np.asarray(~gradient.reshape(-1, width).any(axis=0))
 
