@@ -77,19 +77,37 @@ def _record(
     compared = [each for path, each in returned.tensors.items() if path not in not_compared]
     last = history.makers(compared)
     results: Any = {key: step.tensor for key, step in history.steps.items()}
-    # MASKED is a huge finite number, which the tolerance leaves out of an array's scale.
-    arrays: Any = {
-        key: np.nan_to_num(values, nan=-2 * MASKED, posinf=MASKED, neginf=-MASKED)
-        for key, values in as_arrays(results).items()
-    }
+    arrays: Any = {key: _made_finite(values) for key, values in as_arrays(results).items()}
     return _RecordedCall(history, arrays, integers, last)
 
 
+def _made_finite(values: Array) -> Array:
+    """MASKED is a huge finite number, which the tolerance leaves out of an array's scale."""
+    if np.isfinite(values).all():
+        return values
+    return np.nan_to_num(values, nan=-2 * MASKED, posinf=MASKED, neginf=-MASKED)
+
+
 def _fields_of_steps(model: TorchModel) -> dict[StepKey, Field]:
-    """The steps whose rows are nodes, edges or graphs, as learnt on ordinary graphs."""
+    """The steps whose rows are nodes, edges or graphs. All laws that fail share the answer."""
+    key = _fields_of_steps, model.setup
+    if key not in model.traits.memo:
+        model.traits.memo[key] = _learn_fields_of_steps(model)
+    fields: dict[StepKey, Field] = model.traits.memo[key]
+    return fields
+
+
+def _few_probes(probes: Sequence[Sequence[Graph]]) -> list[Sequence[Graph]]:
+    """Two graphs and the last probe, which is a batch if any is. Recording a call is slow."""
+    first_two, others = probes[:2], probes[2:]
+    return [*first_two, *others[-1:]]
+
+
+def _learn_fields_of_steps(model: TorchModel) -> dict[StepKey, Field]:
+    """Tell what the rows of each step are, from how its shape varies between ordinary graphs."""
     isolated = model.copy(replace(model.setup, isolated=True))
     probed: list[tuple[Sequence[Graph], dict[StepKey, Array]]] = []
-    for graphs in model.binding.probes:
+    for graphs in _few_probes(model.binding.probes):
         with suppress(ModelError, OutsideDomain):
             probed.append((graphs, _record(isolated, isolated.caller, graphs).arrays))
     transform = model.caller.transform

@@ -4,6 +4,7 @@ To the graphs it adds what went wrong, the *culprit* (the submodule and the line
 the *reproduction* (a script that shows the failure without gnncheck).
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +22,7 @@ from gnncheck.properties.engine.findings import Comparison, Finding
 from gnncheck.properties.engine.judge import Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
 from gnncheck.properties.engine.model import Matching
-from gnncheck.properties.engine.tolerance import VISIBLE_GAP, Tolerance, Verdict
+from gnncheck.properties.engine.tolerance import PERSISTENCE, VISIBLE_GAP, Tolerance, Verdict
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.reports.counterexample import Counterexample
 from gnncheck.reports.wording import describe_graph
@@ -117,7 +118,7 @@ def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenM
     if assertion_for is None:
         return ""
 
-    plain = _in_own_dtype(failure, judge) if gap > VISIBLE_GAP else None
+    plain = _in_own_dtype(failure, gap, judge) if gap > VISIBLE_GAP else None
     if plain is not None:
         asserted = assertion_for(plain)
         needs_float64 = isinstance(asserted, Assertion) and asserted.needs_float64
@@ -131,13 +132,17 @@ def _reproduction(failure: TorchFailure, gap: float, judge: Judge, given: GivenM
     return write_reproduction(failure.assertion_writer(), asserted, given)
 
 
-def _in_own_dtype(failure: TorchFailure, judge: Judge) -> TorchFailure | None:
+def _in_own_dtype(failure: TorchFailure, gap: float, judge: Judge) -> TorchFailure | None:
     """The same failure in the model's own dtype, if it was found in float64 and shows in both."""
     setup = failure.torch_model.setup
     if not setup.precise:
         return None
     plain = replace(setup, precise=False)
-    judged = judge.judge_case(failure.law, Case(failure.graphs, plain))[failure.place]
+    case = Case(failure.graphs, plain)
+    judged = judge.judge_case(failure.law, case, reruns=0)[failure.place]
+    # The two dtypes round differently, so a gap that is alike in both needs no reruns.
+    if not math.isclose(judged.gap, gap, rel_tol=1 / PERSISTENCE):
+        judged = judge.judge_case(failure.law, case)[failure.place]
     if judged.verdict is not Verdict.BROKEN:
         return None
     return replace(failure, torch_model=failure.torch_model.copy(plain))

@@ -91,6 +91,18 @@ class _Sighting(NamedTuple):
     time: int
 
 
+class Parts(NamedTuple):
+    """The values that make up the tensor in a region, oldest first. Later ones cover earlier."""
+
+    values: list[Value]
+    region: Region
+
+    @property
+    def is_one_value(self) -> bool:
+        """Whether a single value covers just the tensor's bytes, in the same order."""
+        return len(self.values) == 1 and self.values[0].region == self.region
+
+
 class Memory:
     """Tracks tensors' values. Its references are weak, so it keeps no tensor alive."""
 
@@ -99,32 +111,26 @@ class Memory:
         self._sightings = WeakIdKeyDictionary()
         self._time = 0
 
-    def parts(self, tensor: Tensor) -> list[Value]:
-        """The values that make up a tensor now, oldest first. Later ones cover earlier ones."""
+    def parts(self, tensor: Tensor) -> Parts:
+        """The values that make up a tensor now."""
         storage, region = self._locate(tensor)
         last: _Sighting | None = self._sightings.get(tensor)
-        if last is None:
-            return storage.written_since(0, region)
-        has_moved = last.storage is not storage or last.value.region != region  # As by `t_()`.
-        if has_moved:
-            return storage.written_since(0, region)
+        # A tensor can move to another storage or region, as by `t_()`.
+        if last is None or last.storage is not storage or last.value.region != region:
+            return Parts(storage.written_since(0, region), region)
 
         later = storage.written_since(last.time, region)
         is_overwritten = bool(later) and later[0].region == region
         if is_overwritten:
-            return later
-        return [last.value, *later]
-
-    def is_exactly(self, tensor: Tensor, value: Value) -> bool:
-        """Whether a value covers just this tensor's bytes, in the same order."""
-        return self._locate(tensor)[1] == value.region
+            return Parts(later, region)
+        return Parts([last.value, *later], region)
 
     def view(self, tensor: Tensor, sources: frozenset[Hashable]) -> Value:
         """Give a new value to a tensor whose memory was not changed."""
         storage, region = self._locate(tensor)
-        if not storage.writes:  # It is no view after all, but the first in a new storage.
-            return self.write(tensor, sources)
         value = Value(sources, region)
+        if not storage.writes:  # It is no view after all, but the first in a new storage.
+            self._add_write(storage, value)
         self._sightings[tensor] = _Sighting(value, storage, self._time)
         return value
 
@@ -132,13 +138,16 @@ class Memory:
         """Give a new value to a tensor, and so to every other view of the same bytes."""
         storage, region = self._locate(tensor)
         value = Value(sources, region)
+        self._add_write(storage, value)
+        self._sightings[tensor] = _Sighting(value, storage, self._time)
+        return value
+
+    def _add_write(self, storage: _Storage, value: Value) -> None:
         self._time += 1
-        covers_storage = prod(region.shape) == storage.size
+        covers_storage = prod(value.region.shape) == storage.size
         if covers_storage:
             storage.writes.clear()
         storage.writes.append((self._time, value))
-        self._sightings[tensor] = _Sighting(value, storage, self._time)
-        return value
 
     def _locate(self, tensor: Tensor) -> tuple[_Storage, Region]:
         """The record of the tensor's storage, made on first sight, and its region in there."""

@@ -174,14 +174,14 @@ class Recorder:
     def _value_of(self, tensor: Tensor) -> Value:
         """A tensor's value. If that is pieced together from others, the listener is told."""
         parts = self._memory.parts(tensor)
-        if not parts:
+        if not parts.values:
             return self._memory.write(tensor, frozenset([OUTSIDE]))
-        if len(parts) == 1 and self._memory.is_exactly(tensor, parts[0]):
-            return parts[0]
+        if parts.is_one_value:
+            return parts.values[0]
         # After ``out[0] = row``, for one, ``out`` is made of its old value and that of ``out[0]``.
-        sources = _all_sources(parts)
+        sources = _all_sources(parts.values)
         value = self._memory.view(tensor, sources)
-        inputs = [Operand(tensor, part) for part in parts]
+        inputs = [Operand(tensor, part) for part in parts.values]
         outputs = [Operand(tensor, value)]
         self._listener(
             Operation(ASSEMBLE, None, self._within, (), {}, tensor, inputs, outputs, sources)

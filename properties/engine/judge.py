@@ -83,8 +83,8 @@ class Judge:
     def __init__(self, model: Model) -> None:
         self.original = model
         self._copies: dict[Setup, Model] = {}
-        #: A cache of the last case that was confirmed. Shrinking starts by asking about it again.
-        self._last_confirmed: dict[tuple[Law, Case], list[JudgedFinding]] = {}
+        #: The cases that survived all their reruns. Shrinking starts by asking about one again.
+        self._confirmed: dict[tuple[Law, Case], list[JudgedFinding]] = {}
 
     def model(self, setup: Setup) -> Model:
         """The copy with this setup, which all laws share."""
@@ -100,9 +100,12 @@ class Judge:
         """Take a first look at each graph, and then rerun the suspects."""
         if reruns != CONFIRMING_RERUNS:
             return self._with_reruns(law, case, reruns)
-        if (law, case) not in self._last_confirmed:
-            self._last_confirmed = {(law, case): self._with_reruns(law, case, reruns)}
-        return self._last_confirmed[law, case]
+        if (law, case) in self._confirmed:
+            return self._confirmed[law, case]
+        judged_findings = self._with_reruns(law, case, reruns)
+        if any(judged.is_broken for judged in judged_findings):
+            self._confirmed[law, case] = judged_findings
+        return judged_findings
 
     def failure(
         self, law: Law, case: Case, reruns: int = CONFIRMING_RERUNS

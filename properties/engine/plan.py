@@ -196,8 +196,9 @@ class Plan:
 
         if not any(map(spoils, called_alone(self._corpus))):
             return []
-        # Then the pools of the first round were spoilt too, and their graphs were called alone.
-        return [id(graph) for graph in (*self._corpus.small, *self._corpus.varied) if spoils(graph)]
+        # Then the pools of the first round were spoilt too, so most of these were called alone.
+        graphs = [*self._corpus.small, *self._corpus.varied, *self._corpus.extreme]
+        return [id(graph) for graph in graphs if spoils(graph)]
 
 
 def _under_both_weights(

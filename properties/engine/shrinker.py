@@ -63,9 +63,9 @@ class Shrinker:
         # A visible gap is seldom rounding, so it is worth trying the steps without reruns first.
         reruns_to_try = [0, RERUNS] if gap >= VISIBLE_GAP else [RERUNS]
         for reruns in reruns_to_try:
-            best = self._shrink(self._on_given_weights(case), reruns)
+            best = self._shrink(self._on_given_weights(case, reruns), reruns)
             # The given weights may show the fault on the small case, though not on the large one.
-            unperturbed = self._on_given_weights(best)
+            unperturbed = self._on_given_weights(best, reruns)
             if unperturbed is not best:
                 best = self._shrink(unperturbed, reruns)
             if self._shows_fault(best, CONFIRMING_RERUNS):
@@ -88,12 +88,12 @@ class Shrinker:
         failure = self._judge.failure(self._law, case, reruns)
         return failure is not None and failure.gap >= self._least_gap
 
-    def _on_given_weights(self, case: Case) -> Case:
+    def _on_given_weights(self, case: Case, reruns: int) -> Case:
         """The case without noise on the weights, if it fails so too. Otherwise the case itself."""
         if case.setup.perturbation_seed == 0:
             return case
         unperturbed = Case(case.graphs, replace(case.setup, perturbation_seed=0))
-        return unperturbed if self._shows_fault(unperturbed, RERUNS) else case
+        return unperturbed if self._shows_fault(unperturbed, reruns) else case
 
 
 def _with_repair(schema: Schema, steps: Steps[Graphs]) -> Steps[Graphs]:
