@@ -27,6 +27,8 @@ class Neighbours(NamedTuple):
         """Whether both list the same pairs, in any order."""
         if self.edges.shape != other.edges.shape:
             return False
+        if all(map(np.array_equal, self, other)):  # Most lists are in order, and sorting is slow.
+            return True
         return all(map(np.array_equal, self.in_order(), other.in_order()))
 
     def vectors(self, points: Array, cell: Array) -> Array:

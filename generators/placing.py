@@ -163,5 +163,6 @@ def _distance_to_nearest(candidates: Array, atoms: Array, lattice: Array, invers
     apart -= np.round(apart @ inverse) @ lattice
     # In a skewed cell, rounding may miss the nearest image by one cell.
     images = _IMAGES @ lattice if lattice.any() else np.zeros((1, 3))
-    squares = np.square(apart[:, :, None] + images).sum(axis=-1)  # [candidates, atoms, images]
+    vectors = apart[:, :, None] + images  # [candidates, atoms, images, 3]
+    squares = np.einsum("...x,...x", vectors, vectors)
     return np.asarray(squares.min(axis=(1, 2)) ** 0.5)

@@ -30,8 +30,9 @@ class DeepCopy:
 
     Attributes:
         value: the copy.
-        parts: every new object within the copy, except for empty dicts and sets.
-        shared: every object that it has in common with the original, for the next copy to skip.
+        parts: every new object within the copy.
+        shared: the objects for the next copy to skip: those that this one has in common with the
+            original, and tuples that cannot change.
         captured: for a function, the copies of its closure, globals and defaults, by name.
     """
 
@@ -44,10 +45,9 @@ class DeepCopy:
         self.shared: list[Any] = []
         self.parts: list[Any] = []
         for original_id, part in self._memo.items():
-            if original_id == id(part):
+            if original_id == id(part) or (isinstance(part, tuple) and _is_constant(part)):
                 self.shared.append(part)
-            # Under the memo's own id, deepcopy keeps the originals.
-            elif original_id != id(self._memo) and not _is_empty_table(part):
+            elif original_id != id(self._memo):  # Under that key, deepcopy keeps the originals.
                 self.parts.append(part)
 
         _restore_instance_methods(self._memo)
@@ -120,6 +120,14 @@ class DeepCopy:
         return copied
 
 
+def _is_constant(value: Any) -> bool:
+    """Whether nothing in it can change. ``deepcopy`` fails to see that of a subclass of tuple."""
+    if isinstance(value, tuple):
+        has_attributes = bool(getattr(value, "__dict__", None))
+        return not has_attributes and all(map(_is_constant, value))
+    return value is None or isinstance(value, int | float | str | type)
+
+
 @contextmanager
 def _unusual_random_state() -> Iterator[None]:
     """Seed ``random`` in a way that no user would, for a while.
@@ -179,12 +187,9 @@ def _prepare_memo(root: nn.Module, memo: Memo) -> None:
             memo[id(compiler)] = compiler
         # Each module has a dozen empty tables of hooks, on which deepcopy spends half its time.
         for value in vars(module).values():
-            if _is_empty_table(value) and id(value) not in memo:
+            is_empty_table = type(value) in (dict, OrderedDict, set) and not value
+            if is_empty_table and id(value) not in memo:
                 memo[id(value)] = type(value)()
-
-
-def _is_empty_table(value: Any) -> bool:
-    return type(value) in (dict, OrderedDict, set) and not value
 
 
 def _copy_generated_code(root: nn.Module, memo: Memo) -> None:

@@ -359,6 +359,8 @@ class TorchModel(Model):
         # A tensor that lasts from one call to the next is a weight, wherever it is kept.
         lasting |= set(map(id, unregistered_leaves_of_a_call()))
         weights = [leaf for leaf in leaves if id(leaf) in lasting or isinstance(leaf, nn.Parameter)]
+        if not weights:
+            return {}
 
         names = {id(tensor): name for name, tensor in held_tensors(copy.root)}
         # For each weight's name: whether that is a real attribute path, or only a description.

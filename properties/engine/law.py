@@ -150,6 +150,9 @@ class Law:
     culprit: Callable[[Failure], Culprit] | None = lambda failure: failure.first_to_disagree()
     reproduction: Reproduction | None = lambda failure: OutputsAgree()
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # Laws are looked up for each graph, and hashing all fields is slow.
+
     def as_it_applies_to(self, model: Model) -> "Law":
         """This law, or its ``otherwise`` if only that one applies to the model."""
         if self.otherwise is not None and self.lacking(model) and not self.otherwise.lacking(model):

@@ -66,9 +66,11 @@ class Tolerance:
             return np.inf
 
         sizes = np.abs(expected, dtype=float)
-        # A value that looks like a mask still sets the scale if it is itself one that differs.
-        largest_that_differs = float(sizes[difference != 0].max())
-        scale = max(magnitude(sizes), largest_that_differs, self.least_scale)
+        largest = float(sizes.max())
+        if largest >= _SMALLEST_MASK:
+            # A value that looks like a mask sets the scale only if it is itself one that differs.
+            largest = max(magnitude(sizes), float(sizes[difference != 0].max()))
+        scale = max(largest, self.least_scale)
         if scale == 0:
             return 1.0  # Beside nothing but zeros, any difference is a whole one.
         return worst / scale

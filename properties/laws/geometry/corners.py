@@ -73,10 +73,12 @@ def position_gradients(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     """Check that a finite output has a finite gradient in the positions."""
     name = space_of(model).points.name
     found = model.with_spec(_with_differentiable_points(model)).gradients(graphs)
-    if name not in found or not is_finite(model(graphs)[0]):
+    if name not in found:
         return [VACUOUS]
     if np.isfinite(found[name]).all():
         return [HOLDS]
+    if not is_finite(model(graphs)[0]):  # That is for the law `finite` to report.
+        return [VACUOUS]
     return [Observation(Verdict.BROKEN, f"NaN or infinity in the gradient of {name}")]
 
 
