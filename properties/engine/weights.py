@@ -105,7 +105,7 @@ def _fill(
     rows_at_once = max(_ENTRIES_AT_ONCE // values[0].numel(), 1)
     for start in range(0, len(values), rows_at_once):
         rows = slice(start, start + rows_at_once)
-        values[rows] = noise[rows].to(values).mul_(spread[rows]).add_(centre[rows])
+        values[rows] = noise[rows].to(values) * spread[rows] + centre[rows]
 
 
 class Direction(NamedTuple):
