@@ -1,5 +1,7 @@
-"""Says what a model computes, as a paper would, and only after checking it.
+"""Works out the equation that a model computes, tests it, and prints it as a paper would.
 
-``tree`` is the equation and its meaning, ``reading`` makes one from a recorded call, ``verifying``
-holds it against the model on other graphs, and ``printing`` writes it down.
+``describing`` is the way in. ``tree`` defines the expressions of an equation and evaluates them,
+and ``translating`` derives them from the torch operations of one call. ``verifying`` tests the
+result against the model on other graphs. ``printing`` typesets the equation, and ``known`` names
+the well-known layer that it equals, if any.
 """

@@ -1,17 +1,27 @@
-"""From a bound model to its equation."""
+"""Works out a model's equation, and puts it together with its legend and notes.
+
+``verified_terms`` derives and tests the equation, as one *term*, or expression, for each output.
+``laid_out`` typesets those terms. This file adds what depends on the model's spec: the letters of
+the inputs, the meaning of N(i), and a note on the graphs that were tested. Node i receives a
+message, and node j sends it.
+
+An ``Unread`` term is an unknown function, which stands for code whose formula was not found.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gnncheck.equations.calls import Call, edge_matrix_of, grouping_of
+from gnncheck.equations.calls import Call
 from gnncheck.equations.equation import Equation
 from gnncheck.equations.known.lookup import known_as
+from gnncheck.equations.output_terms import outputs_agree
 from gnncheck.equations.printing.boxes import EMPTY, called, letter, name, scripts
+from gnncheck.equations.printing.legend import Entry, InputLabel, Labels
 from gnncheck.equations.printing.marking import marked
-from gnncheck.equations.printing.sheet import Entry, Formula, Labels, laid_out
-from gnncheck.equations.printing.symbols import InputLabel
+from gnncheck.equations.printing.sheet import Formula, laid_out
+from gnncheck.equations.row_positions import edge_matrix_of, grouping_of
 from gnncheck.equations.samples import GraphClass
-from gnncheck.equations.tree.powers import with_powers
+from gnncheck.equations.tree.powers import with_operator_powers
 from gnncheck.equations.tree.terms import Input, Reach, Scope, Unread, walk
 from gnncheck.equations.verifying import Verified, verified_terms
 from gnncheck.generators.spec.field import Field
@@ -28,22 +38,27 @@ def equation_of(model: TorchModel, seed: int = 0, *, use_catalogue: bool = True)
         verified = verified_terms(model, seed)
         known = known_as(model, verified) if use_catalogue else None
 
+    # Write a repeated aggregation, such as A (A (A x)), as a power S³ x of one operator. Like every
+    # rewriting, this is kept only if the result still gives the model's outputs.
     call = verified.call
-    inputs = {term: _label(term, field, call) for term, field in call.inputs.items()}
-    shapes = {name: values.shape for name, values in call.evaluator.weights.items()}
-    outputs = with_powers(verified.outputs, verified.source_lines)
-    powers_are_right = all(call.gives(path, term) for path, term in outputs.items())
-    if not powers_are_right:
+    outputs = with_operator_powers(verified.outputs, verified.source_lines)
+    if not outputs_agree(call, outputs):
         outputs = dict(verified.outputs)
-    sheet = laid_out(outputs, Labels(dict(inputs.items()), shapes, verified.source_lines))
+
+    labels = Labels(
+        inputs={term: _label(term, field, call) for term, field in call.input_fields.items()},
+        shapes={name: weight.shape for name, weight in call.weights.items()},
+        source_lines=verified.source_lines,
+    )
+    typeset = laid_out(outputs, labels)
     unread = [each for each in walk(verified.outputs.values()) if isinstance(each, Unread)]
     return Equation(
         subject=model.binding.name,
         known_as=known,
         unread=[each.cause for each in unread],
-        notes=[*sheet.conventions, *_notes(verified, unread)],
-        _formulas=sheet.formulas,
-        _legend=[*_neighbourhoods(sheet.reaches, call), *sheet.legend],
+        notes=[*typeset.conventions, *_notes(verified, unread)],
+        _formulas=typeset.formulas,
+        _legend=[*_node_set_entries(typeset.reaches, call), *typeset.legend],
     )
 
 
@@ -72,18 +87,22 @@ def side_by_side(model: TorchModel) -> list[Equation]:
     other = model.other()
     assert isinstance(other, TorchModel)
     first, second = (equation_or_reason(each, use_catalogue=False) for each in (model, other))
-    if not (first._legend and second._legend):  # One has only the reason that it is missing.
+    if _is_only_a_reason(first) or _is_only_a_reason(second):
         return [first, second]
-    sides = marked(first._formulas, second._formulas)
-    if sides == [first._formulas, second._formulas]:
+    first_marked, second_marked = marked(first._formulas, second._formulas)
+    if first_marked == first._formulas and second_marked == second._formulas:
         return []
-    return [
-        replace(each, _formulas=side) for each, side in zip((first, second), sides, strict=True)
-    ]
+    return [replace(first, _formulas=first_marked), replace(second, _formulas=second_marked)]
+
+
+def _is_only_a_reason(equation: Equation) -> bool:
+    """Whether ``equation_or_reason`` gave its reason. A real equation lists inputs in a legend."""
+    return not equation._legend
 
 
 def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
-    if term.from_edges:
+    """The letter for an input, and its entry in the legend."""
+    if term.from_edges:  # A normalised adjacency matrix or a Laplacian.
         if field is None:
             return InputLabel("Â", f"the matrix {term.name} that the model holds")
         return InputLabel("Â", f"the input {term.name}: {field.describe()}")
@@ -99,38 +118,50 @@ def _letter(term: Input, field: Field | None, call: Call) -> str:
         return "e" if term.shape else "w"  # Features, or a weight.
     if term.scope is Scope.PER_GRAPH:
         return "q"
-    if field in call.spec.points and len(call.inputs) > 1:
-        return "p"
-    return "t" if is_category else "x"
+    if field in call.spec.points and len(call.input_fields) > 1:
+        return "p"  # Positions. If they are the only input, they are x.
+    return "t" if is_category else "x"  # A node's type, or its features.
 
 
-def _neighbourhoods(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
-    """The legend's entries for the sets of nodes that the equation uses, such as N(i)."""
-    incoming, outgoing = "with an edge j → i", "with an edge i → j"
-    if matrix := edge_matrix_of(call.spec):
-        in_row = f"with an entry {matrix.name}[i, j]"
-        in_column = f"with an entry {matrix.name}[j, i]"
-        is_row = call.reverses_edges != (matrix.axes == (1, 0))
-        incoming, outgoing = (in_row, in_column) if is_row else (in_column, in_row)
-    ways = {
+def _node_set_entries(reaches: Sequence[Reach], call: Call) -> Iterator[Entry]:
+    """The legend's entries for the sets of nodes that the equation sums over, such as N(i).
+
+    Each ``Reach`` names one such set: incoming neighbours, say, or all nodes of the graph.
+    """
+    incoming, outgoing = _incoming_and_outgoing(call)
+    subscripts_and_meanings = {
         Reach.IN: ("", incoming),
         Reach.OUT: ("out", outgoing),
         Reach.EITHER: ("any", "linked to i either way"),
     }
     for reach in sorted(reaches, key=list(Reach).index):
-        if reach in ways:
-            way, meaning = ways[reach]
-            symbol = scripts(letter("N"), name(way)) if way else letter("N")
-            degree = f"d_i^{way}" if way else "d_i"
+        if reach in subscripts_and_meanings:
+            subscript, meaning = subscripts_and_meanings[reach]
+            symbol = scripts(letter("N"), name(subscript)) if subscript else letter("N")
+            degree = f"d_i^{subscript}" if subscript else "d_i"
             yield Entry(
                 called(symbol, letter("i")), f"the other nodes j {meaning}; {degree} counts them"
             )
         elif reach is Reach.GRAPH:
-            grouping = grouping_of(call.spec)
+            grouping = grouping_of(call.spec)  # An input that sorts the nodes into groups.
             which = f"with one value of {grouping.name}" if grouping else "of the graph"
             yield Entry(letter("V"), f"the nodes {which}")
         elif reach is Reach.BATCH:
             yield Entry(letter("B"), "the nodes of all graphs in the batch")
+
+
+def _incoming_and_outgoing(call: Call) -> tuple[str, str]:
+    """Words for the incoming and the outgoing neighbours j of i, as the model is given them."""
+    matrix = edge_matrix_of(call.spec)
+    if not matrix:
+        return "with an edge j → i", "with an edge i → j"
+    in_row = f"with an entry {matrix.name}[i, j]"
+    in_column = f"with an entry {matrix.name}[j, i]"
+    # A matrix is indexed by (source, target), unless the spec transposes it. The receiver i is an
+    # edge's target, unless the call reverses the edges.
+    rows_are = "target" if matrix.axes == (1, 0) else "source"
+    receiver_is = "source" if call.reverses_edges else "target"
+    return (in_row, in_column) if rows_are == receiver_is else (in_column, in_row)
 
 
 def _notes(verified: Verified, unread: list[Unread]) -> Iterator[str]:

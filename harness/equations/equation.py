@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from gnncheck.equations.printing.boxes import EMPTY, Box, row, spaced, words
+from gnncheck.equations.printing.legend import Entry
 from gnncheck.equations.printing.rendering import as_latex, as_mathml, as_text
-from gnncheck.equations.printing.sheet import Entry, Formula
+from gnncheck.equations.printing.sheet import Formula
 
+#: The legend's column of symbols is padded to at most this many characters.
 _WIDEST_SYMBOL = 18
 
 
@@ -116,6 +118,7 @@ def _text_of(formula: Formula) -> str:
 
 def _latex_of(formula: Formula) -> str:
     """One line of an ``align*``, or the heading of a loop over layers."""
+    # A remark such as "MLP2^(l) alike" goes inside \text, where LaTeX allows no superscript.
     remark = formula.remark.replace("…", r"\dots").replace("^(l)", "")
     if formula.left == EMPTY:
         return rf"&\text{{for }} {remark.removeprefix('for ')}"

@@ -1,47 +1,63 @@
-"""Chooses how large a graph to check an equation on, from what a call on a small one took."""
+"""Chooses the size of the one large graph on which a model's equation is tested.
+
+Code may switch to another method on large inputs, as with ``if num_nodes > 1000``. An equation that
+was derived on a small graph would miss that. So it is also tested on a graph that is as large as
+memory allows. The memory is forecast from the tensors of a recorded call on the small graph, and is
+counted in tensor entries.
+"""
 
 from gnncheck.equations.calls import Call
 from gnncheck.equations.translating.tape import Snapshot
 from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: Each lies just past a power of two and a round number, where limits often are.
+#: Numbers of nodes to try. Each is just past a power of two and a round number, such as 1024 and
+#: 1000, since those are common thresholds in code.
 _USUAL_SIZES = (1100, 540, 270)
-#: How many numbers a call may take: usually, and to get past an integer in the model's code.
-_USUAL_NUMBERS, MOST_NUMBERS = 600_000, 100_000_000
-#: Of the large graph, with its hub.
+#: The most tensor entries that a call on one of the usual sizes may allocate.
+_USUAL_ENTRIES = 600_000
+#: The most tensor entries that any call may allocate. This larger budget is spent only to get past
+#: a number in the model's own code that may be a threshold.
+MOST_ENTRIES = 100_000_000
+#: About how many edges the large graph has for each node.
 _EDGES_PER_NODE = 6
-#: A graph goes past an integer in the model's code by one part in so many.
-_MARGIN = 16
+#: To get past a threshold t, the graph has t + t / 16 nodes.
+_MARGIN_DIVISOR = 16
 
 
-def nodes_to_try(model: TorchModel, call: Call, values_per_pair: int) -> int:
-    """The size of the large graph. Its terms take ``values_per_pair`` for each pair of nodes."""
+def nodes_to_try(model: TorchModel, small_call: Call, values_per_pair: int) -> int:
+    """The number of nodes for the large graph. It is at least that of the corpus's largest graph.
 
-    def numbers(nodes: int) -> float:
-        return forecast(call, nodes, _EDGES_PER_NODE * nodes) + values_per_pair * nodes**2
+    Evaluating the equation allocates ``values_per_pair`` further entries for each pair of nodes.
+    """
 
-    past_thresholds = [each + each // _MARGIN for each in model.traits.thresholds]
-    sizes = [each for each in past_thresholds if numbers(each) <= MOST_NUMBERS]
-    sizes += [each for each in _USUAL_SIZES if numbers(each) <= _USUAL_NUMBERS]
+    def entries_needed(nodes: int) -> float:
+        by_the_model = forecast_entries(small_call, nodes, _EDGES_PER_NODE * nodes)
+        return by_the_model + values_per_pair * nodes**2
+
+    past_thresholds = [each + each // _MARGIN_DIVISOR for each in model.traits.thresholds]
+    sizes = [nodes for nodes in past_thresholds if entries_needed(nodes) <= MOST_ENTRIES]
+    sizes += [nodes for nodes in _USUAL_SIZES if entries_needed(nodes) <= _USUAL_ENTRIES]
     return max([MOST_CORPUS_NODES, *sizes])
 
 
-def forecast(call: Call, nodes: int, edges: int) -> float:
-    """How many numbers the tensors of a recorded call would hold on a graph of this size."""
-    own_nodes = call.graphs[0].num_nodes
-    edge_counts = {len(i) for i, _ in call.context.edge_lists if len(i)}
+def forecast_entries(small_call: Call, nodes: int, edges: int) -> float:
+    """How many entries the tensors of a recorded call would have on a graph of this size."""
+    small_nodes = small_call.graphs[0].num_nodes
+    # The model may use several lists of edges, such as one with self-loops and one without.
+    small_edge_counts = {len(i) for i, _ in small_call.context.edge_lists if len(i)}
 
-    def grown(snapshot: Snapshot) -> float:
-        """The tensor's size on that graph, or 0 if it has no axis of nodes or edges."""
-        count = snapshot.tensor.numel()
-        if edge_counts.intersection(snapshot.shape):
-            return count * edges / min(edge_counts)
-        # No width is a multiple of the number of nodes, so each such factor is an axis of nodes.
+    def entries_on_large_graph(snapshot: Snapshot) -> float:
+        """A tensor with no axis of nodes or edges does not grow, and counts as 0."""
+        entries = snapshot.tensor.numel()
+        if small_edge_counts.intersection(snapshot.shape):
+            return entries * edges / min(small_edge_counts)
+        # The small graph's size was chosen as a prime that divides no feature width. So each time
+        # that it divides the number of entries, the tensor has one axis of nodes.
         node_axes = 0
-        while count and own_nodes > 1 and count % own_nodes ** (node_axes + 1) == 0:
+        while entries and small_nodes > 1 and entries % small_nodes ** (node_axes + 1) == 0:
             node_axes += 1
-        return count * (nodes / own_nodes) ** node_axes if node_axes else 0
+        return entries * (nodes / small_nodes) ** node_axes if node_axes else 0
 
-    tensors = {snapshot for step in call.tape.steps for snapshot in (*step.inputs, *step.outputs)}
-    return sum(map(grown, tensors))
+    tensors = {each for step in small_call.tape.steps for each in (*step.inputs, *step.outputs)}
+    return sum(map(entries_on_large_graph, tensors))

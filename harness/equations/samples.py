@@ -1,11 +1,9 @@
-"""Chooses the graphs on which an equation is read and checked.
+"""Chooses the graphs on which a model's equation is derived, and those on which it is tested.
 
-An ordinary graph has a number of nodes that divides none of the model's widths, so that an axis is
-known by its length. The other graphs differ as far as they can in all that code may measure: nodes,
-edges, degrees and graphs.
-
-A *call* is the list of graphs that the model is given at once. The equation is *read* from the
-recorded operations of one call, and checked on others.
+The equation is derived by *translating* the recorded torch operations of one call. That needs each
+tensor axis to be recognisable by its length. So an ordinary graph has a prime number of nodes,
+which divides none of the model's feature widths. The graphs of the other calls differ as far as
+they can in all that code may measure: the numbers of nodes, edges and graphs, and the degrees.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,18 +21,29 @@ from gnncheck.reference.graphs.graph import Array, Graph, is_symmetric
 
 #: Primes, from which ordinary graphs take their numbers of nodes.
 _SIZES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61)
+#: The least size of the graph with a *hub*, which is a node that all others send to.
 _HUB_NODES = 29
-#: A random graph has about this degree, but links no more than this share of its pairs.
-_MEAN_DEGREE, _MOST_LINKED = 2.2, 0.5
-#: Even, since all the other sizes are odd.
+#: A random graph has about this degree.
+_MEAN_DEGREE = 2.2
+#: The largest share of its pairs that a random graph links.
+_MOST_LINKED = 0.5
+#: The sizes to choose from for a complete graph. They are even, since the primes above are odd.
 _COMPLETE_SIZES = range(10, 40, 2)
-#: The graphs in the batch that is read, in a larger one, and in one past the usual limit of 64.
-_GRAPHS_READ, _MORE_GRAPHS, _MANY_GRAPHS = 2, 3, 66
+#: The number of graphs in the batch that is translated.
+_GRAPHS_TRANSLATED = 2
+#: The number of graphs in the first batch that the equation is tested on.
+_MORE_GRAPHS = 3
+#: The number of graphs in a large batch. Code may treat more than 64, a common batch size, apart.
+_MANY_GRAPHS = 66
+#: How often graphs are redrawn because their number of edges equals some other axis's length.
 _MOST_DRAWS = 22
-#: Nodes that play the same part in every graph of seven or more.
+#: In every graph of seven or more nodes, these nodes are set aside. Where isolated nodes are
+#: allowed, they are a possible hub, a node that only sends, one that only receives, and one with no
+#: edges.
 _HUB, _SENDER, _RECEIVER, _LONE = 0, 1, 2, 3
 #: As (source, target). They give node 4 more edges in than out, and one neighbour both ways.
 _FIXED_EDGES = ((_SENDER, 4), (6, 4), (4, _RECEIVER), (4, 5), (5, 4))
+#: Unusual features, which may take the code down another branch.
 _OTHER_VALUES = (Style(scale=1e4), Style(scale=1e-4), Style("positive"), Style("zero"))
 
 
@@ -61,14 +70,14 @@ class Sample(NamedTuple):
 
 
 class GraphClass(NamedTuple):
-    """A kind of graph. A model need not run on all."""
+    """A class of graphs: directed or not, and with or without nodes that receive no edge."""
 
     directed: bool
     isolated: bool
 
     @classmethod
     def shown_by(cls, graphs: Sequence[Graph]) -> "GraphClass":
-        """Whether any of these has a one-way edge, and whether any has a node that none reaches."""
+        """The class of these graphs. One graph with a one-way edge makes the class directed."""
         directed = isolated = False
         for graph in graphs:
             source, target = graph.edge_index
@@ -81,7 +90,7 @@ class GraphClass(NamedTuple):
         return f"{way} graphs with{'' if self.isolated else 'out'} isolated nodes"
 
     def is_shown_by(self, graphs: Sequence[Graph]) -> bool:
-        """Whether these graphs have all that this kind asks for, which a domain may rule out."""
+        """Whether these graphs have the one-way edges and isolated nodes that the class needs."""
         if not any(graph.num_edges for graph in graphs):  # A model of sets has no edges.
             return True
         shown = GraphClass.shown_by(graphs)
@@ -90,7 +99,7 @@ class GraphClass(NamedTuple):
         return not lacks_direction and not lacks_isolated
 
 
-#: In order of preference: the first tells the most formulas apart.
+#: In order of preference: the first tells the most formulas apart. A model need not run on all.
 GRAPH_CLASSES = (
     GraphClass(directed=True, isolated=True),
     GraphClass(directed=True, isolated=False),
@@ -100,33 +109,34 @@ GRAPH_CLASSES = (
 
 
 class Sampler:
-    """Draws calls for one model. ``widths`` are the lengths of its weights' and inputs' axes."""
+    """Draws graphs for one model. ``widths`` are the lengths of its weights' and inputs' axes."""
 
     def __init__(self, spec: Spec, widths: set[int], seed: int) -> None:
         self._spec, self._widths = spec, widths
         self._rng = np.random.default_rng(seed)
         self._takes_batches = spec.batching in (Batching.EQUAL_SIZES, Batching.ANY_SIZES)
         unambiguous = [size for size in _SIZES if all(width % size for width in widths)]
-        # A graph that is read alone is one size larger, to have nearly as many nodes as a batch.
+        # A model that takes no batches gets one graph of the second size, such as 11 nodes in place
+        # of 7 + 7. Its call then shows nearly as many different neighbourhoods.
         self._sizes = unambiguous if self._takes_batches else unambiguous[1:]
 
     def graphs_to_translate(self, graph_class: GraphClass) -> list[Graph]:
-        """The call to read: one graph, or two of equal size if the model takes batches."""
-        count = _GRAPHS_READ if self._takes_batches else 1
-        return self._call(graph_class, [self._sizes[0]] * count)
+        """One graph, or two of equal size if the model takes batches."""
+        count = _GRAPHS_TRANSLATED if self._takes_batches else 1
+        return self._graphs(graph_class, [self._sizes[0]] * count)
 
     def ordinary(self, graph_class: GraphClass) -> Iterator[Sample]:
         """A larger call, an undirected one, one with a hub, and one with graphs of two sizes."""
         small, larger = self._sizes[:2]
         count = _MORE_GRAPHS if self._takes_batches else 1
-        yield Sample(self._call(graph_class, [larger] * count), Purpose.ORDINARY)
-        yield Sample(self._call(graph_class._replace(directed=False), [small]), Purpose.ORDINARY)
+        yield Sample(self._graphs(graph_class, [larger] * count), Purpose.ORDINARY)
+        yield Sample(self._graphs(graph_class._replace(directed=False), [small]), Purpose.ORDINARY)
         hub = next(size for size in self._sizes if size >= _HUB_NODES)
-        yield Sample(self._call(graph_class, [hub], has_hub=True), Purpose.ORDINARY)
+        yield Sample(self._graphs(graph_class, [hub], has_hub=True), Purpose.ORDINARY)
         if self._spec.batching is Batching.JOINED:
-            yield Sample([Graph.join(self._call(graph_class, [small, larger]))], Purpose.UNEVEN)
+            yield Sample([Graph.join(self._graphs(graph_class, [small, larger]))], Purpose.UNEVEN)
         elif self._spec.batching is Batching.ANY_SIZES:
-            yield Sample(self._call(graph_class, [larger, small]), Purpose.UNEVEN)
+            yield Sample(self._graphs(graph_class, [larger, small]), Purpose.UNEVEN)
 
     def other_values(self, graph_class: GraphClass) -> Iterator[Sample]:
         for style in _OTHER_VALUES:
@@ -148,7 +158,10 @@ class Sampler:
             yield Sample([pair] * _MANY_GRAPHS, Purpose.OTHER_SIZES)
 
     def large(self, nodes: int) -> Sample | None:
-        """A graph with a node that is linked to all others, or else with none, or else None."""
+        """A large graph with a hub if the domain allows one, and else without.
+
+        None if neither fits.
+        """
         nodes = min(nodes, self._spec.domain.max_nodes or nodes)
         if nodes <= _HUB_NODES:
             return None
@@ -168,7 +181,7 @@ class Sampler:
             return None
         return schema.make_input(structure, self._rng)
 
-    def _call(
+    def _graphs(
         self, graph_class: GraphClass, sizes: Sequence[int], has_hub: bool = False
     ) -> list[Graph]:
         """Draw graphs, and retry if an axis of edges could be taken for nodes or features."""
@@ -186,13 +199,15 @@ class Sampler:
     ) -> Graph:
         """A random graph with some fixed edges, or an ordinary one if the domain rejects that."""
         schema, domain, rng = self._spec.schema, self._spec.domain, self._rng
-        size = min(max(size, domain.fewest_nodes), domain.max_nodes or size + domain.fewest_nodes)
+        size = max(size, domain.fewest_nodes)
+        if domain.max_nodes:
+            size = min(size, domain.max_nodes)
         linked = _random_links(graph_class, size, has_hub, rng)
         np.fill_diagonal(linked, domain.self_loops == "all")
         edges = rng.permutation(np.argwhere(linked)).T
         structure = Graph(size, edges, directed=graph_class.directed)
         if not domain.admits(structure):
-            # A term has one value for each pair of nodes, so no edge may be there twice.
+            # An equation has one value for each pair of nodes, so no edge may be there twice.
             without_repeats = replace(domain, parallel_edges=False)
             ordinary = schema.ordinary_graph(size, rng, edges_as_in=without_repeats)
             if style == ORDINARY:

@@ -1,125 +1,151 @@
-"""Holds one reading of a model against its calls on other graphs.
+"""Holds one candidate equation for a model, and tests it against other calls of that model.
 
-To *read* a call is to turn its recorded operations, or *steps*, into terms. A step that is left
-*unread* becomes an unknown function of its inputs, whose values are taken from the model.
+A ``Translation`` is the equation that was derived from the recorded torch operations, or *steps*,
+of one call. It is made of *terms*, which are expressions such as W x_j. Node i receives a message,
+and node j sends it.
+
+Code whose formula was not found becomes an ``Unread`` term: an unknown function, which takes its
+values from the model. There are three sorts:
+
+- An unread step, such as a ``sort``. Its values in another call are known only by translating that
+  call too.
+- An unread scalar: a Python number that varies between calls by no known formula. Its value in
+  another call is looked up among that call's recorded arguments.
+- A wholly unread output, about which the equation claims nothing.
 """
 
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from gnncheck.equations.calls import Call, is_wholly_unread
+from gnncheck.equations.calls import Call
+from gnncheck.equations.output_terms import is_wholly_unread, outputs_agree, translate_call
 from gnncheck.equations.translating.scalars import ArgumentKey, scalar_at
-from gnncheck.equations.translating.translator import Corrections, Translator
+from gnncheck.equations.translating.translator import Corrections
 from gnncheck.equations.tree import terms as t
-from gnncheck.equations.tree.sparse_evaluating import stays_on_edges
+from gnncheck.equations.tree.sparse_evaluating import needs_only_edges
 from gnncheck.equations.tree.terms import Scope, Term, walk
 from gnncheck.equations.tree.tidying import tidied
 from gnncheck.generators.spec.batch import Level
 from gnncheck.properties.engine.tolerance import magnitude
+from gnncheck.reference.graphs.graph import Array
 
-#: Past this score, the 1e-16 that code adds to the denominator of a softmax begins to show.
+#: The equation leaves out the 1e-16 that code often adds to the denominator of a softmax. With
+#: scores larger than this in magnitude, that omission begins to show.
 _STEEP_SCORE = 20
-#: A long sum may be off by this many of the last digits of its largest value.
-_LOST_DIGITS = 1e3
+#: A long sum may be off by this many machine epsilons, relative to the largest value involved.
+_EPSILONS_LOST = 1e3
 
 
 class Translation:
-    """One reading of the ``first`` call.
+    """The equation that was derived from the ``first`` call.
+
+    Args:
+        corrections: the steps and scalars that earlier attempts are known to have got wrong.
 
     Attributes:
-        outputs: the term of each output, as it would be printed.
-        terms: all that the outputs are made of, as they were read.
-        unread: the unread parts whose values in another call are known only by reading that call.
-        stays_on_edges: the outputs need no pair of nodes that no edge joins.
-        claims_nothing: each output is just one unread term.
-        values_per_pair: how many numbers its terms take for each pair of nodes.
+        outputs: the term of each output by its path, tidied for printing.
+        terms: every term inside the outputs, before tidying.
+        source_lines: the line of the model's code that computed each term.
+        claims_nothing: every output is wholly unread.
+        needs_only_edges: the outputs need no pair of nodes that no edge joins.
+        values_per_pair: how many floats, for each pair of nodes, evaluating the terms allocates.
     """
 
     def __init__(self, first: Call, corrections: Corrections) -> None:
         self._corrections = corrections
-        as_read, self.translator = first.read(corrections)
+        untidy, self.translator = translate_call(first, corrections)
         self.source_lines = dict(self.translator.source_lines)
-        tidy = tidied(as_read, self.source_lines)
-        is_tidy_right = all(first.gives(path, term) for path, term in tidy.items())
-        self.outputs: Mapping[str, Term] = tidy if is_tidy_right else as_read
+        # Tidying should keep every value. Even so, it is not trusted without a test.
+        tidy = tidied(untidy, self.source_lines)
+        self.outputs: Mapping[str, Term] = tidy if outputs_agree(first, tidy) else untidy
 
-        terms = walk(as_read.values())
+        terms = walk(untidy.values())
         self.terms = set(terms)
-        unread = [each for each in terms if isinstance(each, t.Unread)]
+        self.claims_nothing = all(map(is_wholly_unread, untidy.values()))
+        unread = [term for term in terms if isinstance(term, t.Unread)]
         self.has_no_unread_part = not unread
-        self.claims_nothing = all(map(is_wholly_unread, as_read.values()))
-        self._unread_numbers = [each.key for each in unread if isinstance(each.key, ArgumentKey)]
-        self.unread = [
-            each
-            for each in unread
-            if not is_wholly_unread(each) and not isinstance(each.key, ArgumentKey)
-        ]
-        self.values_per_pair = sum(each.size for each in terms if each.ends_used == {"i", "j"})
-        rows = {each.rows for each in first.spec.outputs.values()}
-        self.stays_on_edges = stays_on_edges(terms) and rows.isdisjoint({Level.PAIR, Level.QUERY})
+        self.unread_steps: list[t.Unread] = []
+        self._unread_scalars: list[ArgumentKey] = []
+        for term in unread:
+            if isinstance(term.key, ArgumentKey):
+                self._unread_scalars.append(term.key)
+            elif not is_wholly_unread(term):
+                self.unread_steps.append(term)
 
-    def holds_on(self, call: Call, slack: float = 0.0) -> bool:
-        """Whether the terms give this call's outputs, to within rounding and ``slack``.
+        self.values_per_pair = sum(term.size for term in terms if term.ends_used == {"i", "j"})
+        levels = {field.rows for field in first.spec.outputs.values()}
+        outputs_any_pair = Level.PAIR in levels or Level.QUERY in levels
+        self.needs_only_edges = needs_only_edges(terms) and not outputs_any_pair
 
-        An unread part takes its value from the call, and what goes into it is checked too.
-        """
-        translator = call.read(self._corrections)[1] if self.unread else None
-        for key in self._unread_numbers:
-            steps = [each for each in call.tape.steps if each.key == key.step]
-            value = scalar_at(steps[0], key.place) if steps else None
+    def holds_on(self, call: Call, extra_tolerance: float = 0.0) -> bool:
+        """Whether the equation gives the outputs of another call, but for rounding."""
+        unread_there: Mapping[Hashable, t.Unread] = {}
+        if self.unread_steps:
+            # Translating the call also gives its evaluator the values of the unread steps.
+            unread_there = translate_call(call, self._corrections).translator.store.unread
+        self._supply_unread_scalars(call)
+        # An unread step's value is taken from the model, so what goes into it is tested apart.
+        for term in self.unread_steps:
+            if not _has_same_operands(call, term, unread_there.get(term.key)):
+                return False
+        return outputs_agree(call, self.outputs, extra_tolerance)
+
+    def _supply_unread_scalars(self, call: Call) -> None:
+        """Give the call's evaluator the value that each unread scalar had in that call."""
+        for key in self._unread_scalars:
+            steps = [step for step in call.tape.steps if step.key == key.step]
+            value = scalar_at(steps[0], key.position) if steps else None
             if value is not None:
                 call.evaluator.unread_values[key] = np.full((1, 1), value)
-        if translator and not all(_has_same_inputs(call, each, translator) for each in self.unread):
-            return False
-        return all(call.gives(path, term, slack) for path, term in self.outputs.items())
 
     def may_be_rounding(self, call: Call) -> bool:
-        """Whether the values in a call that it failed on are too large for that to mean much."""
+        """Whether very large intermediate values may explain why the equation failed on a call."""
         try:
-            sizes = {term: magnitude(call.evaluator.value(term)) for term in self.terms}
-        except (KeyError, ValueError):
+            magnitudes = {term: magnitude(call.evaluator.value(term)) for term in self.terms}
+        except (KeyError, ValueError):  # Some term cannot be evaluated on this call.
             return False
-        scores = [sizes[term.operand] for term in self.terms if isinstance(term, t.Softmax)]
+        scores = [magnitudes[term.operand] for term in self.terms if isinstance(term, t.Softmax)]
         if max(scores, default=0) > _STEEP_SCORE:
             return True
-        return self.holds_on(call, slack=_LOST_DIGITS * call.epsilon * max(sizes.values()))
+        return self.holds_on(call, _EPSILONS_LOST * call.epsilon * max(magnitudes.values()))
 
     def first_wrong_step(self, call: Call) -> Hashable | None:
-        """The key of the first step whose term is wrong in this recorded call, if any."""
-        _, other = call.read(self._corrections)
-        steps = {step.key for step in call.tape.steps}
-        for key, (term, _, _) in self.translator.readings.items():
+        """The key of the first step that has a different value when another call is translated."""
+        terms_there = translate_call(call, self._corrections).translator.step_terms
+        steps_there = {step.key for step in call.tape.steps}
+        for key, (term, _, _) in self.translator.step_terms.items():
             is_in_the_equation = term in self.terms and not isinstance(term, t.Unread)
-            if not is_in_the_equation or key not in steps:
+            if not is_in_the_equation or key not in steps_there:
                 continue
-            if key not in other.readings or not _is_equal_at(call, term, *other.readings[key]):
+            if key not in terms_there:
+                return key
+            other_term, i, j = terms_there[key]
+            if not _are_equal_at(call, term, other_term, i, j):
                 return key
         return None
 
 
-def _has_same_inputs(call: Call, unread: t.Unread, translator: Translator) -> bool:
-    """Whether ``translator`` has the same unread part with equal operands."""
-    theirs = translator.store.unread.get(unread.key)
-    if theirs is None or (theirs.shape, theirs.scope) != (unread.shape, unread.scope):
+def _has_same_operands(call: Call, unread: t.Unread, other: t.Unread | None) -> bool:
+    """Whether ``other``, the same unread step in another call, has operands of equal value."""
+    if other is None or (other.shape, other.scope) != (unread.shape, unread.scope):
         return False
-    if len(theirs.operands) != len(unread.operands):
+    if len(other.operands) != len(unread.operands):
         return False
     nodes = np.arange(call.evaluator.num_nodes)
-    for mine, other in zip(unread.operands, theirs.operands, strict=True):
-        i, j = (
-            np.nonzero(call.evaluator.adjacency) if mine.scope is Scope.PER_PAIR else (nodes, nodes)
-        )
-        if not _is_equal_at(call, mine, other, i, j):
+    for operand, other_operand in zip(unread.operands, other.operands, strict=True):
+        is_per_pair = operand.scope is Scope.PER_PAIR  # Such operands are compared on the edges.
+        i, j = np.nonzero(call.evaluator.adjacency) if is_per_pair else (nodes, nodes)
+        if not _are_equal_at(call, operand, other_operand, i, j):
             return False
     return True
 
 
-def _is_equal_at(call: Call, mine: Term, theirs: Term, i: np.ndarray, j: np.ndarray) -> bool:
-    if mine is theirs:
+def _are_equal_at(call: Call, first: Term, second: Term, i: Array, j: Array) -> bool:
+    if first is second:
         return True
     try:
-        found, wanted = call.evaluator.value_at(mine, i, j), call.evaluator.value_at(theirs, i, j)
-    except (KeyError, ValueError):
+        found, wanted = call.evaluator.value_at(first, i, j), call.evaluator.value_at(second, i, j)
+    except (KeyError, ValueError):  # One of the terms cannot be evaluated on this call.
         return False
     return found.shape == wanted.shape and call.context.agree(found, wanted)

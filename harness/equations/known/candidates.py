@@ -1,8 +1,8 @@
-"""Makes the catalogue's layers at a model's widths, as sides for the weight matcher.
+"""Builds the catalogue's layers at a model's widths, so that their weights can be matched with it.
 
-The model's equation only narrows the search: it tells the number of heads, for one.
-
-A *side* is one of two models whose weights are matched: it lists its ``weights`` and can ``run``.
+The model's equation, a tree of ``Term`` expressions, only narrows the search: it tells the number
+of heads, for example. A ``Candidate`` is a side for the weight matcher, so it lists its ``weights``
+and can ``run``.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,6 +29,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
 }
+#: The slope of GAT's LeakyReLU, which is tried if the equation has no LeakyReLU.
 _USUAL_SLOPE = 0.2
 
 
@@ -71,7 +72,10 @@ class Outline(NamedTuple):
 
 
 def _hops_of(root: Term) -> int:
-    """The most aggregations on any path to the root. One of edges alone, as a degree, is no hop."""
+    """The most aggregations on any path from an input to the output ``root``.
+
+    An aggregation that uses no features, such as a degree, does not count.
+    """
     hops: dict[Term, int] = {}
     for term in walk([root]):  # Operands come first.
         hops[term] = max((hops[each] for each in term.operands), default=0)
@@ -117,8 +121,8 @@ class Candidate:
         return torch.zeros(shape, dtype=torch.float64)
 
     @property
-    def sizes(self) -> range:
-        """How many independent weights an equal model may have. Biases may add up, or cancel."""
+    def weight_counts(self) -> range:
+        """How many weights a model that computes this layer may have, if biases merge or cancel."""
         total = sum(each.size for each in self.weights)
         in_biases = sum(each.size for each in self.weights if len(each.shape) == 1)
         return range(total - in_biases, total + 1)

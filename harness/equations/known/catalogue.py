@@ -1,7 +1,8 @@
-"""Well-known layers, each as its name, its options and its formula on a dense matrix.
+"""Well-known layers, each as its name, its options and its formula on a dense adjacency matrix.
 
-The formulas are plain torch, since importing PyG would take longer than a whole description. A
-test holds each one against the class that it names.
+When gnncheck describes a model, it looks here for a layer that computes the same, so that it can
+say "It computes PyG's GCNConv". The formulas are plain torch, since importing PyG would take longer
+than describing a model does. A test compares each formula with the class that it names.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -162,6 +163,7 @@ def _tag(layer: Layer, K: int, normalize: bool, bias: bool) -> Tensor:
 
 
 def _cheb(layer: Layer, K: int, bias: bool) -> Tensor:
+    # PyG's ChebConv normalises by the degrees of the sources, which are the columns here.
     shift = -_normalised(layer.a, axis=0)
     terms = [layer.x, shift @ layer.x]
     while len(terms) < K:
@@ -171,6 +173,7 @@ def _cheb(layer: Layer, K: int, bias: bool) -> Tensor:
 
 def _graph_filter(layer: Layer, taps: int, shift: str) -> Tensor:
     degree = layer.a.sum(1)
+    # Unlike ``_normalised``, this layer scales a node of degree 0 by 1, and not by 0.
     scale = degree.clamp(min=1).rsqrt()
     normalised = scale[:, None] * layer.a * scale
     shifts = {
@@ -218,6 +221,8 @@ class Known:
     hops: int | None = 1
 
 
+#: Whose layer it is: PyG's, or one in ``gnncheck.reference``, from the two lectures that it
+#: follows.
 PYG, LECTURES = "PyG's", "the lectures'"
 #: The values to try for a flag that is on, or off, by default.
 _ON, _OFF = (True, False), (False, True)

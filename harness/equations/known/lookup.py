@@ -1,4 +1,9 @@
-"""Looks a model up in the catalogue, by matching its weights with those of each candidate."""
+"""Names the well-known layer that a model computes, such as "PyG's GATConv(heads=2)".
+
+The model's verified equation, a tree of ``Term`` expressions, rules most layers of the catalogue
+out. Each remaining layer is run beside the model on a few graphs. It is the answer if its weights
+can be paired with the model's so that the outputs agree.
+"""
 
 from collections.abc import Sequence
 
@@ -19,34 +24,41 @@ from gnncheck.equations.verifying import Verified
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: Matching more would take longer than a check.
+#: Matching more weights than this would take longer than a check.
 _MOST_WEIGHTS = 50_000
+#: A model with more aggregations in a row than this is not looked up.
 _MOST_HOPS = 10
+#: The number of graphs on which the model and a layer are compared.
 _TRIAL_GRAPHS = 4
 
 
 def known_as(model: TorchModel, verified: Verified) -> str | None:
-    """The known layer that the model equals, such as "PyG's GATConv(heads=2)", or None.
+    """The known layer that the model equals, or None.
 
-    Only a single layer on node features can be known.
+    Only a model with one per-node input and one per-node output can be known, and only if a formula
+    was found for all of its code.
     """
     if len(verified.outputs) != 1 or not verified.has_no_unread_part:
         return None
-    [root] = verified.outputs.values()
-    terms = walk([root])
+    [output] = verified.outputs.values()
+    terms = walk([output])
+    # A normalised adjacency matrix is an input too, but it comes from the edges.
     features = [each for each in terms if isinstance(each, t.Input) and not each.from_edges]
-    is_layer = root.scope is Scope.PER_NODE and [each.scope for each in features] == [
-        Scope.PER_NODE
-    ]
-    if not is_layer or any(map(_has_threshold, terms)) or any(map(_no_layer_has, terms)):
+    has_only_node_features = [each.scope for each in features] == [Scope.PER_NODE]
+    if output.scope is not Scope.PER_NODE or not has_only_node_features:
         return None
-    outline = Outline.of(root)
-    is_small = sum(each.numel() for each in model.binding.template.weights) <= _MOST_WEIGHTS
-    if not is_small or not 0 < outline.hops <= _MOST_HOPS:
+    if any(map(_has_threshold, terms)) or any(map(_is_in_no_known_layer, terms)):
+        return None
+    outline = Outline.of(output)  # The output's width, the number of heads, and so on.
+    if _weight_count(model) > _MOST_WEIGHTS or not 0 < outline.hops <= _MOST_HOPS:
         return None
 
-    graph_classes = [verified.graph_class, verified.graph_class._replace(directed=False)]
-    for graph_class in dict.fromkeys(graph_classes):
+    # Two layers may agree only on undirected graphs, as when one counts incoming edges and the
+    # other outgoing edges. Such a match is reported too, with that limit.
+    graph_classes = [verified.graph_class]
+    if verified.graph_class.directed:
+        graph_classes.append(verified.graph_class._replace(directed=False))
+    for graph_class in graph_classes:
         graphs = [
             verified.sampler.graphs_to_translate(graph_class)[0] for _ in range(_TRIAL_GRAPHS)
         ]
@@ -55,25 +67,34 @@ def known_as(model: TorchModel, verified: Verified) -> str | None:
     return None
 
 
+def _weight_count(model: TorchModel) -> int:
+    return sum(weight.numel() for weight in model.binding.template.weights)
+
+
 def _has_threshold(term: Term) -> bool:
-    """Whether it is a clamp or a choice, which may act only on graphs that no match is tried on."""
+    """Whether the term is a clamp or an if-else.
+
+    A clamp might never act on the few graphs that are tried, so a match would prove nothing.
+    """
     if not isinstance(term, t.Apply) or term.function not in ("min", "max", "where"):
         return False
+    # max(1, degree) only avoids a division by zero, and the known layers do the same.
     only_guards_a_degree = (
         term.function == "max" and term.depends_only_on_edges and term.operand is ONE
     )
     return not only_guards_a_degree
 
 
-def _no_layer_has(term: Term) -> bool:
-    """No layer of the catalogue has a norm, a recurrent cell, scalers or a readout."""
+def _is_in_no_known_layer(term: Term) -> bool:
     if isinstance(term, t.Apply | t.AlongAxis):
+        # This table lists the functions with weights of their own: norms, PReLU, GRU and LSTM.
         return term.function in INPUTS_BEFORE_WEIGHTS
+    # A pooling over a whole graph, or the outer product with PNA's degree scalers.
     return isinstance(term, t.Pool | t.Outer)
 
 
 def _limits(graph_class: GraphClass) -> str:
-    """A clause that limits a match to this kind of graph. Empty for the most general kind."""
+    """A clause that limits a match to this class of graphs. Empty for the most general class."""
     if graph_class.directed and graph_class.isolated:
         return ""
     way = "" if graph_class.directed else "undirected "
@@ -88,25 +109,32 @@ def _first_match(
     graphs: Sequence[Graph],
 ) -> str | None:
     """The name of the first catalogue layer whose weights can be matched with the model's."""
-    field = verified.call.inputs[features]
+    field = verified.call.input_fields[features]
     if field is None or field.name not in graphs[0].node:
         return None
     inputs = []
     for graph in graphs:
         x = graph.node[field.name].reshape(graph.num_nodes, -1).astype(float)
         adjacency = graph.adjacency().astype(float)  # At (source, target).
-        np.fill_diagonal(adjacency, 0)
-        a = adjacency if verified.call.reverses_edges else adjacency.T
-        inputs.append((torch.from_numpy(x), torch.from_numpy(a)))
+        np.fill_diagonal(adjacency, 0)  # A layer that wants self-loops adds them itself.
+        # The catalogue wants each row to be a receiver. That is an edge's target, unless the
+        # model sends its messages against the edges.
+        by_receiver = adjacency if verified.call.reverses_edges else adjacency.T
+        inputs.append((torch.from_numpy(x), torch.from_numpy(by_receiver)))
 
-    own_weights = sum(each.numel() for each in model.binding.template.weights)
-    fitting = [each for each in candidates(outline, inputs) if each.sizes.start <= own_weights]
+    weight_count = _weight_count(model)
+    fitting = [
+        each for each in candidates(outline, inputs) if each.weight_counts.start <= weight_count
+    ]
     if not fitting:
         return None
     try:
-        mine = Unknowns.of(TorchSide(model.binding, [Input(graph) for graph in graphs]))
+        # The unknowns are the weights that affect the output, with redundant biases merged.
+        unknowns = Unknowns.of(TorchSide(model.binding, [Input(graph) for graph in graphs]))
         for candidate in fitting:
-            if len(mine) in candidate.sizes and quick_match(mine, Unknowns.of(candidate)):
+            if len(unknowns) in candidate.weight_counts and quick_match(
+                unknowns, Unknowns.of(candidate)
+            ):
                 return str(candidate)
     except CannotRun:
         return None

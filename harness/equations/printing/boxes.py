@@ -1,4 +1,8 @@
-"""Mathematical notation as nested boxes, which can be written as text, LaTeX or MathML."""
+"""Mathematical notation as nested boxes, which can be written as text, LaTeX or MathML.
+
+A *box* is one piece of a formula's layout, with smaller boxes inside it. x_i is a ``SCRIPTS`` box
+around the letters x and i, for example.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import Enum, auto
@@ -15,7 +19,7 @@ class BoxType(Enum):
     SIGN = auto()
     SPACED_SIGN = auto()
     WORDS = auto()
-    REFERENCE = auto()  # Stands for a symbol that is yet to be chosen. Its part is the index.
+    REFERENCE = auto()  # Stands for a symbol that is yet to be chosen. Its part is a subscript.
     ROW = auto()
     SCRIPTS = auto()  # The base, the subscript and the superscript.
     LIMITS = auto()  # Such as Σ, and what it runs over.
@@ -29,9 +33,9 @@ class BoxType(Enum):
 class Box(NamedTuple):
     """A piece of notation.
 
-    A *reference* is a placeholder for a symbol that is chosen later. Its ``referent`` is what it
-    stands
-    for, such as a weight. Its ``text`` is its *role*, such as "W" for a matrix or "b" for a bias.
+    A *reference* is a box that holds the place of a symbol, since symbols such as W1 and W2 can be
+    chosen only once all lines are known. Its ``referent`` is what the symbol stands for, such as a
+    weight.
     """
 
     box_type: BoxType
@@ -39,10 +43,22 @@ class Box(NamedTuple):
     parts: tuple["Box", ...] = ()
     referent: Hashable = None
 
+    @property
+    def hint(self) -> str:
+        """What sort of symbol a reference asks for, such as "W" for a matrix or "b" for a bias."""
+        return self.text
+
+    @property
+    def subscript(self) -> "Box":
+        """The subscript that a reference's symbol is to get, such as i."""
+        return self.parts[0]
+
 
 EMPTY = Box(BoxType.ROW)
-#: The role of a number that may differ from layer to layer. Its key is the number.
+#: The hint of a reference to a number, which may differ between layers. The referent is the number.
 COEFFICIENT = "c"
+#: The hint of a reference to an input, or to a result that has a line of its own.
+VALUE = "value"
 SPACE = Box(BoxType.WORDS, " ")
 
 
@@ -98,8 +114,8 @@ def called(function: Box, *arguments: Box) -> Box:
     return row(function, fenced(joined(row(sign(","), SPACE), arguments)))
 
 
-def reference(hint: str, referent: Hashable, index: Box = EMPTY) -> Box:
-    return Box(BoxType.REFERENCE, hint, (index,), referent)
+def reference(hint: str, referent: Hashable, subscript: Box = EMPTY) -> Box:
+    return Box(BoxType.REFERENCE, hint, (subscript,), referent)
 
 
 def references(box: Box) -> Iterator[Box]:
@@ -117,12 +133,12 @@ def with_references(box: Box, change: Callable[[Box], Box]) -> Box:
 
 
 def pattern_of(box: Box) -> Box:
-    """What is left when it does not matter which weights and values are meant."""
+    """The box without its referents. W1 x and W2 h have the same pattern."""
     return with_references(box, lambda each: each._replace(referent=None))
 
 
 def with_numerals(box: Box) -> Box:
-    """Replace each reference whose key is a number by that number."""
+    """Replace each reference whose referent is a number by that number."""
     return with_references(
         box, lambda each: numeral(each.referent) if isinstance(each.referent, float) else each
     )

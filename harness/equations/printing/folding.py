@@ -1,7 +1,13 @@
-"""Finds lines that repeat, as the layers of a network do, so that they are printed once.
+"""Finds lines of an equation that repeat, as the layers of a network do, to print them once.
 
-A line's box has *references* in place of symbols, each with a *key* for what it stands for, such as
-a weight. Its *pattern* is the box without the keys. Lines repeat if their patterns do.
+The lines h1 = ReLU(W1 x), h2 = ReLU(W2 h1) and h3 = ReLU(W3 h2) become a loop over l = 1, …, 3 with
+the single line h^(l) = ReLU(W^(l) h^(l−1)), which starts from h^(0) = x.
+
+A line defines a ``Term``, an expression of the equation, and is typeset as a ``Box``. The box does
+not have symbols yet. In their place it has *references*, each with a *referent*: the weight or the
+term that the symbol will stand for. A line's *pattern* is its box without the referents, and lines
+repeat if their patterns do. In the example, the three weights form one ``LayerFamily``, and the
+three results another.
 """
 
 from collections.abc import Hashable, Sequence
@@ -10,39 +16,36 @@ from typing import NamedTuple
 
 from gnncheck.equations.printing.boxes import (
     Box,
-    BoxType,
     pattern_of,
     references,
-    sign,
-    spaced,
     with_numerals,
     with_references,
 )
 from gnncheck.equations.tree.terms import Argument, Scope, Term
 
-_LONGEST_BLOCK = 40
-_FEWEST_FOR_DOTS = 4
+#: The most lines that one layer may have.
+_LONGEST_LOOP = 40
 
 
 class Line(NamedTuple):
-    """The definition of a term."""
+    """The definition of a term. ``box`` is the right side."""
 
     term: Term
     box: Box
 
 
-#: The lines of one layer, with None for any that it lacks.
-_Repeat = Sequence[Line | None]
+#: The lines of one layer, with None for any that the layer lacks.
+_Layer = Sequence[Line | None]
 
 
 class LayerFamily(NamedTuple):
-    """The keys that take one place in a block, one for each repeat: W^(1), W^(2) and so on."""
+    """Referents that share a symbol, one for each layer: W^(1), W^(2) and so on."""
 
     members: tuple[Hashable, ...]
 
 
 class FamilyMember(NamedTuple):
-    """One of a family: ``layer`` is a number, ``"l"`` or ``"l−1"``."""
+    """One member of a family. ``layer`` is its superscript: a number, ``"l"`` or ``"l−1"``."""
 
     family: LayerFamily
     layer: str
@@ -50,20 +53,22 @@ class FamilyMember(NamedTuple):
 
 @dataclass
 class LayerLoop:
-    """Lines that are repeated ``count`` times. Their references are to members of families.
+    """Lines that are repeated ``count`` times.
 
     Attributes:
-        starts: for a family that each repeat takes from the one before, what the first one takes.
+        lines: for each line of a layer, the family that it defines and its right side.
+        initial_values: for a family that is used as h^(l−1), the referent that is h^(0).
+        families: the families of the loop's weights and of its lines.
     """
 
     count: int
     lines: list[tuple[LayerFamily, Box]] = field(default_factory=list)
-    starts: dict[LayerFamily, Hashable] = field(default_factory=dict)
+    initial_values: dict[LayerFamily, Hashable] = field(default_factory=dict)
     families: list[LayerFamily] = field(default_factory=list)
 
 
 class _Run(NamedTuple):
-    """From line ``start`` on, the patterns of ``period`` lines occur so many ``times`` in a row."""
+    """From line ``start`` on, the patterns of ``period`` lines occur several ``times`` in a row."""
 
     start: int
     period: int
@@ -75,10 +80,11 @@ class _Run(NamedTuple):
 
 
 def folded(lines: Sequence[Line]) -> list[Line | LayerLoop]:
-    """The lines, with a block in place of each run of repeats.
+    """The lines, with a loop in place of each run of repeated layers.
 
     The run that saves most lines is folded first, and then those before and after it.
     """
+    # Number the patterns. A per-node line and a per-edge line never count as the same.
     numbers: dict[Hashable, int] = {}
     patterns = [
         numbers.setdefault((pattern_of(box), term.scope), len(numbers)) for term, box in lines
@@ -86,169 +92,129 @@ def folded(lines: Sequence[Line]) -> list[Line | LayerLoop]:
     for run in _runs_best_first(patterns):
         start, period = run.start, run.period
         end = start + period * run.times
-        repeats: list[_Repeat] = [
+        layers: list[_Layer] = [
             lines[first : first + period] for first in range(start, end, period)
         ]
-        last = _unfinished_repeat(patterns[start : start + period], patterns[end:], lines[end:])
-        used = sum(each is not None for each in last)
-        has_half_a_repeat_more = 2 * used >= period
-        if has_half_a_repeat_more and (found := _as_block([*repeats, last])):
-            return [*folded(lines[:start]), found, *folded(lines[end + used :])]
-        if run.lines_saved > 1 and (found := _as_block(repeats)):
-            return [*folded(lines[:start]), found, *folded(lines[end:])]
+        last_layer = _partial_layer(patterns[start : start + period], patterns[end:], lines[end:])
+        extra_lines = sum(line is not None for line in last_layer)
+        has_half_a_layer_more = 2 * extra_lines >= period
+        if has_half_a_layer_more and (loop := _as_loop([*layers, last_layer])):
+            return [*folded(lines[:start]), loop, *folded(lines[end + extra_lines :])]
+        # The loop's heading takes a line too, so saving one line is no gain.
+        if run.lines_saved > 1 and (loop := _as_loop(layers)):
+            return [*folded(lines[:start]), loop, *folded(lines[end:])]
     return list(lines)
 
 
 def _runs_best_first(patterns: list[int]) -> list[_Run]:
     """Every run of two or more repeats. ``[7, 1, 2, 1, 2]`` has one: start 1, period 2, twice."""
     runs = []
-    for period in range(1, min(len(patterns) // 2, _LONGEST_BLOCK) + 1):
+    for period in range(1, min(len(patterns) // 2, _LONGEST_LOOP) + 1):
         for start in range(len(patterns) - 2 * period + 1):
-            block, times = patterns[start : start + period], 1
-            while patterns[start + times * period : start + (times + 1) * period] == block:
+            layer, times = patterns[start : start + period], 1
+            while patterns[start + times * period : start + (times + 1) * period] == layer:
                 times += 1
                 runs.append(_Run(start, period, times))
     return sorted(runs, key=lambda run: (-run.lines_saved, run.start, run.period))
 
 
-def _unfinished_repeat(block: list[int], patterns: list[int], lines: Sequence[Line]) -> _Repeat:
-    """The first ``lines`` as one more repeat of ``block``, with None for each that is missing.
+def _partial_layer(layer_patterns: list[int], patterns: list[int], lines: Sequence[Line]) -> _Layer:
+    """The first of ``lines`` as one more layer, with None for each line that is missing.
 
-    The last layer lacks the lines that only a further one would need, such as its edges'.
+    The last layer lacks the lines that only a further layer would use, such as the update of the
+    edge features.
     """
-    repeat: list[Line | None] = []
+    layer: list[Line | None] = []
     used = 0
-    for pattern in block:
-        is_there = patterns[used : used + 1] == [pattern]
-        repeat.append(lines[used] if is_there else None)
-        used += is_there
-    return repeat
+    for pattern in layer_patterns:
+        if used < len(patterns) and patterns[used] == pattern:
+            layer.append(lines[used])
+            used += 1
+        else:
+            layer.append(None)
+    return layer
 
 
-def _as_block(repeats: Sequence[_Repeat]) -> LayerLoop | None:
-    """The repeats as one block, or None if some reference cannot be indexed by the layer."""
-    block = LayerLoop(len(repeats))
-    by_place = [
-        [line for line in lines if line is not None] for lines in zip(*repeats, strict=True)
+def _as_loop(layers: Sequence[_Layer]) -> LayerLoop | None:
+    """The layers as one loop, or None if some reference cannot be indexed by the layer."""
+    loop = LayerLoop(len(layers))
+    # For each line of the loop, that line in every layer that has it.
+    versions_by_line = [
+        [line for line in lines if line is not None] for lines in zip(*layers, strict=True)
     ]
-    own = [LayerFamily(tuple(line.term for line in lines)) for lines in by_place]
-    for family, lines in zip(own, by_place, strict=True):
-        referents = [[each.referent for each in references(line.box)] for line in lines]
-        shared = [_common_key(column, own, block) for column in zip(*referents, strict=True)]
+    line_families = [
+        LayerFamily(tuple(line.term for line in versions)) for versions in versions_by_line
+    ]
+    for family, versions in zip(line_families, versions_by_line, strict=True):
+        columns = referent_columns([line.box for line in versions])
+        shared = [_referent_in_loop(column, line_families, loop) for column in columns]
         if None in shared:
             return None
-        block.lines.append((family, with_numerals(_with_keys(lines[0].box, shared))))
-    block.families += own
-    return block
+        loop.lines.append((family, with_numerals(_with_referents(versions[0].box, shared))))
+    loop.families += line_families
+    return loop
 
 
-def _with_keys(box: Box, referents: Sequence[Hashable]) -> Box:
+def referent_columns(boxes: Sequence[Box]) -> list[tuple[Hashable, ...]]:
+    """For each reference of some boxes with one pattern, its referent in every box.
+
+    For W1 x and W2 h1, the columns are (W1, W2) and (x, h1).
+    """
+    by_box = [[each.referent for each in references(box)] for box in boxes]
+    return list(zip(*by_box, strict=True))
+
+
+def _with_referents(box: Box, referents: Sequence[Hashable]) -> Box:
     waiting = iter(referents)
     return with_references(box, lambda each: each._replace(referent=next(waiting)))
 
 
-def _common_key(column: tuple[Hashable, ...], own: list[LayerFamily], block: LayerLoop) -> Hashable:
-    """One key for what a reference means in every repeat, or None if no index can say that.
+def _referent_in_loop(
+    column: tuple[Hashable, ...], line_families: list[LayerFamily], loop: LayerLoop
+) -> Hashable:
+    """One referent for what a reference means in every layer, or None if no index can say that.
 
-    ``column`` has its key in each repeat, and ``own`` are the families of the block's lines. Adds
-    to the block's ``starts`` and ``families``.
+    ``column`` has the reference's referent in each layer. Adds to the loop's ``initial_values`` and
+    ``families``.
     """
-    if len(set(column)) == 1:
-        return column[0]
-    for family in own:
-        if column == family.members[: len(column)]:
+    first, *later = column
+    if len(set(column)) == 1:  # The same in every layer, as a shared weight is.
+        return first
+
+    for family in line_families:
+        results = list(family.members)
+        if [first, *later] == results[: len(column)]:  # A line of this same layer: h^(l).
             return FamilyMember(family, "l")
-        if column[1:] == family.members[: len(column) - 1]:
-            has_one_start = block.starts.setdefault(family, column[0]) is column[0]
-            return FamilyMember(family, "l−1") if has_one_start else None
-    if isinstance(column[0], float):
-        # A number is indexed if it changes in every layer, and not if one layer departs.
-        is_schedule = len(set(column)) == len(column) > 2
-        return FamilyMember(LayerFamily(column), "l") if is_schedule else None
-    if not _are_weights(column):
+        if later == results[: len(later)]:  # A line of the previous layer: h^(l−1).
+            # The first layer then uses h^(0), which must be one value wherever it is used.
+            initial_value = loop.initial_values.setdefault(family, first)
+            return FamilyMember(family, "l−1") if initial_value is first else None
+
+    if isinstance(first, float):
+        # A coefficient becomes c^(l) if it differs in each of three or more layers. If just one
+        # layer differs from the rest, that should be seen, and so the layers are not folded.
+        differs_in_every_layer = len(column) > 2 and len(set(column)) == len(column)
+        return FamilyMember(LayerFamily(column), "l") if differs_in_every_layer else None
+
+    if not are_distinct_weights(column):
         return None
-    block.families.append(LayerFamily(column))
+    loop.families.append(LayerFamily(column))  # Each layer has its own weight: W^(l).
     return FamilyMember(LayerFamily(column), "l")
 
 
-def with_ellipses(box: Box, members: dict[Hashable, FamilyMember]) -> Box:
-    """Shorten a long sum or concatenation to its first and last part, as over a network's layers.
-
-    The weights of the parts become a new family in ``members``.
-    """
-    parts = [with_ellipses(each, members) for each in box.parts]
-    start = 0
-    while box.box_type is BoxType.ROW and start < len(parts):
-        end = start
-        while _goes_on(parts, start, end):
-            end += 2
-        run = parts[start : end + 1 : 2]
-        if len(run) >= _FEWEST_FOR_DOTS and _counts_up(run, members):
-            parts[start + 2 : end - 1] = [sign("…")]
-        start += 1
-    return box._replace(parts=tuple(parts))
-
-
-def _goes_on(parts: Sequence[Box], start: int, end: int) -> bool:
-    """Whether the run from ``start`` to ``end`` has one more like part. Signs lie between."""
-    if end + 2 >= len(parts) or parts[start + 1] not in (spaced("+"), spaced("‖")):
-        return False
-    operator = parts[start + 1]
-    follows_operator = start == 0 or parts[start - 1] == operator
-    next_position = (end + 2 - start) // 2
-    is_alike = _as_if_first(parts[end + 2], next_position) == _as_if_first(parts[start], position=0)
-    return follows_operator and is_alike and parts[end + 1] == operator
-
-
-def _as_if_first(box: Box, position: int) -> Box:
-    """The pattern of the part at this position in a run, with the position taken off its numbers.
-
-    The columns of an input may count up from part to part: columns 3, 4 and 5 all become 3.
-    """
-    if box.box_type is BoxType.WORDS and box.text.isdigit():
-        return box._replace(text=str(int(box.text) - position))
-    return box._replace(
-        referent=None, parts=tuple(_as_if_first(each, position) for each in box.parts)
-    )
-
-
-def _counts_up(run: Sequence[Box], members: dict[Hashable, FamilyMember]) -> bool:
-    """Whether each reference is constant or goes layer by layer. If so, adds to ``members``."""
-    columns = list(
-        zip(*([each.referent for each in references(part)] for part in run), strict=True)
-    )
-    new: dict[Hashable, FamilyMember] = {}
-    for column in columns:
-        known = [members[referent] for referent in column if referent in members]
-        if len(set(column)) == 1:
-            continue
-        if len(known) == len(column):
-            first = known[0]
-            layers = [
-                FamilyMember(first.family, str(int(first.layer) + k)) for k in range(len(known))
-            ]
-            if known != layers:
-                return False
-        elif known or not _are_weights(column):
-            return False
-        else:
-            new |= {
-                referent: FamilyMember(LayerFamily(column), str(k))
-                for k, referent in enumerate(column, 1)
-            }
-    members.update(new)
-    return True
-
-
-def _are_weights(column: tuple[Hashable, ...]) -> bool:
-    """Whether each repeat has one of its own, and none is a value that was computed."""
+def are_distinct_weights(column: tuple[Hashable, ...]) -> bool:
+    """Whether the referents all differ, and none is a value that was computed from the inputs."""
     terms = [referent for referent in column if isinstance(referent, Term)]
-    is_value = any(term.scope != Scope.CONSTANT and not _is_mlp_body(term) for term in terms)
-    return not is_value and len(set(column)) == len(column)
+    # An MLP's referent is its formula in a placeholder z. That formula stands for its weights.
+    has_computed_value = any(
+        term.scope is not Scope.CONSTANT and not _is_mlp_formula(term) for term in terms
+    )
+    return not has_computed_value and len(set(column)) == len(column)
 
 
-def _is_mlp_body(term: Term) -> bool:
-    """Whether the term is computed from an MLP's argument. As a key, it stands for the weights."""
+def _is_mlp_formula(term: Term) -> bool:
+    """Whether the term is computed from the placeholder z of an MLP, which is an ``Argument``."""
     while term.operands:
-        term = max(term.operands, key=lambda each: each.scope)
+        # Step to the operand that is no weight. Weights have the lowest scope, ``CONSTANT``.
+        term = max(term.operands, key=lambda operand: operand.scope)
     return isinstance(term, Argument)

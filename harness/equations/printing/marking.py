@@ -1,7 +1,8 @@
 """Marks where two equations differ.
 
-A formula is a tree of ``Box``es, whose leaves are *symbols*. The symbols of the two equations are
-lined up as a diff lines up text, and each that has no partner is wrapped in a marked box.
+A formula is a tree of ``Box`` objects, whose leaves are *symbols*. The symbols of the two equations
+are lined up as a diff lines up text, and each symbol that has no partner is wrapped in a marked
+box.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from itertools import count
 from gnncheck.equations.printing.boxes import Box, BoxType
 from gnncheck.equations.printing.sheet import Formula
 
+#: The boxes that are compared. ``COUNTER`` is left out, so that W1 matches W2.
 _SYMBOLS = (
     BoxType.LETTER,
     BoxType.NAME,
@@ -22,7 +24,7 @@ _SYMBOLS = (
 
 
 def marked(first: Sequence[Formula], second: Sequence[Formula]) -> list[list[Formula]]:
-    """Both, with the symbols that the other lacks marked. How weights are numbered is ignored."""
+    """Both equations, each with a mark on the symbols that the other lacks."""
     sides = first, second
     texts = [[each.text for formula in side for each in _symbols(formula.right)] for side in sides]
     blocks = SequenceMatcher(None, *texts, autojunk=False).get_matching_blocks()  # type: ignore[call-overload]
@@ -50,8 +52,8 @@ def _with_marks(box: Box, is_shared: Iterator[bool]) -> Box:
     if _is_symbol(box):
         return box if next(is_shared) else Box(BoxType.MARKED, parts=(box,))
     parts = [_with_marks(each, is_shared) for each in box.parts]
-    showing = [each for each in parts if any(_symbols(each))]
-    if showing and all(each.box_type is BoxType.MARKED for each in showing):
+    with_symbols = [each for each in parts if any(_symbols(each))]
+    if with_symbols and all(each.box_type is BoxType.MARKED for each in with_symbols):
         return Box(BoxType.MARKED, parts=(box,))
     if box.box_type is BoxType.ROW:
         parts = _with_runs_joined(parts)
@@ -61,16 +63,16 @@ def _with_marks(box: Box, is_shared: Iterator[bool]) -> Box:
 def _with_runs_joined(parts: list[Box]) -> list[Box]:
     """Merge neighbouring marks that have no symbol between them."""
     joined: list[Box] = []
-    gap: list[Box] = []
+    between: list[Box] = []
     for part in parts:
         follows_a_mark = bool(joined) and joined[-1].box_type is BoxType.MARKED
         if follows_a_mark and not any(_symbols(part)):
-            gap.append(part)
+            between.append(part)
             continue
         if follows_a_mark and part.box_type is BoxType.MARKED:
-            run = Box(BoxType.ROW, parts=(*joined.pop().parts, *gap, *part.parts))
+            run = Box(BoxType.ROW, parts=(*joined.pop().parts, *between, *part.parts))
             joined.append(Box(BoxType.MARKED, parts=(run,)))
         else:
-            joined += [*gap, part]
-        gap = []
-    return joined + gap
+            joined += [*between, part]
+        between = []
+    return joined + between

@@ -1,13 +1,19 @@
-"""Chooses the terms that get a line of their own.
+"""Cuts an equation into lines, by choosing the terms that get a line of their own.
 
-Such a term is *named*: other lines show only its symbol. A term is named if it is an output, a
-softmax or an unread part, is used twice, makes a line too long, or would nest two sums over j.
+A *term* is an expression such as W x_j, with smaller terms as its operands. Node i receives a
+message, and node j sends it. A term with its own line is *named*: other lines show only its symbol.
+A term is named if it is an output, a softmax or an unknown function (``Unread``), if it is used
+twice, or if it makes a line too long. It is also named if two sums over j would otherwise nest. So
+Σ_j ReLU(Σ_j x_j)_j is printed as the two lines h_i = ReLU(Σ_j x_j) and y_i = Σ_j h_j.
+
+An ``Aggregate`` reduces over neighbours, and a ``Pool`` over a graph. A ``Dot`` is a linear map. A
+term ``mixes_nodes`` if features pass between nodes somewhere inside it.
 """
 
 import re
 from collections.abc import Sequence
 
-from gnncheck.equations.printing.picks import is_in_order
+from gnncheck.equations.printing.picks import is_in_order, is_weight
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.algebra import ONE
 from gnncheck.equations.tree.functions import INPUTS_BEFORE_WEIGHTS
@@ -15,14 +21,19 @@ from gnncheck.equations.tree.graph_algebra import edge_count, graph_count
 from gnncheck.equations.tree.terms import Reach, Scope, Term, walk
 from gnncheck.equations.tree.tidying import count_uses
 
-#: Lengths are in symbols, roughly.
-_LONGEST_LINE, _LONGEST_SUM = 18, 23
-_LONGEST_REPEATED, _LONGEST_REPEATED_STRUCTURE = 2, 4
+#: The longest line. Lengths are in symbols, roughly.
+_LONGEST_LINE = 18
+#: The longest line that is a sum, which is easier to read since it has no brackets to follow.
+_LONGEST_SUM = 23
+#: A term that is used twice is named if it is longer than this.
+_LONGEST_REPEATED = 2
+#: The same for a term that depends only on the edges, such as √(d_i d_j), which is better seen.
+_LONGEST_REPEATED_OF_EDGES = 4
 #: A term of up to this length is too short to gain from a name.
 _SHORT = 3
 #: The length of a sign with its limits, such as Σ over j ∈ N(i).
 _LENGTH_OF_LIMITS = 3
-#: Naming one operand is no help if the term is more than so many times as long.
+#: Naming one operand is no help if the whole term is more than this many times as long.
 _ONE_OF_MANY = 3
 #: The attributes that tell two terms of one class apart. Most classes have only some of them.
 _DETAILS = (
@@ -36,14 +47,14 @@ _DETAILS = (
     "powers",
     "value",
 )
-#: How many of the latest named terms a new term's form is compared with.
-_MOST_PATTERNS = 12
-_COUNTS = (edge_count(Reach.GRAPH), edge_count(Reach.BATCH), graph_count())
+#: How many of the latest named terms a new term is compared with, to see if it is built alike.
+_MOST_TEMPLATES = 12
+_EDGE_AND_GRAPH_COUNTS = (edge_count(Reach.GRAPH), edge_count(Reach.BATCH), graph_count())
 
 
 def is_count(term: Term) -> bool:
-    """A degree, or the number of nodes, edges or graphs. Each has a symbol of its own."""
-    if term in _COUNTS:
+    """Whether the term is a degree, or the number of nodes, edges or graphs. Each has a symbol."""
+    if term in _EDGE_AND_GRAPH_COUNTS:
         return True
     return (
         isinstance(term, t.Aggregate | t.Pool)
@@ -60,17 +71,20 @@ def shown_operands(term: Term) -> Sequence[Term]:
 
 
 def has_module_weights(term: t.Apply | t.AlongAxis) -> bool:
-    others = term.operands[INPUTS_BEFORE_WEIGHTS.get(term.function, len(term.operands)) :]
-    return bool(others) and all(each.scope is Scope.CONSTANT for each in others)
+    """Whether the term is a function like LayerNorm, whose last operands are all weights."""
+    if term.function not in INPUTS_BEFORE_WEIGHTS:
+        return False
+    last_operands = term.operands[INPUTS_BEFORE_WEIGHTS[term.function] :]
+    return bool(last_operands) and all(each.scope is Scope.CONSTANT for each in last_operands)
 
 
 def _is_wrapper(term: Term) -> bool:
-    """Whether it is a reshape, which is not printed, or prints only as an index on its operand."""
+    """Whether the term is a reshape, which is not printed, or is only a subscript, as in x_j."""
     is_reshape = isinstance(term, t.Pick) and is_in_order(term)
     return is_reshape or isinstance(term, t.AtEnd | t.Swapped | t.Diagonal)
 
 
-def _core(term: Term) -> Term:
+def _unwrapped(term: Term) -> Term:
     """The term inside all its wrappers."""
     while _is_wrapper(term):
         term = term.operand
@@ -78,14 +92,20 @@ def _core(term: Term) -> Term:
 
 
 def before_linear_map(term: Term) -> Term:
-    """What a layer was given, before its own linear map: ``h`` for ``W h + b``."""
-    term = _core(term)
-    varying = [_core(each) for each in term.operands if each.scope is not Scope.CONSTANT]
-    if len(varying) != 1 or not isinstance(term, t.Dot | t.Sum):
+    """h, for a term ``W h + b``. Any other term is returned as it is, without its wrappers.
+
+    One layer's output h is usually mapped by the next layer's W before it is sent. The line should
+    end at h, so that each W is printed with its own layer.
+    """
+    term = _unwrapped(term)
+    non_weights = [_unwrapped(each) for each in term.operands if each.scope is not Scope.CONSTANT]
+    if len(non_weights) != 1 or not isinstance(term, t.Dot | t.Sum):
         return term
-    state = before_linear_map(varying[0])
-    ends_a_layer = isinstance(state, t.Aggregate | t.Concat) or state.scope is not term.scope
-    return term if ends_a_layer else state
+    h = before_linear_map(non_weights[0])
+    # In W Σ_j x_j or W [a ‖ b], the map finishes a layer, and does not begin the next. Nor is a map
+    # stripped from a per-node h if the result is per pair, as W h_j is.
+    map_finishes_a_layer = isinstance(h, t.Aggregate | t.Concat)
+    return term if map_finishes_a_layer or h.scope is not term.scope else h
 
 
 def named_terms(roots: list[Term]) -> list[Term]:
@@ -101,128 +121,147 @@ class _Naming:
         self.terms = walk(roots)
         self.named = set(roots)
         uses = count_uses(roots)
-        for place, term in enumerate(self.terms):
-            self._name_as_before(place)
-            self._keep_indices_apart(term)
+        for index, term in enumerate(self.terms):
+            self._name_like_earlier_layer(term, earlier=self.terms[:index])
+            self._keep_sums_over_j_apart(term)
+            self._keep_sums_over_i_apart(term)
             if uses[term] > 1 and not _is_wrapper(term):
                 self._name_repeated(term)
             if isinstance(term, t.Softmax | t.Unread):
                 self.named.add(term)
-            if isinstance(term, t.Unread):
-                self.named.update(_core(each) for each in term.operands if self._length(each) > 1)
+            if isinstance(term, t.Unread):  # Its arguments have no subscripts, so each is a symbol.
+                self.named.update(
+                    _unwrapped(each) for each in term.operands if self._length(each) > 1
+                )
             self._shorten(term)
 
     def _name_repeated(self, term: Term) -> None:
-        """For a term that is used twice: name the layer output behind it, and it too if long."""
-        state = before_linear_map(term)
-        lacks_only_a_bias = isinstance(state, t.Dot) and state.scope is Scope.PER_PAIR
-        if state is not term and state.mixes_nodes and not lacks_only_a_bias:
-            self.named.add(state)
-        limit = _LONGEST_REPEATED_STRUCTURE if term.depends_only_on_edges else _LONGEST_REPEATED
+        """Name a term that is used twice, if it is long.
+
+        If it is W h + b, name a layer output h.
+        """
+        h = before_linear_map(term)
+        # Stripping a message W [x_i ‖ x_j] + b removes only b, and what is left is no layer output.
+        is_message_without_bias = isinstance(h, t.Dot) and h.scope is Scope.PER_PAIR
+        if h is not term and h.mixes_nodes and not is_message_without_bias:
+            self.named.add(h)
+        limit = _LONGEST_REPEATED_OF_EDGES if term.depends_only_on_edges else _LONGEST_REPEATED
         if self._length(term) > limit:
             self.named.add(term)
 
     def _length(self, term: Term) -> int:
         """Roughly how many symbols the term takes when written out. A named operand takes one."""
-        is_of_weights = isinstance(term, t.Pick) and isinstance(term.operand, t.Weight)
-        if not term.operands or is_count(term) or is_of_weights:
+        if not term.operands or is_count(term) or is_weight(term):
             return 1
         if isinstance(term, t.Aggregate | t.Softmax):
-            own = _LENGTH_OF_LIMITS
+            operator_length = _LENGTH_OF_LIMITS
         elif isinstance(term, t.Sum | t.Product | t.Dot | t.OperatorPower) or _is_wrapper(term):
-            own = 0
+            operator_length = 0
         else:
-            own = 1
-        return own + sum(map(self._length_inside, shown_operands(term)))
+            operator_length = 1
+        return operator_length + sum(map(self._length_as_operand, shown_operands(term)))
 
-    def _length_inside(self, term: Term) -> int:
+    def _length_as_operand(self, term: Term) -> int:
         return 1 if term in self.named else self._length(term)
 
     def _shorten(self, term: Term) -> None:
         """Name the longest operands until the term fits on a line, or naming no longer helps."""
-        # A sum has no brackets to follow, and so is easy to read at a greater length.
         limit = _LONGEST_SUM if isinstance(term, t.Sum) else _LONGEST_LINE
         while self._length(term) > limit and not _is_wrapper(term):
-            longest = max(shown_operands(term), key=self._length_inside)
-            is_one_of_many = _ONE_OF_MANY * self._length_inside(longest) < self._length(term)
+            longest = max(shown_operands(term), key=self._length_as_operand)
+            is_one_of_many = _ONE_OF_MANY * self._length_as_operand(longest) < self._length(term)
             if is_one_of_many and isinstance(term, t.Sum | t.Concat):
                 return
-            if self._length_inside(longest) <= _SHORT:
+            if self._length_as_operand(longest) <= _SHORT:
                 return
-            self.named.add(_core(longest))
+            self.named.add(_unwrapped(longest))
 
-    def _shows(self, term: Term, reduction: type) -> bool:
+    def _shows(self, term: Term, term_class: type) -> bool:
         """Whether a term of this class would be written out where ``term`` is used."""
         if term in self.named or is_count(term):
             return False
-        return isinstance(term, reduction) or any(
-            self._shows(each, reduction) for each in term.operands
+        return isinstance(term, term_class) or any(
+            self._shows(each, term_class) for each in term.operands
         )
 
-    def _keep_indices_apart(self, term: Term) -> None:
-        """Name what must be named so that no sum stands inside another with the same index."""
-        if isinstance(term, t.AtEnd | t.OperatorPower | t.Pool | t.FlattenedNodes):
-            state = before_linear_map(term.operand)
-            is_sent = isinstance(term, t.AtEnd | t.OperatorPower)
-            is_layer = is_sent and state.mixes_nodes and state.scope is Scope.PER_NODE
-            if is_layer or self._shows(state, t.Aggregate):
-                self.named.add(state)
-            if self._shows(term.operand, t.Aggregate):
-                self.named.add(_core(term.operand))
-        if term.scope > Scope.PER_GRAPH or isinstance(term, t.Pool):
+    def _keep_sums_over_j_apart(self, term: Term) -> None:
+        """Name a per-node value that other nodes use, if it has a Σ_j or is a layer's output."""
+        is_sent_along_edges = isinstance(term, t.AtEnd | t.OperatorPower)  # h_i, h_j or Sᵏ h
+        is_read_out = isinstance(term, t.Pool | t.FlattenedNodes)  # Σ_i h_i or vec(h)
+        if not (is_sent_along_edges or is_read_out):
+            return
+        h = before_linear_map(term.operand)
+        # A value that has mixed nodes and is sent again ends one layer and feeds the next. It gets
+        # a line even if its own Σ_j is already hidden, so that each layer ends in a line.
+        feeds_next_layer = is_sent_along_edges and h.mixes_nodes and h.scope is Scope.PER_NODE
+        if feeds_next_layer or self._shows(h, t.Aggregate):
+            self.named.add(h)
+        if self._shows(term.operand, t.Aggregate):  # Naming h was not enough to hide the sum.
+            self.named.add(_unwrapped(term.operand))
+
+    def _keep_sums_over_i_apart(self, term: Term) -> None:
+        """Name each pooling Σ_i inside a term in which i already means a node."""
+        if term.scope in (Scope.PER_NODE, Scope.PER_PAIR) or isinstance(term, t.Pool):
             for operand in term.operands:
                 self._name_pools(operand)
 
     def _name_pools(self, term: Term) -> None:
-        """Name a term of graphs that shows a sum over i. Of a product, name only such factors."""
+        """Name a per-graph term that shows a Σ_i. Of a product, name only the factors that do."""
         if term.scope is not Scope.PER_GRAPH or not self._shows(term, t.Pool):
             return
         if isinstance(term, t.Product):
             for operand in term.operands:
                 self._name_pools(operand)
         else:
-            self.named.add(_core(term))
+            self.named.add(_unwrapped(term))
 
-    def _name_as_before(self, place: int) -> None:
-        """Name the term at ``place``, and its inputs, if it has the form of an earlier named term.
+    def _name_like_earlier_layer(self, term: Term, earlier: list[Term]) -> None:
+        """Name the term and its inputs, if it is built like an earlier named term, its *template*.
 
-        The last layer feeds no other, but must be cut into lines as those before it are.
+        Most layers get their lines because a later layer uses them. The last layer would not. But
+        layers can be folded into one loop only if they are all cut into lines alike.
         """
-        term = self.terms[place]
         if not term.mixes_nodes:
             return
-        alike = [each for each in self.terms[:place] if type(each) is type(term)]
-        patterns = [each for each in alike if each in self.named and each.mixes_nodes]
-        for pattern in patterns[-_MOST_PATTERNS:]:
-            holes: dict[Term, Term] = {}
-            length = self._length(pattern)
-            if length <= 1 or not self._is_alike(pattern, term, holes):
+        same_class = [each for each in earlier if type(each) is type(term)]
+        templates = [each for each in same_class if each in self.named and each.mixes_nodes]
+        for template in templates[-_MOST_TEMPLATES:]:
+            counterparts: dict[Term, Term] = {}
+            length = self._length(template)
+            if length <= 1 or not self._is_built_like(template, term, counterparts):
                 continue
-            inputs = [_core(each) for hole, each in holes.items() if hole in self.named]
-            # A short form may recur by chance, so it counts only if its inputs are named already.
+            inputs = [
+                _unwrapped(counterpart)
+                for original, counterpart in counterparts.items()
+                if original in self.named
+            ]
+            # A short formula may recur by chance, so it counts only if its inputs are named
+            # already.
             if length > _SHORT or self.named.issuperset(inputs):
                 self.named.update([term, *(each for each in inputs if each.operands)])
                 return
 
-    def _is_alike(self, pattern: Term, term: Term, holes: dict[Term, Term]) -> bool:
-        """Whether ``term`` has the form of ``pattern``, down to its inputs and named terms.
+    def _is_built_like(self, template: Term, term: Term, counterparts: dict[Term, Term]) -> bool:
+        """Whether the term has the template's operations, down to its inputs and named terms.
 
-        Those are its *holes*. ``holes`` is filled with the part of ``term`` that stands in each.
+        For each of those, ``counterparts`` is filled with the part of ``term`` in the same place.
         """
-        if _outline(pattern) != _outline(term):
+        if _operation_of(template) != _operation_of(term):
             return False
-        for own, other in zip(pattern.operands, term.operands, strict=True):
-            if own in self.named or isinstance(own, t.Input):
-                if own.scope is not other.scope or holes.setdefault(own, other) is not other:
+        for original, operand in zip(template.operands, term.operands, strict=True):
+            if original in self.named or isinstance(original, t.Input):
+                if original.scope is not operand.scope:
                     return False
-            elif other in self.named or not self._is_alike(own, other, holes):
+                if counterparts.setdefault(original, operand) is not operand:
+                    return False  # The template uses one value twice, and the term two values.
+            elif operand in self.named or not self._is_built_like(original, operand, counterparts):
                 return False
         return True
 
 
-def _outline(term: Term) -> tuple[object, ...]:
-    """What a term is, whatever its operands, widths, weights and coefficient."""
-    if isinstance(term, t.Weight):  # Those of two layers have one name, but for a number.
+def _operation_of(term: Term) -> tuple[object, ...]:
+    """What a term does, whatever its operands, widths, weights and coefficient."""
+    if isinstance(term, t.Weight):  # ``convs.0.weight`` matches ``convs.1.weight``.
         return (re.sub(r"\d", "", term.name),)
     details = [getattr(term, each, None) for each in _DETAILS]
     return type(term), term.scope, len(term.operands), *details

@@ -1,17 +1,33 @@
-"""Says in a paper's terms which entries a ``Pick`` takes.
+"""Says in a paper's words which entries a ``Pick`` takes: a slice, a transpose, or all of them.
 
-A ``Pick`` is a term that indexes its operand: ``operand.ravel()[positions]``.
+A *term* is an expression in the model's equation, such as W x_j. A ``Pick`` is a term that indexes
+its operand: ``operand.ravel()[positions]``.
 """
 
 import numpy as np
 
 from gnncheck.equations.tree import algebra
-from gnncheck.equations.tree.terms import Aggregate, Apply, Pick, Pool, Product, Softmax, Sum, Term
+from gnncheck.equations.tree.terms import (
+    Aggregate,
+    Apply,
+    Pick,
+    Pool,
+    Product,
+    Softmax,
+    Sum,
+    Term,
+    Weight,
+)
 from gnncheck.reference.graphs.graph import Array
 
 
+def is_weight(term: Term) -> bool:
+    """Whether the term is a weight, or some entries of a weight."""
+    return isinstance(term.operand if isinstance(term, Pick) else term, Weight)
+
+
 def without_repeats(term: Pick) -> Array:
-    """Its positions, with no axis that only repeats them or has size 1."""
+    """The pick's positions, with no axis that only repeats them or has size 1."""
     positions = term.positions.values
     for axis in range(positions.ndim):
         first = positions.take([0], axis)
@@ -21,7 +37,7 @@ def without_repeats(term: Pick) -> Array:
 
 
 def is_in_order(term: Pick) -> bool:
-    """Whether it has all entries in their order, though perhaps reshaped or broadcast."""
+    """Whether the pick has all entries in their order, though perhaps reshaped or broadcast."""
     return np.array_equal(without_repeats(term).ravel(), np.arange(term.operand.size))
 
 

@@ -1,9 +1,14 @@
-"""Writes a box as plain text, as LaTeX, or as MathML, which browsers typeset by themselves."""
+"""Writes a formula as plain text, as LaTeX, or as MathML, which browsers typeset by themselves.
+
+A ``Box`` is a piece of typeset notation, such as a letter or a fraction, with smaller boxes as its
+``parts``.
+"""
 
 from html import escape
 
 from gnncheck.equations.printing.boxes import EMPTY, Box, BoxType
 
+#: The superscripts that plain text has a character for.
 _RAISED = {"2": "²", "3": "³", "⊤": "ᵀ"}
 _LATEX_SIGNS = {
     **{"α": r"\alpha", "β": r"\beta", "γ": r"\gamma", "δ": r"\delta", "ε": r"\varepsilon"},
@@ -42,7 +47,8 @@ def as_text(box: Box) -> str:
 
 def _text_with_scripts(box: Box, base: str, below: str, above: str) -> str:
     subscript = box.parts[1]
-    if BoxType.COUNTER in [each.box_type for each in (subscript, *subscript.parts)]:  # As in h1_i.
+    # Plain text puts a symbol's number beside its letter: h with the subscript "1,i" is h1_i.
+    if BoxType.COUNTER in [each.box_type for each in (subscript, *subscript.parts)]:
         number, _, below = below.partition(",")
         base += number
     if below:

@@ -1,9 +1,13 @@
 """Lays out a whole equation: its lines, the definitions of its MLPs, and its legend.
 
-Lines are first drafted with *references* in place of symbols. Each has a *key*, which is what it
-stands for, and a *role*: a weight's letter, or "value" for an input or a line. Repeated layers are
-folded into a ``LayerLoop``, in which a ``LayerFamily`` of keys, one for each layer, shares one
-symbol.
+The equation comes as one *term*, an expression such as W x_j, for each output of the model. Each
+line is typeset as a ``Box``. Symbols such as W1 and W2 can be numbered only once all lines are
+known. So the lines are first *drafted* with a *reference* in place of each symbol. A reference has
+a *referent*, which is the weight or term that it stands for, and a *hint* at its letter. The hint
+is "W" for a matrix, say, and ``VALUE`` for an input or for another line.
+
+Repeated layers are folded into a ``LayerLoop``, such as "for l = 1, …, 3: h^(l) = W^(l) h^(l−1)".
+There, the three weights are one ``LayerFamily``, and each is a ``FamilyMember``.
 """
 
 from collections import Counter
@@ -14,11 +18,11 @@ from typing import NamedTuple
 from gnncheck.equations.printing.boxes import (
     EMPTY,
     SPACE,
+    VALUE,
     Box,
     called,
     counter,
     fenced,
-    joined,
     letter,
     name,
     reference,
@@ -27,37 +31,28 @@ from gnncheck.equations.printing.boxes import (
     scripts,
     with_numerals,
     with_references,
-    words,
 )
-from gnncheck.equations.printing.folding import (
-    FamilyMember,
-    LayerFamily,
-    LayerLoop,
-    Line,
-    folded,
-    with_ellipses,
-)
+from gnncheck.equations.printing.ellipses import with_ellipses
+from gnncheck.equations.printing.folding import FamilyMember, LayerLoop, Line, folded
+from gnncheck.equations.printing.legend import Entry, Labels, legend_of
 from gnncheck.equations.printing.naming import before_linear_map, named_terms
-from gnncheck.equations.printing.notation import NodeLetters, Notation, Operator
+from gnncheck.equations.printing.notation.shared import Operator
+from gnncheck.equations.printing.notation.typeset import NodeLetters
+from gnncheck.equations.printing.notation.typesetter import Typesetter
 from gnncheck.equations.printing.rendering import as_text
-from gnncheck.equations.printing.symbols import (
-    InputLabel,
-    Symbols,
-    first_of,
-    line_letter,
-    meaning_of,
-    merged,
-    weight_letter,
-)
+from gnncheck.equations.printing.symbols import Symbols, first_of, line_letter, weight_letter
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Reach, Term, walk
 
-#: The roles of a weight in a product: W for a matrix, and a for the vector of an inner product.
+#: The hints of a weight in a linear map: W for a matrix, and a for the vector of an inner product.
 _MATRIX_HINTS = ("W", "a")
+
+#: The family and layer of each referent that belongs to a family.
+_Members = dict[Hashable, FamilyMember]
 
 
 class Formula(NamedTuple):
-    """One printed line. If its ``left`` is empty, the remark is the heading of a repeated block."""
+    """One printed line. If its ``left`` is empty, the remark is the heading of a loop."""
 
     left: Box
     right: Box
@@ -65,16 +60,14 @@ class Formula(NamedTuple):
     is_repeated: bool = False
 
 
-class Entry(NamedTuple):
-    """One line of a legend."""
-
-    symbol: Box
-    meaning: str
-
-
 @dataclass(frozen=True)
 class Sheet:
-    """An equation as it is printed. ``reaches`` are the kinds of neighbourhood that it names."""
+    """An equation as it is printed.
+
+    Attributes:
+        conventions: sentences on what the notation leaves unsaid.
+        reaches: the sets of nodes that the formulas name, such as the incoming neighbours N(i).
+    """
 
     formulas: Sequence[Formula]
     legend: Sequence[Entry]
@@ -82,253 +75,196 @@ class Sheet:
     reaches: Sequence[Reach]
 
 
-class Labels(NamedTuple):
-    """What the legend needs to know: each input's label, weight's shape and term's line of code."""
-
-    inputs: Mapping[Term, InputLabel]
-    shapes: Mapping[str, tuple[int, ...]]
-    source_lines: Mapping[Term, str]
-
-
 class _Output(NamedTuple):
-    """The key of an output that needs an extra line, such as y = h."""
+    """The referent of an output that needs an extra line, such as y = h^(3)."""
 
     path: str
 
 
 def laid_out(outputs: Mapping[str, Term], labels: Labels) -> Sheet:
-    """Cut the outputs' terms into lines, fold repeated layers, and then choose the symbols."""
+    """Typeset the term of each output, which is given by its path."""
+    # Cut the terms into lines, and fold the lines that repeat.
     roots = list(outputs.values())
     named = named_terms(roots)
-    notation = Notation(roots, named)
+    typesetter = Typesetter(roots, named)
     items = folded(
-        [Line(term, notation.line(term)) for term in named if not isinstance(term, t.Input)]
+        [Line(term, typesetter.line(term)) for term in named if not isinstance(term, t.Input)]
     )
-    members = _members(items)
-    for place, item in enumerate(items):
-        if isinstance(item, Line):
-            items[place] = item._replace(box=with_ellipses(with_numerals(item.box), members))
+    loops = [item for item in items if isinstance(item, LayerLoop)]
+    members = _family_members(loops)
+    items = [_shortened(item, members) if isinstance(item, Line) else item for item in items]
 
-    # An output that is a line of its own is called y. Any other needs one more line.
-    with_own_line = {item.term for item in items if isinstance(item, Line)} - members.keys()
-    output_lines: dict[Term, str] = {}
-    for path, term in outputs.items():
-        if term in with_own_line:
-            output_lines.setdefault(term, path)
-    drafts = list(_drafts(items, members))
-    drafts += [
-        _output_draft(path, term)
-        for path, term in outputs.items()
-        if output_lines.get(term) != path
-    ]
-    drafts += [_operator_draft(*each) for each in notation.operators.items()]
+    # Draft every formula.
+    output_paths = _output_referents(outputs, items, members)
+    drafts = list(_line_drafts(items, members))
+    for referent, path in output_paths.items():
+        if isinstance(referent, _Output):
+            drafts.append(Formula(_value(referent, outputs[path]), _value(outputs[path])))
+    drafts += [_operator_draft(*each) for each in typesetter.operator_hints.items()]
 
+    # Choose the symbols, and fill them in.
     hints = _hints(drafts, members)
-    states = _states(roots)
-    states |= {
-        first_of(each) for item in items if isinstance(item, LayerLoop) for each in item.starts
-    }
-    letters = {
-        referent: _letter(referent, hint, labels, output_lines, states)
-        for referent, hint in hints.items()
-    }
+    hidden_states = _hidden_states(roots, loops)
+    letters = {}
+    for referent, hint in hints.items():
+        is_output = hint == VALUE and referent in output_paths
+        letters[referent] = "y" if is_output else _letter(referent, hint, labels, hidden_states)
     symbols = Symbols(letters, members)
-
-    def resolved(box: Box) -> Box:
-        return with_references(box, lambda each: symbols.box(each.referent, each.parts[0]))
-
     formulas = [
-        each._replace(left=resolved(each.left), right=resolved(each.right)) for each in drafts
+        draft._replace(left=symbols.filled_into(draft.left), right=symbols.filled_into(draft.right))
+        for draft in drafts
     ]
-    formulas += _definitions(notation, hints, symbols)
-    paths: dict[Hashable, str] = {_Output(path): path for path in outputs}
-    paths.update(output_lines.items())
-    legend = _legend(hints, symbols, labels, paths if len(outputs) > 1 else {})
-    return Sheet(formulas, legend, list(notation.conventions), list(notation.reaches))
+    formulas += _mlp_definitions(typesetter.mlp_hints, hints, symbols)
+
+    # The legend lists the outputs only if there are several to tell apart.
+    legend = legend_of(hints, symbols, labels, output_paths if len(outputs) > 1 else {})
+    return Sheet(formulas, legend, list(typesetter.conventions), list(typesetter.reaches))
 
 
-def _members(items: Sequence[Line | LayerLoop]) -> dict[Hashable, FamilyMember]:
-    """The family and layer of each key in a block. What the first layer takes is layer 0."""
-    members: dict[Hashable, FamilyMember] = {}
-    blocks = [item for item in items if isinstance(item, LayerLoop)]
-    for block in blocks:
-        for family in block.families:
-            for place, referent in enumerate(family.members, 1):
-                members.setdefault(referent, FamilyMember(family, str(place)))
-    for block in blocks:
-        for family, start in block.starts.items():
-            if not isinstance(start, t.Input):
-                members.setdefault(start, FamilyMember(family, "0"))
+def _family_members(loops: Sequence[LayerLoop]) -> _Members:
+    """The family and layer of each referent in a loop. What the first layer is given is layer 0."""
+    members: _Members = {}
+    for loop in loops:
+        for family in loop.families:
+            for layer, referent in enumerate(family.members, 1):
+                members.setdefault(referent, FamilyMember(family, str(layer)))
+    for loop in loops:
+        for family, initial_value in loop.initial_values.items():
+            if not isinstance(initial_value, t.Input):  # An input keeps its own letter.
+                members.setdefault(initial_value, FamilyMember(family, "0"))
     return members
 
 
-def _drafts(
-    items: Sequence[Line | LayerLoop], members: Mapping[Hashable, FamilyMember]
-) -> Iterator[Formula]:
-    """The lines, with references still in place of symbols."""
+def _shortened(line: Line, members: _Members) -> Line:
+    """A line outside the loops, with "…" in any long sum over layers. May add to ``members``."""
+    # Coefficients were references so that layers could differ in them. Now they become numerals.
+    return line._replace(box=with_ellipses(with_numerals(line.box), members))
 
-    def left(referent: Hashable, term: Hashable) -> Box:
-        assert isinstance(term, Term)
-        return reference("value", referent, NodeLetters().subscript(term.scope))
 
+def _output_referents(
+    outputs: Mapping[str, Term], items: Sequence[Line | LayerLoop], members: _Members
+) -> dict[Hashable, str]:
+    """The path of each output, by the referent that is printed as y.
+
+    That referent is the output's term, if the term has a line and no other symbol. Otherwise it is
+    an ``_Output``.
+    """
+    free_lines = {item.term for item in items if isinstance(item, Line)} - members.keys()
+    paths: dict[Hashable, str] = {}
+    for path, term in outputs.items():
+        can_be_called_y = term in free_lines and term not in paths  # Two outputs may be equal.
+        paths[term if can_be_called_y else _Output(path)] = path
+    return paths
+
+
+def _value(referent: Hashable, like: Hashable = None) -> Box:
+    """A reference with the subscript that its term needs: i, ij or none.
+
+    If the referent is not itself a term, the subscript is that of the term ``like``.
+    """
+    term = referent if like is None else like
+    assert isinstance(term, Term)
+    return reference(VALUE, referent, NodeLetters().subscript(term.scope))
+
+
+def _line_drafts(items: Sequence[Line | LayerLoop], members: _Members) -> Iterator[Formula]:
     for item in items:
         if isinstance(item, Line):
-            yield Formula(left(item.term, item.term), item.box, _remark(item.term))
-            continue
-        for family, start in item.starts.items():
-            if members.get(start) != FamilyMember(family, "0"):
-                yield Formula(left(FamilyMember(family, "0"), start), left(start, start))
-        yield Formula(EMPTY, EMPTY, f"for l = 1, …, {item.count}:".replace("…, 2:", "2:"))
-        for family, box in item.lines:
-            term = first_of(family)
-            yield Formula(
-                left(FamilyMember(family, "l"), term), box, _remark(term), is_repeated=True
-            )
+            yield Formula(_value(item.term), item.box, _remark(item.term))
+        else:
+            yield from _loop_drafts(item, members)
 
 
-def _output_draft(path: str, term: Term) -> Formula:
-    """The extra line that sets an output equal to its term."""
-    index = NodeLetters().subscript(term.scope)
-    return Formula(reference("value", _Output(path), index), reference("value", term, index))
+def _loop_drafts(loop: LayerLoop, members: _Members) -> Iterator[Formula]:
+    for family, initial_value in loop.initial_values.items():
+        # Usually an earlier line is simply printed as h^(0). But an input, or a result of another
+        # loop, has its own symbol, and needs a line such as h^(0) = x.
+        layer_zero = FamilyMember(family, "0")
+        if members.get(initial_value) != layer_zero:
+            yield Formula(_value(layer_zero, like=initial_value), _value(initial_value))
+    heading = "for l = 1, 2:" if loop.count == 2 else f"for l = 1, …, {loop.count}:"
+    yield Formula(EMPTY, EMPTY, heading)
+    for family, right_side in loop.lines:
+        term = first_of(family)
+        left_side = _value(FamilyMember(family, "l"), like=term)
+        yield Formula(left_side, right_side, _remark(term), is_repeated=True)
 
 
 def _operator_draft(operator: Operator, hint: str) -> Formula:
+    """The line (S z)_i = …, which defines a linear operator S that is applied as Sᵏ x."""
     applied = fenced(row(reference(hint, operator), SPACE, letter("z")))
     return Formula(scripts(applied, letter("i")), operator.definition)
 
 
-def _hints(
-    drafts: Sequence[Formula], members: Mapping[Hashable, FamilyMember]
-) -> dict[Hashable, str]:
-    """The role of each key, in the order of first use. A family stands for all its members."""
-    hints: dict[Hashable, str] = {}
-    for draft in drafts:
-        for each in (*references(draft.left), *references(draft.right)):
-            referent = members.get(each.referent, each.referent)
-            hints.setdefault(
-                referent.family if isinstance(referent, FamilyMember) else referent, each.text
-            )
-    return hints
-
-
 def _remark(term: Hashable) -> str:
+    """For attention with several heads, how many there are."""
     if isinstance(term, t.Softmax) and term.size > 1:
         return f"{term.size} of them, side by side"
     return ""
 
 
-def _states(roots: list[Term]) -> set[Hashable]:
-    """The terms that have been through a layer, and that neighbours or a readout then take."""
-    takers = [each for each in walk(roots) if isinstance(each, t.AtEnd | t.OperatorPower | t.Pool)]
-    return {before_linear_map(each.operand) for each in takers if each.operand.mixes_nodes}
+def _hints(drafts: Sequence[Formula], members: _Members) -> dict[Hashable, str]:
+    """The hint of each referent, in the order of first use. A family stands for all its members."""
+    hints: dict[Hashable, str] = {}
+    for draft in drafts:
+        for each in (*references(draft.left), *references(draft.right)):
+            referent = members.get(each.referent, each.referent)
+            if isinstance(referent, FamilyMember):
+                referent = referent.family
+            hints.setdefault(referent, each.hint)
+    return hints
 
 
-def _letter(
-    referent: Hashable,
-    hint: str,
-    labels: Labels,
-    outputs: Mapping[Term, str],
-    states: set[Hashable],
-) -> str:
-    """The letter for a key, which may be a weight, an output, an input or another line."""
-    term = first_of(referent)
-    if hint != "value":
+def _hidden_states(roots: list[Term], loops: Sequence[LayerLoop]) -> set[Hashable]:
+    """The terms to print as h: what one layer hands to the next layer, or to a pooling."""
+    states: set[Hashable] = set()
+    for term in walk(roots):
+        # These terms pass their operand to other nodes: h_i or h_j, Sᵏ h, and Σ_i h_i.
+        passes_on = isinstance(term, t.AtEnd | t.OperatorPower | t.Pool)
+        if passes_on and term.operand.mixes_nodes:  # The operand has been through a layer.
+            states.add(before_linear_map(term.operand))
+    for loop in loops:  # A family with an initial value is handed from layer to layer.
+        states.update(first_of(family) for family in loop.initial_values)
+    return states
+
+
+def _letter(referent: Hashable, hint: str, labels: Labels, hidden_states: set[Hashable]) -> str:
+    """The letter for a weight, an input, or a line that is no output."""
+    if hint != VALUE:
         return weight_letter(hint, referent)
-    if isinstance(referent, _Output) or referent in outputs:
-        return "y"
+    term = first_of(referent)
     assert isinstance(term, Term)
     if term in labels.inputs:
         return labels.inputs[term].letter
-    return line_letter(term, term in states)
+    return line_letter(term, term in hidden_states)
 
 
-def _definitions(
-    notation: Notation, hints: Mapping[Hashable, str], symbols: Symbols
+def _mlp_definitions(
+    mlp_hints: Mapping[Box, str], hints: Mapping[Hashable, str], symbols: Symbols
 ) -> Iterator[Formula]:
-    """One line for each form of MLP, with U for its matrices and c for its other weights."""
-    for box, hint in notation.definitions.items():
+    """One line MLP(z) = … for each distinct formula. MLPs with the same formula share a hint."""
+    for formula, mlp_hint in mlp_hints.items():
         first, *others = [
-            _symbol_of(referent, symbols) for referent, each in hints.items() if each == hint
+            symbols.of(referent) for referent, hint in hints.items() if hint == mlp_hint
         ]
         remark = f"{', '.join(map(as_text, others))} alike" if others else ""
-        yield Formula(called(first, letter("z")), _numbered_inwards(box), remark)
+        yield Formula(called(first, letter("z")), _with_numbered_weights(formula), remark)
 
 
-def _numbered_inwards(box: Box) -> Box:
+def _with_numbered_weights(mlp_formula: Box) -> Box:
     """Number an MLP's weights from its first layer on, as in U2 ReLU(U1 z + c1) + c2."""
-    hints = [each.text for each in references(box)]
-    matrices = sum(hint in _MATRIX_HINTS for hint in hints)
+    matrix_count = sum(each.hint in _MATRIX_HINTS for each in references(mlp_formula))
     seen: Counter[str] = Counter()
 
-    def generic(each: Box) -> Box:
-        is_named_layer = len(each.text) > 1  # Such as LayerNorm. A weight's role is one letter.
-        if is_named_layer:
-            return name(each.text)
-        is_matrix = each.text in _MATRIX_HINTS
-        symbol = "U" if is_matrix else "c"
-        seen[symbol] += 1
+    def symbol_for(weight: Box) -> Box:
+        is_module = len(weight.hint) > 1  # Such as LayerNorm. A weight's hint is one letter.
+        if is_module:
+            return name(weight.hint)
+        is_matrix = weight.hint in _MATRIX_HINTS
+        text = "U" if is_matrix else "c"
+        seen[text] += 1
         # From left to right, the matrices count down and the other weights count up.
-        number = matrices + 1 - seen[symbol] if is_matrix else seen[symbol]
-        return scripts(letter(symbol), counter(number))
+        number = matrix_count + 1 - seen[text] if is_matrix else seen[text]
+        return scripts(letter(text), counter(number))
 
-    return with_references(box, generic)
-
-
-def _symbol_of(referent: Hashable, symbols: Symbols) -> Box:
-    return symbols.box(
-        FamilyMember(referent, "l") if isinstance(referent, LayerFamily) else referent
-    )
-
-
-def _legend(
-    hints: Mapping[Hashable, str], symbols: Symbols, labels: Labels, paths: Mapping[Hashable, str]
-) -> list[Entry]:
-    """The inputs and the outputs in ``paths``, then the weights, then each line's source code."""
-    inputs, weights = [], []
-    by_source: dict[str, list[Box]] = {}
-    for referent, hint in hints.items():
-        symbol, term = _symbol_of(referent, symbols), first_of(referent)
-        if hint != "value":
-            weights.append(Entry(symbol, meaning_of(referent, labels.shapes)))
-        elif isinstance(term, t.Input):
-            inputs.append(Entry(symbol, labels.inputs[term].meaning))
-        elif isinstance(term, Term):
-            terms = referent.members if isinstance(referent, LayerFamily) else (referent,)
-            lines = [
-                _source_of(each, labels.source_lines) for each in terms if isinstance(each, Term)
-            ]
-            if source := merged([each for each in lines if each]):
-                by_source.setdefault(source, []).append(symbol)
-        if referent in paths:
-            inputs.append(Entry(symbol, paths[referent]))
-    made = [
-        Entry(joined(words(", "), each), f"from {source}") for source, each in by_source.items()
-    ]
-    return [*inputs, *_with_biases_beside(weights), *made]
-
-
-def _source_of(term: Term, source_lines: Mapping[Term, str]) -> str:
-    """The line of code that computed the term, or else its deepest operand, and so on."""
-    while term not in source_lines and term.operands:
-        term = max(term.operands, key=lambda each: each.depth)
-    return source_lines.get(term, "")
-
-
-def _with_biases_beside(entries: list[Entry]) -> list[Entry]:
-    """The entries, with each linear layer's bias moved onto the line of its weight."""
-    joined_entries: list[Entry] = []
-    places: dict[str, int] = {}
-    for entry in entries:
-        weight_name = entry.meaning.partition("  ")[0]  # A meaning reads "lin.weight  [4, 8]".
-        module, _, rest = weight_name.rpartition(".")
-        if rest == "bias" and module in places:
-            place = places.pop(module)
-            symbol, meaning = joined_entries[place]
-            joined_entries[place] = Entry(
-                joined(words(", "), [symbol, entry.symbol]), f"{meaning}, and its bias"
-            )
-            continue
-        if rest == "weight":
-            places[module] = len(joined_entries)
-        joined_entries.append(entry)
-    return joined_entries
+    return with_references(mlp_formula, symbol_for)

@@ -1,15 +1,19 @@
-"""Finds the parts of a sum that are the taps of a filter, so that they print as one sum over k.
+"""Finds the parts of a sum that are the taps of a graph filter, to print them as one sum over k.
 
-A *tap* is c W Sᵏ x: a power of one operator on one signal, perhaps with a weight and a coefficient.
+A *tap* is c W Sᵏ x: a power of one operator S on one signal x, perhaps with a weight W and a
+coefficient c. Each expression is a ``Term``, and Sᵏ x is an ``OperatorPower``, whose ``body`` is
+the formula of S.
 """
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from gnncheck.equations.printing.picks import is_weight
 from gnncheck.equations.tree import algebra
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Term, without_reshape
 
+#: Fewer taps than this are clearer written out.
 _FEWEST_TAPS = 3
 
 
@@ -38,7 +42,11 @@ class _Tap(NamedTuple):
 
 
 def taps_in(total: t.Sum, named: Collection[Term]) -> Taps | None:
-    """The taps of one filter, if they have one form and leave out no power."""
+    """The taps of one filter, if they are all built alike and leave out no power.
+
+    ``named`` are the terms that have a line of their tap_weights. Those cannot be hidden in a sum
+    over k.
+    """
     taps = [tap for part in total.operands if part not in named and (tap := _as_tap(part))]
     powers = [
         tap.shifted for tap in taps if isinstance(tap.shifted, t.OperatorPower)
@@ -51,14 +59,16 @@ def taps_in(total: t.Sum, named: Collection[Term]) -> Taps | None:
     first, taps = by_power[0][0], [tap for _, tap in by_power]
 
     has_each_power_once = [k for k, _ in by_power] == list(range(first, last.power + 1))
-    forms = {(tap.coefficient, tap.weight and tap.weight.shape) for tap in taps}
+    coefficients_and_shapes = {(tap.coefficient, tap.weight and tap.weight.shape) for tap in taps}
     weights = tuple(tap.weight for tap in taps if tap.weight)
     shares_a_weight = len(set(weights)) < len(weights)
-    is_one_filter = has_each_power_once and len(forms) == 1 and not shares_a_weight
+    is_one_filter = (
+        has_each_power_once and len(coefficients_and_shapes) == 1 and not shares_a_weight
+    )
     if len(taps) < _FEWEST_TAPS or not is_one_filter:
         return None
-    own = TapWeights(weights, first) if weights else None
-    return Taps([tap.part for tap in taps], first, last, taps[0].coefficient, own)
+    tap_weights = TapWeights(weights, first) if weights else None
+    return Taps([tap.part for tap in taps], first, last, taps[0].coefficient, tap_weights)
 
 
 def _power_of(term: Term, like: t.OperatorPower) -> int | None:
@@ -73,10 +83,12 @@ def _power_of(term: Term, like: t.OperatorPower) -> int | None:
 def _as_tap(part: Term) -> _Tap | None:
     """Split a part that is c W z, c θ z or c z. Whether z is a power Sᵏ x is tested later."""
     coefficient, factors = algebra.factors_of(part)
-    match sorted(factors, key=lambda each: each[0].scope):
+    # A weight has the narrowest scope, since it is the same at every node.
+    weights_first = sorted(factors, key=lambda factor: factor[0].scope)
+    match weights_first:
         case [(t.Dot(operands=[matrix, vector]), 1)] if _is_weight_matrix(matrix):
             return _Tap(part, coefficient, matrix, without_reshape(vector))
-        case [(scale, 1), (signal, 1)] if _is_weight(scale) and not scale.shape:
+        case [(scale, 1), (signal, 1)] if is_weight(scale) and not scale.shape:
             return _Tap(part, coefficient, scale, signal)
         case [(signal, 1)]:
             return _Tap(part, coefficient, None, signal)
@@ -84,8 +96,4 @@ def _as_tap(part: Term) -> _Tap | None:
 
 
 def _is_weight_matrix(term: Term) -> bool:
-    return _is_weight(term) and len(term.shape) == 2
-
-
-def _is_weight(term: Term) -> bool:
-    return isinstance(term.operand if isinstance(term, t.Pick) else term, t.Weight)
+    return is_weight(term) and len(term.shape) == 2

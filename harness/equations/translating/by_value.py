@@ -1,7 +1,12 @@
-"""Guesses a tensor's term from its numbers, if it came from the edges by steps not followed.
+"""Guesses the formula of a tensor from its values, for a tensor that depends only on the edges.
 
-A degree may be counted in many ways, and an adjacency matrix built in as many. What is found here
-is a guess from one graph, which other graphs must then bear out.
+Code counts a degree or builds an adjacency matrix in too many ways to translate them step by step.
+So such a tensor is compared with the usual formulas, evaluated on the graph that the model was run
+on. For example, a vector that holds 0.5 at each node of degree 4, and 1 at each node of degree 1,
+is guessed to be 1 / √d_i. The guess is later tested on other graphs.
+
+A formula is a ``Term``. Node i receives a message, and node j sends it. The ``Context`` has the
+graph, and an ``evaluator`` of terms on that graph.
 """
 
 from collections.abc import Iterator
@@ -17,7 +22,7 @@ from gnncheck.equations.tree.graph_algebra import at_end, degree, is_neighbour, 
 from gnncheck.equations.tree.terms import ITSELF, NEIGHBOURHOODS, Neighbourhood, Reach, Scope, Term
 from gnncheck.reference.graphs.graph import Array
 
-#: Constants that were worked out in float32 are this far off.
+#: The relative error of a number that was computed in float32.
 _ROUNDING = 1e-6
 #: The powers of a degree or a size that code scales by.
 _EXPONENTS = (1, -1, -0.5, 0.5)
@@ -25,25 +30,27 @@ _EXPONENTS = (1, -1, -0.5, 0.5)
 
 @cache
 def degree_factors() -> list[Term]:
-    """The functions of a node's degree that layers scale by, the plainest first."""
+    """The functions of a node's degree d that layers scale by, the simplest first."""
     factors: list[Term] = [ONE]
     for reach in (Reach.IN, Reach.OUT, Reach.EITHER):
-        plain, with_own = degree(Neighbourhood(reach)), degree(Neighbourhood(reach, with_self=True))
-        for base in (plain, with_own, apply("max", ONE, plain)):
+        d = degree(Neighbourhood(reach))
+        d_plus_one = degree(Neighbourhood(reach, with_self=True))
+        d_at_least_one = apply("max", ONE, d)
+        for base in (d, d_plus_one, d_at_least_one):
             factors += [power(base, exponent) for exponent in _EXPONENTS]
-        factors += [power(apply("divisor", plain), exponent) for exponent in (-1, -0.5)]
-        factors.append(apply("log", with_own))
-        factors.append(power(apply("log", algebra.add(apply("max", ONE, plain), ONE)), -1))
+        # "divisor" turns 0 into infinity, so these are 1 / d and 1 / √d, with 0 where d is 0.
+        factors += [power(apply("divisor", d), exponent) for exponent in (-1, -0.5)]
+        # The amplification and attenuation of Principal Neighbourhood Aggregation.
+        factors.append(apply("log", d_plus_one))
+        factors.append(power(apply("log", algebra.add(d_at_least_one, ONE)), -1))
     return factors
 
 
 def number_or_size(context: Context, value: float) -> Term:
     """The term for a number: a power of the number of nodes if it equals one, or a constant."""
     evaluator = context.evaluator
-    for reach, count in (
-        (Reach.GRAPH, np.sum(evaluator.graph_of_node == 0)),
-        (Reach.BATCH, evaluator.num_nodes),
-    ):
+    nodes_in_first_graph = np.sum(evaluator.graph_of_node == 0)
+    for reach, count in ((Reach.GRAPH, nodes_in_first_graph), (Reach.BATCH, evaluator.num_nodes)):
         for exponent in _EXPONENTS:
             if abs(value - float(count) ** exponent) < _ROUNDING * abs(value):
                 return power(node_count(reach), exponent)
@@ -51,107 +58,123 @@ def number_or_size(context: Context, value: float) -> Term:
 
 
 def codes_from_values(context: Context, values: Array) -> Array | None:
-    """Recognise a table of constants or a simple function of the edges, or else return None.
+    """Recognise a simple function of the edges or a table of constants, or else return None.
 
-    Returns the tensor's *codes*, which say of each entry what term it holds, and for which nodes.
+    Returns the tensor's *codes*: for each entry, an integer that names its term and its nodes.
     """
-    ones = (1,) * values.ndim
     if not values.size:
-        return np.zeros(values.shape, np.int64)
+        return np.zeros(values.shape, np.int64)  # An empty tensor has empty codes.
 
-    layouts = [
-        rows for rows in context.guess_row_nodes(values.shape) if rows.scope > Scope.PER_GRAPH
-    ]
-    for rows in layouts:
-        if found := _function_of_rows(context, values, rows):
-            return np.broadcast_to(
-                context.numbering.codes(found, ones, rows.i, rows.j), values.shape
-            )
-    if layouts:  # With an axis of nodes or edges, it cannot be the same in every call.
+    guesses = context.guess_row_nodes(values.shape)
+    node_or_pair_rows = [rows for rows in guesses if rows.scope in (Scope.PER_NODE, Scope.PER_PAIR)]
+    for rows in node_or_pair_rows:
+        if term := _function_of_rows(context, values, rows):
+            one_row_shape = (1,) * values.ndim  # The term is a single number for each row.
+            codes = context.numbering.codes(term, one_row_shape, rows.i, rows.j)
+            return np.broadcast_to(codes, values.shape)
+    if node_or_pair_rows:  # A tensor with an axis of nodes or edges cannot be a constant.
         return None
     table = algebra.constant(values.astype(float))
     return context.numbering.codes(table, values.shape, NO_NODE, NO_NODE)
 
 
 def _function_of_rows(context: Context, values: Array, rows: RowNodes) -> Term | None:
-    """A term for values that depend only on the node ``i``, or pair ``i, j``, of their row."""
-    i, j = np.broadcast_arrays(rows.i, rows.j)
-    of_rows = values[tuple(slice(length) for length in i.shape)]
-    is_constant_along_rows = (of_rows == values).all()
-    if not is_constant_along_rows:
+    """A term for values that depend only on the node i, or on the pair (i, j), of their row."""
+    i, j = np.broadcast_arrays(rows.i, rows.j)  # Each has size 1 on the axes of features.
+    first_feature = values[tuple(slice(length) for length in i.shape)]
+    if not (first_feature == values).all():  # The features of some row differ.
         return None
-    of_rows, i, j = of_rows.ravel().astype(float), i.ravel(), j.ravel()
+    row_values, i, j = first_feature.ravel().astype(float), i.ravel(), j.ravel()
     if rows.scope is Scope.PER_NODE:
-        return next(fitting_factors(context, of_rows, i, j=None), None)
-    return function_of_pairs(context, of_rows, i, j)
+        return next(degree_formulas(context, row_values, i, j=None), None)
+    return _function_of_pairs(context, row_values, i, j)
 
 
-def function_of_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
-    """One formula on a neighbourhood, and a number elsewhere. Loops may have their own formula."""
+def _function_of_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
+    """A term that is a formula in the degrees where j is a neighbour of i, and else one number."""
     for neighbourhood in NEIGHBOURHOODS:
         inside = context.evaluator.neighbour_mask(neighbourhood)[i, j]
-        outside = np.unique(values[~inside])
-        if len(outside) > 1 or not inside.any():
+        values_outside = np.unique(values[~inside])
+        if len(values_outside) > 1 or not inside.any():
             continue
-        found = _on_pairs(context, values[inside], i[inside], j[inside])
-        if found is None:
+        formula = _formula_for_pairs(context, values[inside], i[inside], j[inside])
+        if formula is None:
             continue
-        if not len(outside):
-            return found
-        if outside[0] == 0 and found.scope is Scope.CONSTANT:
-            return multiply(is_neighbour(neighbourhood), found)
-        return apply("where", is_neighbour(neighbourhood), found, number(outside[0]))
+        if not len(values_outside):
+            return formula
+        [elsewhere] = values_outside
+        # A product is simpler than a choice, but is safe only for a number. Outside the
+        # neighbourhood a formula such as 1 / d may be infinite, and 0 × ∞ is NaN.
+        if elsewhere == 0 and formula.scope is Scope.CONSTANT:
+            return multiply(is_neighbour(neighbourhood), formula)
+        return apply("where", is_neighbour(neighbourhood), formula, number(elsewhere))
     return None
 
 
-def _on_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
-    """One formula for all these pairs, or else one for the loops and one for the rest."""
-    if found := next(fitting_factors(context, values, i, j), None):
+def _formula_for_pairs(context: Context, values: Array, i: Array, j: Array) -> Term | None:
+    """One formula for all these pairs, or else one for the self-loops and one for the rest."""
+    if found := next(degree_formulas(context, values, i, j), None):
         return found
-    is_loop = i == j
-    if is_loop.all() or not is_loop.any():
+    is_self_loop = i == j
+    if is_self_loop.all() or not is_self_loop.any():
         return None
-    own = next(fitting_factors(context, values[is_loop], i[is_loop], j=None), None)
-    others = next(fitting_factors(context, values[~is_loop], i[~is_loop], j[~is_loop]), None)
-    if own is None or others is None:
+    on_self_loops = next(
+        degree_formulas(context, values[is_self_loop], i[is_self_loop], j=None), None
+    )
+    elsewhere = next(
+        degree_formulas(context, values[~is_self_loop], i[~is_self_loop], j[~is_self_loop]), None
+    )
+    if on_self_loops is None or elsewhere is None:
         return None
-    return apply("where", is_neighbour(ITSELF), at_end(own, "i"), others)
+    return apply("where", is_neighbour(ITSELF), at_end(on_self_loops, "i"), elsewhere)
 
 
-def fitting_factors(
-    context: Context, values: Array, i: Array, j: Array | None, scaled: bool = True
+def degree_formulas(
+    context: Context, values: Array, i: Array, j: Array | None, fit_coefficient: bool = True
 ) -> Iterator[Term]:
-    """Each c f(i) g(j) that gives these values, or each c f(i). Unless ``scaled``, c is 1.
+    """Yield each formula c f(i) g(j) that gives the values. All three arrays are ``[rows]``.
 
-    f and g are among ``degree_factors``, and c is a number. With ``j`` None there is no g.
+    f and g are among ``degree_factors``. If ``j`` is None, there is no g. The number c is fitted to
+    the values, or is 1 if ``fit_coefficient`` is false.
     """
-    if (values == values[0]).all() and scaled:
+    if fit_coefficient and (values == values[0]).all():
         yield number(values[0])
-    factors = degree_factors()
+    factors, table = degree_factors(), _degree_table(context)
+    f_values = table[:, i]  # [choices of f, rows]
+    g_values = np.ones((1, len(i))) if j is None else table[:, j]  # [choices of g, rows]
+
+    magnitudes = np.where(np.isfinite(values), np.abs(values), 0)
+    largest, smallest = np.argmax(magnitudes), np.argmin(magnitudes)
+    with np.errstate(all="ignore"):
+        # For each choice of f and g, the row with the largest value fixes c.
+        c = values[largest] / np.outer(f_values[:, largest], g_values[:, largest])  # [f, g]
+        if not fit_coefficient:
+            c = np.ones_like(c)
+        # The row with the smallest value then rules out nearly every choice, at little cost.
+        at_smallest = c * np.outer(f_values[:, smallest], g_values[:, smallest])
+        f_left, g_left = np.nonzero(_is_close(at_smallest, values[smallest]))
+        # The choices that are left are tried on all rows.
+        predicted = c[f_left, g_left, None] * (f_values[f_left] * g_values[g_left])
+        fits = _is_close(predicted, values).all(axis=-1)
+
+    for f, g in zip(f_left[fits], g_left[fits], strict=True):
+        coefficient = c[f, g]
+        if abs(coefficient - round(coefficient)) < _ROUNDING * abs(coefficient):
+            coefficient = round(coefficient)
+        if j is None:
+            yield multiply(number(coefficient), factors[f])
+        else:
+            yield multiply(number(coefficient), at_end(factors[f], "i"), at_end(factors[g], "j"))
+
+
+def _degree_table(context: Context) -> Array:
+    """``[factors, nodes]``: the value of each of ``degree_factors`` at each node."""
     if context.degree_table is None:
         nodes = np.arange(context.evaluator.num_nodes)
-        context.degree_table = np.array(
-            [context.evaluator.value_at(each, nodes, nodes) for each in factors]
-        )
-    table = context.degree_table  # [factors, n]
-    of_i = table[:, i]
-    of_j = np.ones((1, len(i))) if j is None else table[:, j]
-    sizes = np.where(np.isfinite(values), np.abs(values), 0)
-    largest, smallest = np.argmax(sizes), np.argmin(sizes)
-    with np.errstate(all="ignore"):
-        scales = values[largest] / np.outer(of_i[:, largest], of_j[:, largest])  # [f, g]
-        if not scaled:
-            scales = np.ones_like(scales)
-        # One more row rules out nearly every pair, and only the rest are tried on all rows.
-        at_smallest = scales * np.outer(of_i[:, smallest], of_j[:, smallest])
-        pairs = np.argwhere(np.isclose(at_smallest, values[smallest], rtol=_ROUNDING, atol=0))
-        f, g = pairs.T
-        candidates = scales[f, g, None] * (of_i[f] * of_j[g])  # [pairs, rows]
-        fits = np.isclose(candidates, values, rtol=_ROUNDING, atol=0).all(-1)
-    for first, second in pairs[fits]:
-        scale = scales[first, second]
-        scale = round(scale) if abs(scale - round(scale)) < _ROUNDING * abs(scale) else scale
-        if j is None:
-            yield multiply(number(scale), factors[first])
-        else:
-            yield multiply(number(scale), at_end(factors[first], "i"), at_end(factors[second], "j"))
+        rows = [context.evaluator.value_at(factor, nodes, nodes) for factor in degree_factors()]
+        context.degree_table = np.array(rows)
+    return context.degree_table
+
+
+def _is_close(predicted: Array, values: Array) -> Array:
+    return np.isclose(predicted, values, rtol=_ROUNDING, atol=0)

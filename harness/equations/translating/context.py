@@ -1,4 +1,9 @@
-"""What is known of the call that is being read, beyond any one operation."""
+"""Holds what is known about one call of a model while its operations are translated to terms.
+
+A *term* is an expression in the model's equation, such as W x_j. The call ran on known graphs, with
+n nodes in all. Node i receives a message, and node j sends it. A ``Neighbourhood`` is a rule that
+gives each i a set of nodes j, such as "those with an edge j → i".
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,43 +11,57 @@ from itertools import permutations
 
 import numpy as np
 
-from gnncheck.equations.translating.codes import NO_NODE, EntryNumbering, RowNodes
+from gnncheck.equations.translating.codes import EntryNumbering, RowNodes, no_nodes
 from gnncheck.equations.tree.evaluating import Evaluator
 from gnncheck.equations.tree.terms import Neighbourhood, Reach, Scope, Term
 from gnncheck.properties.engine.tolerance import STORED_CONSTANTS_GAP, Tolerance, magnitude
 from gnncheck.reference.graphs.graph import Array
 
+#: The pairs that a model's edge list may hold: the given edges, or those edges in both directions,
+#: each with or without self-loops.
 _EDGE_SETS = [
-    Neighbourhood(reach, own) for reach in (Reach.IN, Reach.EITHER) for own in (False, True)
+    Neighbourhood(reach, with_self)
+    for reach in (Reach.IN, Reach.EITHER)
+    for with_self in (False, True)
 ]
-#: Even near zero, two values may differ by so many squared epsilons.
-_FLOOR = 1e3
+#: The relative tolerance is at least 1e-6, since even a float64 model may hold constants that were
+#: rounded to float32.
+_LEAST_RELATIVE_TOLERANCE = STORED_CONSTANTS_GAP / 10
+#: The absolute tolerance, which matters only near zero, is this number times epsilon squared.
+_ABSOLUTE_TOLERANCE_FACTOR = 1e3
 
 
-def agree(found: Array, wanted: Array, epsilon: float, slack: float = 0.0) -> bool:
-    """Whether they are equal but for rounding, with any NaN or infinity in the same places."""
-    share = max(STORED_CONSTANTS_GAP / 10, Tolerance.of_floats(epsilon).rounding)
+def agree(found: Array, wanted: Array, epsilon: float, extra_tolerance: float = 0.0) -> bool:
+    """Whether two arrays are equal but for rounding, with any NaN or infinity in the same places.
+
+    ``epsilon`` is the machine epsilon of the model's floats. ``extra_tolerance`` is absolute.
+    """
+    relative = max(_LEAST_RELATIVE_TOLERANCE, Tolerance.of_floats(epsilon).rounding)
+    absolute = _ABSOLUTE_TOLERANCE_FACTOR * epsilon**2 + extra_tolerance
     wanted = np.asarray(wanted, float)
     with np.errstate(all="ignore"):
-        room = share * (np.abs(wanted) + magnitude(wanted)) + _FLOOR * epsilon**2 + slack
-        is_near = np.isfinite(wanted) & (np.abs(found - wanted) <= room)
+        allowed = relative * (np.abs(wanted) + magnitude(wanted)) + absolute
+        is_near = np.isfinite(wanted) & (np.abs(found - wanted) <= allowed)
     if is_near.all():
         return True
-    return bool((is_near | (found == wanted) | (np.isnan(found) & np.isnan(wanted))).all())
+    are_both_nan = np.isnan(found) & np.isnan(wanted)
+    return bool((is_near | (found == wanted) | are_both_nan).all())
 
 
 @dataclass
 class Context:
-    """The graph of a call, and what its operations have shown so far.
+    """The graphs of a call, and what the operations translated so far have shown.
 
     Attributes:
-        evaluator: the graphs, inputs and weights, on which terms are evaluated.
-        numbering: numbers the entries of all terms, so that a tensor can say which it holds.
-        epsilon: of the coarsest floats that the model computes in.
-        edge_lists: each as the arrays (i, j). A model may sort its edges, or add loops to them.
-        conditions: the tests that the model has made of nodes or pairs, such as of an edge's type.
-        dropped_bounds: the current step's bounds that can never act, and that the equation leaves
-            out.
+        evaluator: holds the graphs, inputs and weights, and computes a term's value on them.
+        epsilon: the machine epsilon of the coarsest floats that the model computes in.
+        numbering: gives an id to each entry of each term, so that entries can be followed.
+        edge_lists: each order in which the model lists the edges, as the arrays (i, j). There may
+            be several, since a model may sort its edges or add self-loops.
+        conditions: the boolean terms that the model has computed for nodes or pairs, such as "the
+            edge's type is 2".
+        dropped_bounds: the limits of a ``clamp`` in the current operation that can never be
+            reached, and that the equation therefore leaves out.
     """
 
     evaluator: Evaluator
@@ -51,63 +70,69 @@ class Context:
     edge_lists: list[tuple[Array, Array]] = field(default_factory=list)
     conditions: list[Term] = field(default_factory=list)
     dropped_bounds: set[Term] = field(default_factory=set)
-    #: ``[factors, n]``: the values of ``by_value.degree_factors``, once they are needed.
+    # ``[functions, n]``: a cache of ``by_value.degree_factors``, evaluated at every node.
     degree_table: Array | None = None
 
     def agree(self, found: Array, wanted: Array) -> bool:
         return agree(found, wanted, self.epsilon)
 
     def counts(self, i: Array, j: Array) -> Array:
-        """``[n, n]``: how often each pair is listed."""
+        """``[n, n]``: how often each pair of nodes occurs in the lists ``i`` and ``j``."""
         n = self.evaluator.num_nodes
         return np.bincount((i * n + j).ravel(), minlength=n * n).reshape(n, n)
 
     def nodes_with_neighbours(self, neighbourhood: Neighbourhood, senders: Array) -> Array:
-        """The nodes whose neighbourhood is just these ``senders``, each listed once."""
-        times_listed = np.bincount(senders, minlength=self.evaluator.num_nodes)
-        return np.flatnonzero(
-            (self.evaluator.neighbour_mask(neighbourhood) == times_listed).all(axis=1)
-        )
+        """The nodes whose neighbours are exactly ``senders``. A repeated sender matches no node."""
+        times_listed = np.bincount(senders, minlength=self.evaluator.num_nodes)  # [n]
+        is_neighbour = self.evaluator.neighbour_mask(neighbourhood)  # [n, n]
+        return np.flatnonzero((is_neighbour == times_listed).all(axis=1))
 
-    def note_edge_lists(self, indices: Sequence[Array]) -> None:
-        """Add to ``edge_lists`` each pair of these index vectors that lists the edges."""
-        edge_sets = [self.evaluator.neighbour_mask(each) for each in _EDGE_SETS]
+    def note_edge_lists(self, vectors: Sequence[Array]) -> None:
+        """Add to ``edge_lists`` any two of these integer vectors that together list the edges."""
         n = self.evaluator.num_nodes
-        for members in edge_sets:
-            fitting = [each for each in indices if len(each) == members.sum()]
-            fitting = [each for each in fitting if len(each) and 0 <= each.min() <= each.max() < n]
-            distinct = {each.tobytes(): each for each in fitting}
+        for edge_set in _EDGE_SETS:
+            is_edge = self.evaluator.neighbour_mask(edge_set)  # [n, n]
+            one_per_edge = [each for each in vectors if len(each) and len(each) == is_edge.sum()]
+            of_nodes = [each for each in one_per_edge if each.min() >= 0 and each.max() < n]
+            distinct = {each.tobytes(): each for each in of_nodes}
             for i, j in permutations(distinct.values(), 2):
-                if np.array_equal(self.counts(i, j), members):
+                if np.array_equal(self.counts(i, j), is_edge):
                     self.edge_lists.append((i, j))
 
     def guess_row_nodes(self, shape: tuple[int, ...]) -> Iterator[RowNodes]:
         """Guess from a tensor's shape which nodes its rows belong to, the likeliest guess first.
 
-        An axis is known by its length, since the graphs have sizes that no width of the model has.
+        An axis is recognised by its length. The graphs were chosen so that their numbers of nodes
+        and edges differ from every feature width of the model.
         """
-        n, firsts = self.evaluator.num_nodes, self.evaluator.first_nodes
+        n, first_nodes = self.evaluator.num_nodes, self.evaluator.first_nodes
+        num_graphs = len(first_nodes)
 
-        def along(values: Array, *axes: int) -> Array:
-            sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
-            return values.reshape(sizes)
+        def along(values: Array, axis: int) -> Array:
+            """The vector laid along one axis of the tensor, with size 1 on the other axes."""
+            return values.reshape([size if each == axis else 1 for each, size in enumerate(shape)])
 
-        def axes_of(size: int) -> list[int]:
-            return [axis for axis, each in enumerate(shape) if each == size]
+        def axes_of_length(length: int) -> list[int]:
+            return [axis for axis, size in enumerate(shape) if size == length]
 
-        no_node = along(np.array(NO_NODE))
-        nodes = [along(np.arange(n), axis) for axis in axes_of(n)]
-        graph_axes = axes_of(len(firsts))[:1] if len(firsts) > 1 else []
-        if graph_axes and not nodes and n % len(firsts) == 0:  # As in [graphs, nodes, features].
-            each = n // len(firsts)
-            starts = along(firsts, *graph_axes)
-            nodes = [starts + along(np.arange(each), axis) for axis in axes_of(each)]
+        # For each axis of nodes, the node at each position along that axis.
+        nodes = [along(np.arange(n), axis) for axis in axes_of_length(n)]
+        has_graph_axis = num_graphs > 1 and num_graphs in shape
+        if not nodes and has_graph_axis and n % num_graphs == 0:  # [graphs, nodes, features]
+            graph_size = n // num_graphs
+            offsets = along(first_nodes, shape.index(num_graphs))
+            nodes = [
+                offsets + along(np.arange(graph_size), axis) for axis in axes_of_length(graph_size)
+            ]
+
+        no_j = no_nodes(len(shape))
         if len(nodes) == 2:
             yield RowNodes(nodes[0], nodes[1], Scope.PER_PAIR)
         if len(nodes) == 1:
-            yield RowNodes(nodes[0], no_node, Scope.PER_NODE)
+            yield RowNodes(nodes[0], no_j, Scope.PER_NODE)
         for i, j in self.edge_lists:
-            for axis in axes_of(len(i))[:1]:
-                yield RowNodes(along(i, axis), along(j, axis), Scope.PER_PAIR)
-        if not nodes and shape[:1] == (len(firsts),):
-            yield RowNodes(along(firsts, 0), no_node, Scope.PER_GRAPH)
+            if len(i) in shape:
+                edge_axis = shape.index(len(i))
+                yield RowNodes(along(i, edge_axis), along(j, edge_axis), Scope.PER_PAIR)
+        if not nodes and shape[:1] == (num_graphs,):
+            yield RowNodes(along(first_nodes, 0), no_j, Scope.PER_GRAPH)

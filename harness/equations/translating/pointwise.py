@@ -1,8 +1,11 @@
-"""Reads the operations that work entry by entry.
+"""Translates the torch operations that work entry by entry, such as ``+``, ``relu`` and ``clamp``.
 
-To *read* a recorded operation, a ``Step``, is to give its results as ``CodedArray``, which say what
-term
-each entry holds.
+A *term* is an expression in the model's equation, such as W x_j. Node i receives a message, and
+node j sends it. If ``a`` holds the term x_i and ``b`` holds x_j, then ``a - b`` holds x_i − x_j.
+
+A ``CodedArray`` is a tensor's values with one integer *code* for each entry, which says which entry
+of which term that is, and at which nodes. ``step`` is a recorded torch operation, and
+``store.coded`` gives the codes of one of its arguments.
 """
 
 from collections.abc import Callable
@@ -12,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from gnncheck.equations.translating.aligning import PlacedTerm, align
+from gnncheck.equations.translating.aligning import align
 from gnncheck.equations.translating.codes import CodedArray
 from gnncheck.equations.translating.context import Context
-from gnncheck.equations.translating.grouping import smallest_around
+from gnncheck.equations.translating.neighbour_sets import smallest_neighbourhood
 from gnncheck.equations.translating.tape import Step, Untranslatable
 from gnncheck.equations.translating.tensor_store import TensorStore
 from gnncheck.equations.tree.algebra import (
@@ -29,10 +32,12 @@ from gnncheck.equations.tree.algebra import (
     power,
     subtract,
 )
-from gnncheck.equations.tree.graph_algebra import degree, is_neighbour, simplify_idioms
-from gnncheck.equations.tree.terms import Apply, Neighbourhood, Number, Reach, Scope, Term
+from gnncheck.equations.tree.graph_algebra import degree, is_neighbour
+from gnncheck.equations.tree.idioms import simplify_idioms
+from gnncheck.equations.tree.terms import Apply, Neighbourhood, Number, Reach, Term
 
-#: torch's name for a function, and the equation's. It takes tensors or numbers, and nothing else.
+#: torch's name for a function, and the equation's name for it. Every argument of these operations
+#: is an operand, and none is an option such as a slope.
 _NAMED = {
     **{name: name for name in ("sigmoid", "tanh", "exp", "log", "log2", "log10", "erf", "abs")},
     **{name: name for name in ("sin", "cos", "tan", "acos", "asin", "atan", "atan2", "sign")},
@@ -45,7 +50,7 @@ _NAMED = {
     **{"logical_and": "and", "logical_or": "or", "logical_not": "not"},
     **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_not": "not"},
 }
-#: Those that are written with others.
+#: Operations that the equation spells out with other functions, as ``rsqrt`` is a power.
 _DERIVED: dict[str, Callable[..., Term]] = {
     "mul": multiply,
     "neg": lambda x: multiply(number(-1), x),
@@ -60,49 +65,72 @@ _DERIVED: dict[str, Callable[..., Term]] = {
     "lerp": lambda start, end, share: add(start, multiply(share, subtract(end, start))),
     "threshold": lambda x, bound, value: apply("where", apply(">", x, bound), x, value),
 }
+#: torch records ``selu`` as an ``elu`` with this scale.
 _SELU_SCALE = 1.0507009873554805
 
 
 def translate_elementwise(
-    context: Context, build: Callable[..., Term], *coded: CodedArray
+    context: Context, build: Callable[..., Term], *tensors: CodedArray
 ) -> CodedArray:
-    """Call ``build`` on the terms of these tensors, and lay its term out as their result."""
-    aligned = align(context, coded)
-    term = simplify_idioms(_without_idle_bound(context, build(*aligned.terms)))
-    shape = np.broadcast_shapes(*(each.codes.shape for each in coded))
-    return PlacedTerm.of(_as_link(context, term), aligned).coded(context).reshape(shape)
+    """The result of an elementwise operation. ``build`` makes its term from the tensors' terms."""
+    # Find the term that each tensor holds, written for the same nodes i and j.
+    aligned = align(context, tensors)
+    term = build(*aligned.terms)
+
+    # Rewrite the term as a paper would. A sum divided by its count becomes a mean, for example.
+    term = _without_unreachable_bound(context, term)
+    term = simplify_idioms(term)
+    term = _as_neighbour_test(context, term)
+
+    # Evaluate the term on the same rows as the operands, which gives the result's codes and values.
+    result = aligned.place(term).coded(context)
+    return result.reshape(np.broadcast_shapes(*(each.codes.shape for each in tensors)))
 
 
-def _without_idle_bound(context: Context, term: Term) -> Term:
-    """Drop the bound from min(degree, number of edges), since no degree exceeds it."""
+def _without_unreachable_bound(context: Context, term: Term) -> Term:
+    """Rewrite min(degree, number of edges) as the degree, since no degree exceeds that bound.
+
+    Code that wants only a lower bound may write ``degree.clamp(1, num_edges)``.
+    """
     match term:
         case Apply(function="min", operands=[bounded, Number() as bound]):
-            for own, reach in product((False, True), (Reach.IN, Reach.OUT)):
-                edges = Neighbourhood(reach, own)
-                is_degree = bounded in (degree(edges), apply("max", ONE, degree(edges)))
-                if is_degree and bound.value == context.evaluator.neighbour_mask(edges).sum():
+            for with_self, reach in product((False, True), (Reach.IN, Reach.OUT)):
+                neighbourhood = Neighbourhood(reach, with_self)
+                d = degree(neighbourhood)
+                is_degree = bounded in (d, apply("max", ONE, d))
+                if (
+                    is_degree
+                    and bound.value == context.evaluator.neighbour_mask(neighbourhood).sum()
+                ):
+                    # The bound differs on other graphs. Noting it keeps that from being taken for a
+                    # fault in the equation.
                     context.dropped_bounds.add(bound)
                     return bounded
     return term
 
 
-def _as_link(context: Context, term: Term) -> Term:
-    """Rewrite a test such as ``adj > 0`` as j ∈ N(i), if it only asks who is linked."""
-    is_test = isinstance(term, Apply) and term.function in ("=", "≠", "<", "≤", ">", "≥")
-    is_one_per_pair = (
-        term.scope is Scope.PER_PAIR and not term.shape and term.ends_used == {"i", "j"}
-    )
-    if not (is_test and is_one_per_pair):
+def _as_neighbour_test(context: Context, term: Term) -> Term:
+    """Rewrite a comparison such as ``adj > 0`` as "j is a neighbour of i", or as its negation."""
+    is_comparison = isinstance(term, Apply) and term.function in ("=", "≠", "<", "≤", ">", "≥")
+    is_one_flag_per_pair = not term.shape and term.ends_used == {"i", "j"}
+    is_with_a_number = any(isinstance(each, Number) for each in term.operands)
+    if not (
+        is_comparison and is_one_flag_per_pair and is_with_a_number and term.depends_only_on_edges
+    ):
         return term
-    if not (term.depends_only_on_edges and any(isinstance(each, Number) for each in term.operands)):
-        return term
-    graph_of_node = context.evaluator.graph_of_node
-    within_graphs = graph_of_node[:, None] == graph_of_node
-    passes = context.evaluator.value_at(term, *np.nonzero(within_graphs)) != 0
-    for chosen in (passes, ~passes):
-        found = smallest_around(context, within_graphs, chosen)
-        if found and context.evaluator.neighbour_mask(found).sum() == chosen.sum() < len(chosen):
-            return is_neighbour(found) if chosen is passes else apply("not", is_neighbour(found))
+
+    # Evaluate the comparison on every pair within a graph. Then see whether the pairs that pass, or
+    # else the pairs that fail, are exactly a known neighbourhood.
+    evaluator = context.evaluator
+    is_same_graph = evaluator.graph_of_node[:, None] == evaluator.graph_of_node  # [nodes, nodes]
+    passes = evaluator.value_at(term, *np.nonzero(is_same_graph)) != 0  # [pairs]
+    for is_negated, chosen in ((False, passes), (True, ~passes)):
+        found = smallest_neighbourhood(context, within=is_same_graph, required=chosen)
+        if found is None or chosen.all():
+            continue
+        has_no_other_pairs = evaluator.neighbour_mask(found).sum() == chosen.sum()
+        if has_no_other_pairs:
+            return apply("not", is_neighbour(found)) if is_negated else is_neighbour(found)
     return term
 
 
@@ -122,16 +150,18 @@ def pointwise(store: TensorStore, step: Step) -> list[CodedArray]:
 
 
 def masked_write(store: TensorStore, step: Step) -> list[CodedArray]:
-    """Read ``x[mask] = number`` as a ``where``, even if the mask picks nothing in this call."""
+    """Translate ``x[mask] = number`` as a ``where``, even if the mask is all false here."""
     x, [mask], value = step.args[:3]
-    trailing = (1,) * (len(x.shape) - len(mask.shape))
-    chosen = store.coded(mask).reshape((*mask.shape, *trailing))
-    coded = chosen, store.coded(value).reshape(()), store.coded(x)
-    return [translate_elementwise(store.context, _function("where"), *coded)]
+    trailing_axes = (1,) * (len(x.shape) - len(mask.shape))
+    condition = store.coded(mask).reshape((*mask.shape, *trailing_axes))
+    written = store.coded(value).reshape(())
+    return [
+        translate_elementwise(store.context, _function("where"), condition, written, store.coded(x))
+    ]
 
 
 def converted(store: TensorStore, step: Step) -> list[CodedArray]:
-    """Read a cast to integers or booleans, which unlike other casts changes the numbers."""
+    """Translate a cast to integers or booleans, which unlike other casts changes the numbers."""
     is_boolean = step.outputs[0].array.dtype == bool
     build = (lambda x: apply("≠", x, ZERO)) if is_boolean else _function("trunc")
     return [translate_elementwise(store.context, build, store.coded(step.args[0]))]
@@ -146,6 +176,7 @@ def _function(name: str, *settings: Any) -> Callable[..., Term]:
 
 
 def _sum(step: Step) -> _Recipe:
+    """``add``, ``sub`` and ``rsub``, whose second operand is scaled by ``alpha``."""
     if step.outputs[0].array.dtype == bool:
         return _function("or"), step.args[:2]
     first, second = step.args[:2]
@@ -164,6 +195,7 @@ def _quotient(step: Step) -> _Recipe:
 
 
 def _sum_with_product(step: Step) -> _Recipe:
+    """``addcmul`` is a + value × b × c, and ``addcdiv`` is a + value × b / c."""
     combine = multiply if step.name == "addcmul" else divide
     arguments = [*step.args, step.kwargs.get("value", 1)]
     return lambda a, b, c, by: add(a, multiply(by, combine(b, c))), arguments
@@ -199,10 +231,11 @@ def _activation(step: Step) -> _Recipe:
 
 
 def _nan_to_num(step: Step) -> _Recipe:
+    """One ``where`` for each sort of value that the operation replaced in this call."""
     values = step.args[0].array
     for_nan = step.argument(1, "nan")
     for_infinities = [step.argument(2, "posinf"), step.argument(3, "neginf")]
-    # Left out, an infinity becomes the largest float, which no paper would write.
+    # By default torch replaces an infinity by the largest float, which no paper would write.
     if np.isinf(values).any() and for_infinities == [None, None]:
         raise Untranslatable
 
@@ -225,6 +258,7 @@ def _dropout(step: Step) -> _Recipe:
     return _function("dropout", rate, bool(is_on)), step.inputs[:1]
 
 
+#: Operations with options, such as ``alpha``. Each has a function that interprets those options.
 _WITH_SETTINGS: dict[str, Callable[[Step], _Recipe]] = {
     **dict.fromkeys(("add", "sub", "rsub"), _sum),
     **dict.fromkeys(("addcmul", "addcdiv"), _sum_with_product),

@@ -1,7 +1,10 @@
-"""Finds the numbers that a recorded operation got from Python, such as the 2 of ``x / 2``.
+"""Finds the scalars that a recorded torch operation got from Python, such as the 2 of ``x / 2``.
 
-Such a number need not be a constant: it may be ``len(x)``, or come from ``.item()``. It reaches the
-operation as it is, or as a tensor that is filled with it.
+A scalar need not be a constant: it may be ``len(x)``, or come from ``.item()``. So the same
+argument is looked up in several calls of the model. A scalar reaches an operation as a Python
+number, or as a tensor that is filled with one number.
+
+A ``Step`` is a recorded torch operation, and a ``Snapshot`` is a recorded tensor.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,15 +17,15 @@ from gnncheck.instruments.history import StepKey
 
 
 class ArgumentKey(NamedTuple):
-    """Identifies a number across calls: its step, and its place among the step's arguments."""
+    """Identifies an argument across calls: its step, and its position among the flat arguments."""
 
     step: StepKey
-    place: int
+    position: int
 
 
 def keyed_arguments(step: Step) -> dict[ArgumentKey, Any]:
     arguments = _flat([*step.args, *step.kwargs.values()])
-    return {ArgumentKey(step.key, place): each for place, each in enumerate(arguments)}
+    return {ArgumentKey(step.key, position): each for position, each in enumerate(arguments)}
 
 
 def _flat(arguments: Iterable[Any]) -> Iterator[Any]:
@@ -44,5 +47,6 @@ def scalar_in(argument: Any) -> float | None:
     return float(values.flat[0]) if is_uniform else None
 
 
-def scalar_at(step: Step, place: int) -> float | None:
-    return scalar_in(keyed_arguments(step).get(ArgumentKey(step.key, place)))
+def scalar_at(step: Step, position: int) -> float | None:
+    """The scalar in the step's flattened argument ``position``, or None if that is no scalar."""
+    return scalar_in(keyed_arguments(step).get(ArgumentKey(step.key, position)))

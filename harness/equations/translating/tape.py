@@ -1,4 +1,9 @@
-"""Keeps what the recorder reports of one call, with a copy of every tensor as it then was."""
+"""Records the torch operations of one call of a model, so that its equation can be worked out.
+
+gnncheck's ``Recorder`` reports each operation as it runs, and keeps nothing. A ``Tape`` keeps each
+operation as a ``Step``, with a ``Snapshot`` of every tensor that went in or came out. The steps are
+later *translated*: a function for each kind of operation, its *rule*, finds the step's formula.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
@@ -18,8 +23,9 @@ from gnncheck.instruments.memory import Value, is_freed, unwrapped
 from gnncheck.instruments.recorder import ASSEMBLE, Operation, Recorder
 from gnncheck.reference.graphs.graph import Array
 
-#: Each is recorded as one step, since a paper names it and does not spell it out.
-_WHOLE = (
+#: Each of these functions is recorded as one step, and not as the smaller operations inside it,
+#: since a paper would just name the function.
+_RECORDED_AS_ONE_STEP = (
     functional.dropout,
     torch.dropout,
     functional.batch_norm,
@@ -29,24 +35,27 @@ _WHOLE = (
     torch.gru,
     torch.lstm,
 )
-#: A call that goes past either is not read at all.
-_MOST_STEPS, _MOST_NUMBERS = 30_000, 200_000_000
+#: Recording stops after this many steps, and the tape is then incomplete.
+_MOST_STEPS = 30_000
+#: Recording also stops once the snapshots hold this many entries in all.
+_MOST_ENTRIES = 200_000_000
 
 
 class Untranslatable(Exception):
-    """An operation has no reading as a term. It never reaches the user."""
+    """No formula was found for a step. The translator catches this, so the user never sees it."""
 
 
-#: What NumPy and torch raise where an operation is used in a form that its rule does not cover.
+#: What NumPy and torch raise when a rule meets arguments that it was not written for. These errors
+#: are treated like ``Untranslatable``.
 RULE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
 
 
 @dataclass(eq=False)
 class Snapshot:
-    """A tensor as it was at one time.
+    """A copy of a tensor as it was at one moment.
 
     Attributes:
-        value: identifies the tensor's contents. A write into the tensor gives it a new value.
+        value: the recorder's identifier for the contents. Writing into a tensor gives a new value.
     """
 
     value: Value
@@ -69,9 +78,12 @@ class Snapshot:
 
 @dataclass
 class Step:
-    """One operation. Its arguments have a ``Snapshot`` in place of each tensor.
+    """One recorded operation. ``args`` and ``kwargs`` have a ``Snapshot`` in place of each tensor.
 
-    ``key`` identifies the same step in another call, and ``source`` names its line of code.
+    Attributes:
+        name: torch's name for the operation, such as "addmm".
+        key: identifies the same step in another call of the model.
+        source: the file and line of the model's code that ran the operation, or "".
     """
 
     name: str
@@ -84,6 +96,7 @@ class Step:
     source: str
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
+        """An argument that may have been given by position or by name."""
         if position < len(self.args):
             return self.args[position]
         return self.kwargs.get(name, default)
@@ -91,7 +104,7 @@ class Step:
 
 @dataclass
 class Tape:
-    """The steps of one call. A *site* is an operation at one place in the code.
+    """The steps of one call. A *site* is one kind of operation at one place in the code.
 
     Attributes:
         only_sites: if given, the steps at all other sites are counted and not kept.
@@ -107,34 +120,37 @@ class Tape:
     is_complete: bool = True
 
     def __post_init__(self) -> None:
-        self._recorder = Recorder(self._keep, _WHOLE)
-        self._held: dict[Value, Snapshot] = {}
-        self._sources: dict[Hashable, str] = {}
-        self._numbers = 0
+        self._recorder = Recorder(self._keep, _RECORDED_AS_ONE_STEP)
+        self._snapshots: dict[Value, Snapshot] = {}
+        self._source_lines: dict[Hashable, str] = {}
+        self._entries_kept = 0
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        # The plain form of attention is made of operations that can be read.
+        # Fused attention is a single kernel, with no rule. The MATH backend spells it out as matrix
+        # products and a softmax.
         with sdpa_kernel(SDPBackend.MATH), self._recorder:
             yield
 
     def snapshot_of(self, tensor: Tensor) -> Snapshot:
-        """A tensor as it is now, before or after the call."""
-        return self._hold(tensor, self._recorder.value_of(tensor))
+        """A snapshot of the tensor as it is now. This also works before and after the recording."""
+        return self._snapshot(tensor, self._recorder.value_of(tensor))
 
-    def _hold(self, tensor: Tensor, value: Value) -> Snapshot:
-        if value not in self._held:
+    def _snapshot(self, tensor: Tensor, value: Value) -> Snapshot:
+        if value not in self._snapshots:
+            # Neither a tensor whose memory was released nor a nested tensor can be copied to an
+            # array.
             if is_freed(tensor) or tensor.is_nested:
                 self.is_complete = False
                 tensor = torch.zeros(())
-            self._numbers += tensor.numel()
+            self._entries_kept += tensor.numel()
             copy = unwrapped(tensor).detach().cpu().clone()
-            self._held[value] = Snapshot(value, copy)
-        return self._held[value]
+            self._snapshots[value] = Snapshot(value, copy)
+        return self._snapshots[value]
 
     def _keep(self, operation: Operation) -> None:
         """Called by the recorder for each operation: count it, and add a step if it is wanted."""
-        if len(self.steps) >= _MOST_STEPS or self._numbers >= _MOST_NUMBERS:
+        if len(self.steps) >= _MOST_STEPS or self._entries_kept >= _MOST_ENTRIES:
             self.is_complete = False
         if not self.is_complete:
             return
@@ -144,25 +160,28 @@ class Tape:
         self.visits[site] += 1
         if self.only_sites is not None and site not in self.only_sites:
             return
-        if site not in self._sources:
-            self._sources[site] = (location and location.source) or ""
+        if site not in self._source_lines:
+            self._source_lines[site] = (location and location.source) or ""
 
-        inputs = [self._hold(*each) for each in operation.inputs]
-        outputs = [self._hold(*each) for each in operation.outputs]
+        inputs = [self._snapshot(*each) for each in operation.inputs]
+        outputs = [self._snapshot(*each) for each in operation.outputs]
         by_tensor = {
             id(each.tensor): snapshot
             for each, snapshot in zip(operation.inputs, inputs, strict=True)
         }
-        args = [] if operation.name == ASSEMBLE else _with_held(operation.args, by_tensor)
-        kwargs = {name: _with_held(each, by_tensor) for name, each in operation.kwargs.items()}
-        name = operation.name.strip("_")  # Whether it works in place no longer matters.
-        source = self._sources[site]
+        # ASSEMBLE is not torch's. The recorder reports it when a tensor is used after writes
+        # through views of the tensor, and it has only inputs: the pieces that were written.
+        args = [] if operation.name == ASSEMBLE else _with_snapshots(operation.args, by_tensor)
+        kwargs = {name: _with_snapshots(each, by_tensor) for name, each in operation.kwargs.items()}
+        # "add_" becomes "add". With snapshots, it no longer matters that a step works in place.
+        name = operation.name.strip("_")
+        source = self._source_lines[site]
         step = Step(name, operation.function, args, kwargs, inputs, outputs, key, source)
         self.steps.append(step)
         self.steps_at.setdefault(site, []).append(step)
 
 
-def _with_held(argument: Any, by_tensor: Mapping[int, Snapshot]) -> Any:
+def _with_snapshots(argument: Any, by_tensor: Mapping[int, Snapshot]) -> Any:
     if isinstance(argument, list | tuple):
-        return [_with_held(each, by_tensor) for each in argument]
+        return [_with_snapshots(each, by_tensor) for each in argument]
     return by_tensor[id(argument)] if isinstance(argument, Tensor) else argument

@@ -1,10 +1,15 @@
-"""Keeps track of what is known about each tensor of a recorded call.
+"""Keeps track of which term of the equation each tensor of a recorded call holds.
 
-A ``Snapshot`` is a recorded tensor. Once it is *read* it has *codes*: one integer for each entry,
-which
-names a term's entry and its nodes (see ``coded``). Until then it is ``Untranslated``. *Data* is
-whatever
-depends on features or weights, and not on the edges alone.
+A *term* is an expression in the model's equation, such as W x_j. A ``Step`` is a recorded torch
+operation, and a ``Snapshot`` is a recorded tensor. A snapshot is in one of two states:
+
+- It has *codes*: one integer for each entry, which says which entry of which term that is, and at
+  which nodes. A ``CodedArray`` is the codes together with the values.
+- It is *untranslated*: no term is known for it. If a later step needs the tensor, its term is
+  guessed from its values, as for a degree. Failing that, it becomes an ``Unread`` term, which is
+  printed as an unknown function: UNREAD(x, G), where G is the graph.
+
+*Data* is whatever depends on features or weights, and not on the edges alone.
 """
 
 from collections.abc import Hashable, Sequence
@@ -12,10 +17,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnncheck.equations.translating.aligning import PlacedTerm
 from gnncheck.equations.translating.by_value import codes_from_values, number_or_size
-from gnncheck.equations.translating.codes import NO_NODE, CodedArray, RowNodes, entry_ids_of
+from gnncheck.equations.translating.codes import (
+    NO_NODE,
+    CodedArray,
+    RowNodes,
+    entry_ids_of,
+    no_nodes,
+    packed_nodes_of,
+)
 from gnncheck.equations.translating.context import Context
+from gnncheck.equations.translating.placing import PlacedTerm
 from gnncheck.equations.translating.scalars import scalar_in
 from gnncheck.equations.translating.tape import Snapshot, Step, Untranslatable
 from gnncheck.equations.tree.terms import AtEnd, Input, Scope, Term, Unread, without_reshape
@@ -23,12 +35,15 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class Untranslated(NamedTuple):
-    """A tensor that was not read. It becomes an unread term once something needs it.
+    """What is known of a tensor that has no term.
 
     Attributes:
-        terms: the last terms that went into it.
-        key, cause, has_hidden_inputs: those of the ``Unread`` term that it would become.
-        may_guess_from_values: it follows from the edges alone, so its numbers may tell what it is.
+        terms: the last known terms that went into the tensor.
+        key: identifies the same tensor in another call of the model.
+        cause: tells the user where translation stopped, such as "sort at net.py:12".
+        may_guess_from_values: the tensor may follow from the edges alone, so its values may show
+            what it is.
+        has_hidden_inputs: the tensor may depend on more than ``terms`` and the graph.
     """
 
     terms: tuple[Term, ...]
@@ -42,9 +57,16 @@ class TensorStore:
     """The tensors of one call.
 
     Attributes:
-        escaped: the terms whose values have left torch, and may come back in any new tensor.
-        unread: each unread term by its key.
-        factors: the two matrices of each product such as ``A @ A``, which has no term of its own.
+        context: holds the call's graphs, an ``evaluator`` of terms on those graphs, and the
+            ``numbering`` of entries from which codes are made.
+        escaped: an ordered set of the terms whose values have left torch, as by ``numpy()``. Those
+            values may come back in any tensor that is made outside torch.
+        unread: each ``Unread`` term, by its key.
+        matrix_factors: the two matrices of each product such as ``A @ A``, which has no term.
+        step_uses_data: whether an input of the current step depends on features or weights.
+        corrected_scalars: a term for each scalar argument of the current step that is known to vary
+            between calls, such as |E| for a 14 that is the number of edges.
+        scalar_terms: the term that each scalar argument of the current step was given.
     """
 
     def __init__(self, context: Context) -> None:
@@ -53,150 +75,166 @@ class TensorStore:
         self.untranslated: dict[Snapshot, Untranslated] = {}
         self.escaped: dict[Term, None] = {}
         self.unread: dict[Hashable, Unread] = {}
-        self.factors: dict[Snapshot, tuple[Snapshot, Snapshot]] = {}
-        #: Whether the step that is being read meets features or weights.
+        self.matrix_factors: dict[Snapshot, tuple[Snapshot, Snapshot]] = {}
         self.step_uses_data = True
-        #: The terms that other calls have shown some of that step's numbers to have.
         self.corrected_scalars: dict[Snapshot | float, Term] = {}
-        #: The term that each of that step's numbers was read as.
-        self.numbers: dict[Snapshot | float, Term] = {}
-        self._terms: dict[Snapshot, list[Term]] = {}
+        self.scalar_terms: dict[Snapshot | float, Term] = {}
+        self._terms_cache: dict[Snapshot, list[Term]] = {}
 
-    def terms_in(self, snapshot: Snapshot) -> Sequence[Term]:
-        """The terms that a tensor holds. For an opaque one, those that went into it."""
-        if snapshot not in self.codes:
-            return self.untranslated[snapshot].terms if snapshot in self.untranslated else ()
-        if snapshot not in self._terms:
-            self._terms[snapshot] = self.context.numbering.terms_in(
-                entry_ids_of(self.codes[snapshot])
-            )
-        return self._terms[snapshot]
+    def terms_in(self, tensor: Snapshot) -> Sequence[Term]:
+        """The terms that a tensor holds. For an untranslated tensor, those that went into it."""
+        if tensor not in self.codes:
+            return self.untranslated[tensor].terms if tensor in self.untranslated else ()
+        if tensor not in self._terms_cache:
+            entry_ids = entry_ids_of(self.codes[tensor])
+            self._terms_cache[tensor] = self.context.numbering.terms_in(entry_ids)
+        return self._terms_cache[tensor]
 
     def depends_on_data(self, snapshot: Snapshot) -> bool:
-        """Whether it depends on more than the edges."""
         if not snapshot.tensor.numel():
             return False
-        if snapshot not in self.codes:
-            return (
-                snapshot in self.untranslated
-                and not self.untranslated[snapshot].may_guess_from_values
-            )
-        return not all(each.depends_only_on_edges for each in self.terms_in(snapshot))
+        if snapshot in self.codes:
+            return not all(term.depends_only_on_edges for term in self.terms_in(snapshot))
+        return (
+            snapshot in self.untranslated and not self.untranslated[snapshot].may_guess_from_values
+        )
 
-    def note_outsider(self, snapshot: Snapshot, key: Hashable, source: str) -> None:
-        """Record as opaque a tensor that no operation made, and that is no argument or weight."""
-        cause = f"code outside torch, before {source}"
-        self.untranslated[snapshot] = Untranslated(
-            tuple(self.escaped),
-            key,
-            cause,
+    def are_plain_numbers(self, tensors: Sequence[Snapshot]) -> bool:
+        """Whether the current step uses no data, and no entry of these tensors has a known node.
+
+        Code builds an adjacency matrix from such tensors: it writes ones into zeros, for example.
+        The codes of the result would say only "1" and "0", so the result is better left
+        untranslated, and later recognised from its values.
+        """
+        known = [self.codes[each] for each in tensors if each in self.codes]
+        return not self.step_uses_data and not any(packed_nodes_of(codes).any() for codes in known)
+
+    def note_made_outside_torch(self, tensor: Snapshot, key: Hashable, source: str) -> None:
+        """Record as untranslated a tensor that no step made, and that is no argument or weight."""
+        self.untranslated[tensor] = Untranslated(
+            terms=tuple(self.escaped),
+            key=key,
+            cause=f"code outside torch, before {source}",
             may_guess_from_values=True,
             has_hidden_inputs=bool(self.escaped),
         )
 
-    def give_up(self, step: Step, *, may_guess_from_values: bool, is_wrong: bool = False) -> None:
-        """Leave a step's results unread. If it ``is_wrong``, a reading of it gave other numbers."""
+    def leave_untranslated(
+        self, step: Step, *, may_guess_from_values: bool, was_mistranslated: bool = False
+    ) -> None:
+        """Record the step's results as untranslated.
+
+        ``was_mistranslated`` says that a term was proposed, and gave other values than the step.
+        The step then does something unknown, so the result may depend on more than its inputs.
+        """
         inputs = [each for each in step.inputs if each.tensor.numel()]
-        behind = [self.untranslated[each] for each in inputs if each not in self.codes]
-        terms = [_plain(term) for each in inputs for term in self.terms_in(each)]
-        # What follows from the edges is a function of the graph, which every such part is given.
+        terms = [_whole_term(term) for each in inputs for term in self.terms_in(each)]
+        # A term such as a degree need not be listed: an unknown function is always given the graph.
         terms = [
             term for term in terms if isinstance(term, Input) or not term.depends_only_on_edges
         ]
+
+        # If translation had already stopped at an input, the user is told of that earlier place.
+        earlier = [self.untranslated[each] for each in inputs if each not in self.codes]
         causes = [
             each.cause
-            for each in behind
+            for each in earlier
             if not each.may_guess_from_values or each.has_hidden_inputs
         ]
-        cause = causes[0] if causes else f"{step.name} at {step.source}".removesuffix(" at ")
-        is_hidden = is_wrong or any(each.has_hidden_inputs for each in behind)
-        for place, snapshot in enumerate(step.outputs):
-            key = step.key, place
-            self.untranslated[snapshot] = Untranslated(
-                tuple(dict.fromkeys(terms)), key, cause, may_guess_from_values, is_hidden
+        this_step = f"{step.name} at {step.source}" if step.source else step.name
+        has_hidden_inputs = was_mistranslated or any(each.has_hidden_inputs for each in earlier)
+
+        for index, output in enumerate(step.outputs):
+            self.untranslated[output] = Untranslated(
+                terms=tuple(dict.fromkeys(terms)),
+                key=(step.key, index),
+                cause=causes[0] if causes else this_step,
+                may_guess_from_values=may_guess_from_values,
+                has_hidden_inputs=has_hidden_inputs,
             )
 
     def coded(self, argument: Any, *, allow_single_row: bool = False) -> CodedArray:
-        """The codes and values of a tensor or a number.
+        """The codes and values of a step's argument, which is a snapshot or a Python number.
 
-        An opaque tensor gets its codes now, and keeps them: those of a term guessed from its
-        numbers, or else of a new unread term. ``allow_single_row`` accepts one that has no axis of
-        nodes,
-        such as the row that one turn of a loop computed.
+        An untranslated tensor gets its codes now, and keeps them. ``allow_single_row`` accepts an
+        untranslated tensor with no axis of nodes, such as the result for one node in a Python loop.
         """
         if isinstance(argument, int | float):
-            return CodedArray(self._number_codes(argument, float(argument), ()), np.array(argument))
+            return CodedArray(self._scalar_codes(argument, float(argument), ()), np.array(argument))
         if not isinstance(argument, Snapshot):
             raise Untranslatable
         if argument not in self.codes:
             self.codes[argument] = self._new_codes(argument, allow_single_row)
         return CodedArray(self.codes[argument], argument.array)
 
-    def _new_codes(self, snapshot: Snapshot, allow_single_row: bool) -> Array:
-        """An opaque tensor's codes. It becomes an unread term only in a step that meets data."""
-        untranslated = self.untranslated[snapshot]
-        if untranslated.may_guess_from_values or not snapshot.array.size:
-            if (value := scalar_in(snapshot)) is not None:
-                return self._number_codes(snapshot, value, snapshot.shape)
-            if (guess := codes_from_values(self.context, snapshot.array)) is not None:
+    def _new_codes(self, tensor: Snapshot, allow_single_row: bool) -> Array:
+        """Codes for an untranslated tensor: of a guessed term, or else of a new ``Unread`` term."""
+        untranslated = self.untranslated[tensor]
+        if untranslated.may_guess_from_values or not tensor.array.size:
+            if (value := scalar_in(tensor)) is not None:
+                return self._scalar_codes(tensor, value, tensor.shape)
+            if (guess := codes_from_values(self.context, tensor.array)) is not None:
                 return guess
         if not self.step_uses_data:
+            # Do not settle for an unknown function yet: a later result may still be recognised.
             raise Untranslatable
-        rows = self._rows_of(snapshot, untranslated, allow_single_row)
-        return self.unread_term(untranslated, snapshot.array, rows).coded(self.context).codes
+        rows = self._row_nodes(tensor, untranslated, allow_single_row)
+        return self.unread_term(untranslated, tensor.array, rows).coded(self.context).codes
 
-    def _number_codes(
+    def _scalar_codes(
         self, argument: Snapshot | float, value: float, shape: tuple[int, ...]
     ) -> Array:
-        """The codes of a number, or of a tensor that is filled with it."""
+        """The codes of a Python number, or of a tensor that is filled with one number."""
         term = self.corrected_scalars.get(argument) or number_or_size(self.context, value)
-        if isinstance(term, Unread):
+        if isinstance(term, Unread):  # The evaluator has no formula for it, and needs the value.
             self.context.evaluator.unread_values[term.key] = np.full((1, 1), value)
-        self.numbers[argument] = term
+        self.scalar_terms[argument] = term
         return np.broadcast_to(self.context.numbering.codes(term, (), NO_NODE, NO_NODE), shape)
 
-    def _rows_of(
-        self, snapshot: Snapshot, untranslated: Untranslated, allow_single_row: bool
+    def _row_nodes(
+        self, tensor: Snapshot, untranslated: Untranslated, allow_single_row: bool
     ) -> RowNodes:
-        """The nodes that an opaque tensor's rows most likely belong to, by its shape."""
-        for rows in self.context.guess_row_nodes(snapshot.shape):
-            return rows
-        of_weights = bool(untranslated.terms) and all(
-            each.scope is Scope.CONSTANT for each in untranslated.terms
-        )
-        if not (allow_single_row or of_weights or snapshot.array.size == 1):
+        """The nodes that an untranslated tensor's rows most likely belong to, by its shape."""
+        likeliest = next(self.context.guess_row_nodes(tensor.shape), None)
+        if likeliest is not None:
+            return likeliest
+        comes_from_weights = {term.scope for term in untranslated.terms} == {Scope.CONSTANT}
+        if not (allow_single_row or comes_from_weights or tensor.array.size == 1):
             raise Untranslatable
-        no_node = np.full((1,) * len(snapshot.shape), NO_NODE)
+        no_node = no_nodes(len(tensor.shape))
         return RowNodes(no_node, no_node, Scope.CONSTANT)
 
     def unread_term(self, untranslated: Untranslated, values: Array, rows: RowNodes) -> PlacedTerm:
-        """Make an ``Unread`` term, and store these values of it in the scene."""
-        evaluator, n = self.context.evaluator, self.context.evaluator.num_nodes
+        """Make an ``Unread`` term for a tensor, and give the tensor's values to the evaluator."""
+        # For node features, values is [nodes, 4], i is [nodes, 1], and one row's shape is (1, 4).
         i, j = np.broadcast_arrays(rows.i, rows.j)
         one_row_shape = tuple(
-            1 if of_rows > 1 else size for of_rows, size in zip(i.shape, values.shape, strict=True)
+            1 if row_count > 1 else size
+            for row_count, size in zip(i.shape, values.shape, strict=True)
         )
-        shape = tuple(size for size in one_row_shape if size > 1)
         term = Unread(
-            untranslated.terms,
-            shape,
-            rows.scope,
-            untranslated.key,
-            untranslated.cause,
-            untranslated.has_hidden_inputs,
+            operands=untranslated.terms,
+            shape=tuple(size for size in one_row_shape if size > 1),
+            scope=rows.scope,
+            key=untranslated.key,
+            cause=untranslated.cause,
+            has_hidden_inputs=untranslated.has_hidden_inputs,
         )
 
-        sides = (n if rows.scope > Scope.CONSTANT else 1, n if rows.scope is Scope.PER_PAIR else 1)
-        table = np.zeros((*sides, term.size))
+        # The evaluator indexes values by [i, j], with size 1 for a node that does not matter.
+        evaluator = self.context.evaluator
+        i_size = 1 if rows.scope is Scope.CONSTANT else evaluator.num_nodes
+        j_size = evaluator.num_nodes if rows.scope is Scope.PER_PAIR else 1
+        table = np.zeros((i_size, j_size, term.size))
         table[i, j, np.arange(term.size).reshape(one_row_shape)] = values
         if rows.scope is Scope.PER_GRAPH:
-            table = table[evaluator.first_nodes[evaluator.graph_of_node]]
-        evaluator.unread_values[untranslated.key] = table.reshape(*sides, *shape)
-        self.unread[untranslated.key] = term
+            table = evaluator.copied_within_graphs(table)
+        evaluator.unread_values[term.key] = table.reshape(i_size, j_size, *term.shape)
+        self.unread[term.key] = term
         return PlacedTerm(term, one_row_shape, rows.i, rows.j, values.shape)
 
 
-def _plain(term: Term) -> Term:
-    """Strip a reshape and an index i or j, since an unread function takes the whole term."""
+def _whole_term(term: Term) -> Term:
+    """x, for x_i, x_j or a reshape of x. An unknown function is given x at all nodes."""
     term = without_reshape(term)
     return term.operand if isinstance(term, AtEnd) else term

@@ -1,7 +1,13 @@
-"""Works out the value of a term on a graph, in NumPy and with nothing of the model's code.
+"""Computes the value of a term on a graph, in NumPy and with nothing of the model's code.
 
-Every value is an array ``[I, J, *shape]``. I and J are the number of nodes, or 1 if the term does
-not depend on that end. A term of graphs is repeated for each node of its graph.
+A *term* is an expression in a model's equation, such as W x_j. Node i receives a message, and node
+j sends it. Every value is an array that is indexed by ``[i, j, *term.shape]``, with size 1 for a
+node that the term does not depend on. With n nodes and 4 features:
+
+- A bias is ``[1, 1, 4]``.
+- The node features x are ``[n, 1, 4]``, and so is x_i. Swapping the axes gives x_j, ``[1, n, 4]``.
+- x_i − x_j is ``[n, n, 4]``.
+- A per-graph term is ``[n, 1, 4]``, with a graph's value repeated at each of its nodes.
 """
 
 from collections.abc import Hashable, Mapping
@@ -21,12 +27,13 @@ from gnncheck.reference.graphs.graph import Array
 
 @dataclass
 class Evaluator:
-    """The graphs of one call, with the values of the inputs and weights.
+    """The graphs of one call of a model, with the values of the inputs and weights.
 
     Attributes:
-        adjacency: ``[n, n]``, true at (i, j) if there is an edge j → i. Loops are left out.
-        graph_of_node: ``[n]``, the graph of each node.
-        unread_values: the values of the unread parts, by their keys, as the model gave them.
+        adjacency: ``[n, n]``, true at (i, j) if there is an edge j → i. Self-loops are left out.
+        graph_of_node: ``[n]``, the number of each node's graph.
+        unread_values: the value of each ``Unread`` term, by its key. Such a term stands for code
+            whose formula was not found, so its value is copied from the model.
     """
 
     adjacency: Array
@@ -42,8 +49,13 @@ class Evaluator:
 
     @property
     def first_nodes(self) -> Array:
-        """Of each graph. A row that belongs to a graph is known by this node."""
-        return np.unique(self.graph_of_node, return_index=True)[1]
+        """``[graphs]``: the first node of each graph, at which the graph's values are looked up."""
+        _, first_nodes = np.unique(self.graph_of_node, return_index=True)
+        return first_nodes
+
+    def copied_within_graphs(self, values: Array) -> Array:
+        """``[n, ...]``: the value at each graph's first node, copied to all nodes of that graph."""
+        return np.asarray(values[self.first_nodes[self.graph_of_node]])
 
     def set_input(self, term: t.Input, i: Array, j: Array, values: Array) -> None:
         """Give an input its ``values``, which are ``[rows, *shape]``, at these nodes."""
@@ -51,52 +63,56 @@ class Evaluator:
         table = np.zeros((n, n if term.scope is Scope.PER_PAIR else 1, *term.shape))
         table[i, j] = values
         if term.scope is Scope.PER_GRAPH:
-            table = table[self.first_nodes[self.graph_of_node]]
+            table = self.copied_within_graphs(table)
         self.inputs[term.name] = table
 
     def neighbour_mask(self, neighbourhood: Neighbourhood) -> Array:
         """``[n, n]``: whether j is in the neighbourhood of i."""
         match neighbourhood.reach:
             case Reach.IN:
-                members = self.adjacency.copy()
+                mask = self.adjacency.copy()
             case Reach.OUT:
-                members = self.adjacency.T.copy()
+                mask = self.adjacency.T.copy()
             case Reach.EITHER:
-                members = self.adjacency | self.adjacency.T
+                mask = self.adjacency | self.adjacency.T
             case Reach.GRAPH:
-                members = self.graph_of_node[:, None] == self.graph_of_node
+                mask = self.graph_of_node[:, None] == self.graph_of_node
             case _:
-                members = np.full(self.adjacency.shape, neighbourhood.reach is Reach.BATCH)
-        np.fill_diagonal(members, neighbourhood.with_self)
-        return members
+                mask = np.full(self.adjacency.shape, neighbourhood.reach is Reach.BATCH)
+        np.fill_diagonal(mask, neighbourhood.with_self)
+        return mask
 
     def clear(self) -> None:
-        """Drop all that was worked out, and the unread parts."""
+        """Drop all cached values, and the values of the unread terms."""
         self._values.clear()
         self.unread_values.clear()
 
     def value(self, term: Term) -> Array:
-        """The term's value, which is cached until ``forget``.
+        """The term's value, which is cached until ``clear``.
 
-        Raises KeyError for an unread part whose value this scene was not given.
+        Raises KeyError for an input, or an unread term, whose value this evaluator was not given.
         """
-        waiting = [term]
+        waiting = [term]  # A stack in place of recursion, since a network's term can be very deep.
         with np.errstate(all="ignore"):
             while waiting:
-                last = waiting[-1]
-                needed = () if isinstance(last, t.Unread) else last.operands
+                current = waiting[-1]
+                needed = () if isinstance(current, t.Unread) else current.operands
                 if missing := [each for each in needed if each not in self._values]:
                     waiting += missing
                     continue
                 waiting.pop()
-                if last not in self._values:
-                    values = self._compute(last, [self._values[each] for each in needed])
-                    values = np.asarray(values, float)
-                    self._values[last] = np.broadcast_to(values, (*values.shape[:2], *last.shape))
+                if current not in self._values:
+                    computed = self._compute(current, [self._values[each] for each in needed])
+                    values = np.asarray(computed, float)
+                    shape = (*values.shape[:2], *current.shape)
+                    self._values[current] = np.broadcast_to(values, shape)
         return self._values[term]
 
     def value_at(self, term: Term, i: Array, j: Array) -> Array:
-        """``[*rows, *shape]``: the value at these nodes. An end that does not matter may be -1."""
+        """``[*i.shape, *term.shape]``: the value at these nodes.
+
+        An unused node may be given as -1.
+        """
         n = self.num_nodes
         return np.asarray(np.broadcast_to(self.value(term), (n, n, *term.shape))[i, j])
 
@@ -115,24 +131,24 @@ class Evaluator:
                 return self.unread_values[term.key]
             case t.IsNeighbour():
                 return self.neighbour_mask(term.neighbourhood)
-            case t.AtEnd(end="i"):
+            case t.AtEnd(end="i"):  # A per-node value already lies along the axis of i.
                 return values[0]
-            case t.AtEnd() | t.Swapped():
+            case t.AtEnd() | t.Swapped():  # x_j from x, or m_ji from m_ij.
                 return values[0].swapaxes(0, 1)
-            case t.Diagonal():
+            case t.Diagonal():  # m_ii from m_ij.
                 nodes = np.arange(self.num_nodes)
                 return self.value_at(term.operand, nodes, nodes)[:, None]
             case t.Aggregate(reduction="var" | "std"):
-                return self._spread(term)
+                return self._variance_or_std(term)
             case t.Aggregate():
-                members = self.neighbour_mask(term.neighbourhood)
+                mask = self.neighbour_mask(term.neighbourhood)
                 for condition in values[1:]:
-                    members = members & (condition != 0)
-                return _over_members(term.reduction, values[0], members, term.if_empty)
+                    mask = mask & (condition != 0)
+                return _over_neighbours(term.reduction, values[0], mask, term.if_empty)
             case t.Pool():
-                members = self.neighbour_mask(Neighbourhood(term.reach, with_self=True))
-                return _over_members(term.reduction, values[0].swapaxes(0, 1), members)
-            case t.FlattenedNodes():
+                mask = self.neighbour_mask(Neighbourhood(term.reach, with_self=True))
+                return _over_neighbours(term.reduction, values[0].swapaxes(0, 1), mask)
+            case t.FlattenedNodes():  # The values at all nodes of a graph, as one long vector.
                 nodes = np.argsort(self.graph_of_node, kind="stable")
                 by_graph = self.value_at(term.operand, nodes, nodes).reshape(
                     len(self.first_nodes), -1
@@ -142,14 +158,14 @@ class Evaluator:
                 return self._softmax(term, values[0])
             case t.MLP():
                 return self._applied(term.body, values[0])
-            case t.OperatorPower():
+            case t.OperatorPower():  # Sᵏ x, where ``body`` is the formula of S.
                 signal = values[0]
                 for _ in range(term.power):
                     signal = self._applied(term.body, signal)
                 return signal
         return _within_a_row(term, values)
 
-    def _spread(self, term: t.Aggregate) -> Any:
+    def _variance_or_std(self, term: t.Aggregate) -> Any:
         """A variance or a standard deviation, by way of two means."""
         message, *conditions = term.operands
         mean = replace(term, reduction="mean")
@@ -158,31 +174,31 @@ class Evaluator:
         return np.sqrt(variance) if term.reduction == "std" else variance
 
     def _applied(self, body: Term, given: Array) -> Array:
-        """The value of ``body``, with these values for its ``Argument``."""
+        """The value of ``body``, with ``given`` as the value of its placeholder ``Argument``."""
         [argument] = [each for each in t.walk([body]) if isinstance(each, t.Argument)]
         inner = copy(self)
         inner._values = {argument: given}
         return inner.value(body)
 
     def _softmax(self, term: t.Softmax, scores: Array) -> Any:
-        """Normalise scores of nodes over the nodes in reach, and those of pairs along one end."""
-        members = self.neighbour_mask(term.neighbourhood)
+        """Normalise per-node scores over a graph or batch, and per-pair scores over i or over j."""
+        mask = self.neighbour_mask(term.neighbourhood)
         if term.scope is Scope.PER_NODE:
             scores_at_j = scores.swapaxes(0, 1)
-            powers = np.exp(scores - _over_members("max", scores_at_j, members))
-            return powers / _over_members("sum", powers.swapaxes(0, 1), members)
+            powers = np.exp(scores - _over_neighbours("max", scores_at_j, mask))
+            return powers / _over_neighbours("sum", powers.swapaxes(0, 1), mask)
         axis = "ij".index(term.over)
-        members = with_rank(members, len(term.shape))
-        scores = np.where(members, scores, -np.inf)
+        mask = with_rank(mask, len(term.shape))
+        scores = np.where(mask, scores, -np.inf)
         powers = np.exp(scores - scores.max(axis, keepdims=True))
-        return np.where(members, powers / powers.sum(axis, keepdims=True), 0)
+        return np.where(mask, powers / powers.sum(axis, keepdims=True), 0)
 
 
 def _within_a_row(term: Term, values: list[Array]) -> Any:
     """The terms that do the same to each node or pair, and look at no other."""
     rank = len(term.shape)
     match term:
-        case t.Pick():
+        case t.Pick():  # A reshape, a slice or a transpose.
             flat = values[0].reshape(*values[0].shape[:2], -1)
             return flat[:, :, term.positions.values]
         case t.Concat():
@@ -195,10 +211,10 @@ def _within_a_row(term: Term, values: list[Array]) -> Any:
             powered = zip(values, term.powers, strict=True)
             factors = (with_rank(each, rank) ** power for each, power in powered)
             return term.coefficient * reduce(np.multiply, factors)
-        case t.Apply():
+        case t.Apply():  # An elementwise function, such as ReLU.
             operands = [with_rank(each, rank) for each in values]
             return POINTWISE[term.function](*operands, *term.settings)
-        case t.AlongAxis():
+        case t.AlongAxis():  # A function of whole vectors, such as LayerNorm.
             operands = [with_rank(each, rank) for each in values]
             return ALONG_AN_AXIS[term.function](*operands, *term.settings, axis=term.axis)
         case t.Dot():
@@ -224,11 +240,11 @@ def _dot(first: Array, second: Array) -> Any:
     return np.einsum("...k,...k->...", first, second)
 
 
-def _over_members(reduction: str, values: Array, members: Array, if_empty: float = 0.0) -> Any:
-    """``[n, 1, ...]``: for each i, combine ``values[i, j]`` over the j that are its members."""
-    members = with_rank(members, values.ndim - 2)
-    counts = members.sum(1, keepdims=True)
-    kept = np.where(members, values, NEUTRAL[reduction])
+def _over_neighbours(reduction: str, values: Array, mask: Array, if_empty: float = 0.0) -> Any:
+    """``[n, 1, ...]``: for each i, combine ``values[i, j]`` over the j where ``mask[i, j]``."""
+    mask = with_rank(mask, values.ndim - 2)
+    counts = mask.sum(1, keepdims=True)
+    kept = np.where(mask, values, NEUTRAL[reduction])
     if reduction == "mean":
         combined = kept.sum(1, keepdims=True) / counts
     else:
@@ -237,6 +253,6 @@ def _over_members(reduction: str, values: Array, members: Array, if_empty: float
 
 
 def with_rank(values: Array, rank: int) -> Array:
-    """A single number for each row gets axes of size 1, so that it meets every entry."""
+    """Append axes of size 1, so that ``[i, j]`` broadcasts against a term with ``rank`` axes."""
     missing = rank + 2 - values.ndim
     return values.reshape(*values.shape, *[1] * missing)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gnncheck.reference.graphs.graph import Array
 
+#: The two constants in the definition of SELU.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
@@ -90,6 +91,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "where": lambda condition, then, otherwise: np.where(condition != 0, then, otherwise),
     # Dividing by this gives 0 where dividing by x would give infinity.
     "divisor": lambda x: np.where(x == 0, np.inf, x),
+    # Values up to the bound become 0, as code does with a tiny standard deviation.
     "cut": lambda x, bound: np.where(x > bound, x, 0),
     # An equation is checked with dropout off.
     "dropout": lambda x, rate, always: x,
@@ -145,7 +147,7 @@ ALONG_AN_AXIS: dict[str, Callable[..., Any]] = {
     "LSTM": lambda *operands, axis: _lstm(*operands)[0],
     "LSTMcell": lambda *operands, axis: _lstm(*operands)[1],
 }
-#: For a function with weights of its own, how many of its operands come before those.
+#: For a function with weights of its own, how many of its operands come before those weights.
 INPUTS_BEFORE_WEIGHTS = {
     "BatchNorm": 1,
     "LayerNorm": 1,

@@ -1,8 +1,9 @@
 """Finds a linear operator on the graph that is applied several times in a row, as in a filter.
 
-A *hop* is a term that is linear in one term of nodes, its *signal*, and takes it from the
-neighbours: ``Σ_j z_j / d_j`` or ``d_i z_i − Σ_j z_j`` for the signal z. A hop whose signal is the
-same hop becomes a power of one operator.
+A *term* is an expression in a model's equation. A *hop* is a term that is linear in one per-node
+term z, its *signal*, and takes z from the neighbours j of each node i. Examples are
+``Σ_j z_j / d_j`` and ``d_i z_i − Σ_j z_j``. A hop whose signal is the same hop becomes a power of
+one operator, S² z.
 """
 
 from collections.abc import Mapping
@@ -20,10 +21,12 @@ class _Hop(NamedTuple):
     operator: Term
 
 
-def with_powers(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> dict[str, Term]:
-    """An equal tree, with Sᵏ x in place of each chain of equal hops.
+def with_operator_powers(
+    outputs: Mapping[str, Term], source_lines: dict[Term, str]
+) -> dict[str, Term]:
+    """An equal equation, with Sᵏ x in place of each chain of equal hops.
 
-    Each new term gets in ``source_lines`` the line of code of the one that it replaces.
+    ``source_lines`` says which line of code computed each term, and is extended to the new terms.
     """
     terms = walk(outputs.values())
     hops = {term: hop for term in terms if (hop := _as_hop(term))}
@@ -35,7 +38,7 @@ def with_powers(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> d
     new: dict[Term, Term] = {}
     for term in terms:
         if term in in_a_chain:
-            new[term] = _shifted(new[hops[term].signal], hops[term].operator)
+            new[term] = _applied_once_more(new[hops[term].signal], hops[term].operator)
         else:
             new[term] = graph_algebra.rebuilt(term, [new[each] for each in term.operands])
         if term in source_lines:
@@ -43,7 +46,7 @@ def with_powers(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> d
     return {path: new[term] for path, term in outputs.items()}
 
 
-def _shifted(signal: Term, operator: Term) -> Term:
+def _applied_once_more(signal: Term, operator: Term) -> Term:
     if isinstance(signal, t.OperatorPower) and signal.body is operator:
         return t.OperatorPower(
             signal.operands, signal.shape, Scope.PER_NODE, operator, signal.power + 1
@@ -78,16 +81,20 @@ def _sent_in(term: Term | None) -> Term | None:
 
 def _unscaled(term: Term) -> Term | None:
     """The one factor of a term that is no scale, if there is just one."""
-    match [each for each in algebra.factors_of(term)[1] if not _is_scale(each[0])]:
+    _, factors = algebra.factors_of(term)
+    match [(base, exponent) for base, exponent in factors if not _is_scale(base)]:
         case [(factor, 1)]:
             return factor
     return None
 
 
 def _is_scale(term: Term) -> bool:
-    """Whether it is one number that follows from the edges and their weights alone."""
+    """Whether the term is one number that follows from the edges and edge weights alone."""
     if term.shape:
         return False
-    inside = walk([term])
-    has_features = any(isinstance(each, t.Input) and each.scope < Scope.PER_PAIR for each in inside)
-    return not has_features and not any(isinstance(each, t.Weight | t.Unread) for each in inside)
+    for each in walk([term]):
+        is_node_or_graph_feature = isinstance(each, t.Input) and each.scope is not Scope.PER_PAIR
+        # An ``Unread`` term is an unknown function, which may depend on anything.
+        if is_node_or_graph_feature or isinstance(each, t.Weight | t.Unread):
+            return False
+    return True

@@ -1,10 +1,12 @@
-"""Tidying rules for layers that join several aggregates of one message, and scale them by degree.
+"""Rewrites the equation of a layer that joins several aggregations of one message, as PNA does.
 
-Code spells out a variance, takes what depends on i alone out of an aggregate, and cuts one matrix
-into blocks, all to save work. Each rule undoes one of these, and returns an equal term. It is the
-same one if the rule does not apply. ``uses`` says how often each term is used.
+Code spells out a variance, takes what depends only on the receiver out of an aggregation, and cuts
+one matrix into blocks, all to save work. Each rule here undoes one of those tricks.
 
-An aggregate combines a *message* m from each neighbour j of the node i. ``[a ‖ b]`` joins vectors.
+A *term* is an expression in the equation, and equal terms are one object. A rule returns an equal
+term, or the same term if the rule does not apply. ``uses`` says how often each term is used. An
+``Aggregate`` combines a *message* m from each neighbour j of the node i, and is ``if_empty`` where
+there is no neighbour. ``[a ‖ b]`` joins vectors, and d_i is a degree.
 """
 
 from collections import Counter
@@ -18,7 +20,8 @@ from gnncheck.equations.tree import algebra, graph_algebra
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Scope, Term, without_reshape
 
-#: Code takes a variance up to so small a bound as 0, only to keep the slope of its root finite.
+#: Code may treat a variance below some tiny bound as 0, to keep the gradient of its root finite. A
+#: bound up to this size is taken for such a guard.
 _SMALL_VARIANCE = 1e-4
 
 
@@ -48,7 +51,7 @@ def _squared(operands: tuple[Term, ...]) -> tuple[Term, ...]:
 
 
 def as_deviation(term: Term, uses: Counter[Term]) -> Term:
-    """The root of a variance is a standard deviation, also where a tiny one is set to 0."""
+    """The root of a variance is a standard deviation, even if code sets a tiny result to 0."""
     match term:
         case t.Product(
             coefficient=1, powers=[0.5], operands=[t.Aggregate(reduction="var") as variance]
@@ -62,22 +65,27 @@ def as_deviation(term: Term, uses: Counter[Term]) -> Term:
 
 
 def _as_cut_deviation(term: Term, clamped: Term) -> Term | None:
-    """For the root of ``clamped`` = max(low, variance), which is then set to 0 at that bound."""
+    """Recognise a term that is √max(low, variance), but 0 where the variance is at most ``low``.
+
+    ``clamped`` is the term under the root. The result is cut(std), where the function "cut" sets
+    values up to √low to 0. Returns None for any other term.
+    """
     match clamped:
         case t.Apply(
-            function="max", operands=[t.Number() as low, t.Aggregate(reduction="var") as var]
+            function="max", operands=[t.Number() as low, t.Aggregate(reduction="var") as variance]
         ):
             root, bound = algebra.power(clamped, 0.5), algebra.power(low, 0.5)
         case _:
             return None
-    by_mask = algebra.multiply(root, algebra.apply(">", var, low))
-    by_choice = algebra.apply("where", algebra.apply("≤", root, bound), algebra.ZERO, root)
-    if term not in (by_mask, by_choice) or not 0 < low.value <= _SMALL_VARIANCE:
+    # Build both spellings, and see whether the term is one of them.
+    by_mask = algebra.multiply(root, algebra.apply(">", variance, low))
+    by_where = algebra.apply("where", algebra.apply("≤", root, bound), algebra.ZERO, root)
+    if term not in (by_mask, by_where) or not 0 < low.value <= _SMALL_VARIANCE:
         return None
-    return algebra.apply("cut", replace(var, reduction="std"), settings=(low.value**0.5,))
+    return algebra.apply("cut", replace(variance, reduction="std"), settings=(low.value**0.5,))
 
 
-def own_part_into_message(term: Term, uses: Counter[Term]) -> Term:
+def receiver_term_into_message(term: Term, uses: Counter[Term]) -> Term:
     """mean_j f_j + (d_i > 0) g_i is mean_j (g_i + f_j), and likewise for a max or a min."""
     if not isinstance(term, t.Sum) or len(term.operands) != 2:
         return term
@@ -90,34 +98,39 @@ def own_part_into_message(term: Term, uses: Counter[Term]) -> Term:
                     1,
                 )
                 if mask in factors and masked.shape == total.shape:
-                    own = algebra.product([each for each in factors if each != mask], coefficient)
-                    return replace(
-                        total, operands=(algebra.add(graph_algebra.at_end(own, "i"), message),)
-                    )
+                    g = algebra.product([each for each in factors if each != mask], coefficient)
+                    whole_message = algebra.add(graph_algebra.at_end(g, "i"), message)
+                    return replace(total, operands=(whole_message,))
     return term
 
 
-def spread_of_whole_message(term: Term, uses: Counter[Term]) -> Term:
-    """g_i does not change the spread of f_j. So beside mean_j (g_i + f_j), that gets g_i too."""
+def deviation_of_whole_message(term: Term, uses: Counter[Term]) -> Term:
+    """Rewrite std_j f_j as std_j (g_i + f_j), if it is joined to an aggregation of g_i + f_j.
+
+    Adding g_i changes no variance over j. All the aggregations then share one message, which is
+    printed once.
+    """
     if not isinstance(term, t.Concat):
         return term
     parts = [without_reshape(each) for each in term.operands]
     messages = [each.operand for each in parts if isinstance(each, t.Aggregate)]
     for part in parts:
-        spread = part.operand if isinstance(part, t.Apply) else part  # A std may have been cut.
-        if not isinstance(spread, t.Aggregate) or spread.reduction not in ("var", "std"):
+        deviation = part.operand if isinstance(part, t.Apply) else part  # A std may have been cut.
+        if not isinstance(deviation, t.Aggregate) or deviation.reduction not in ("var", "std"):
             continue
-        message = next((each for each in messages if _adds_own_part(each, spread.operand)), None)
+        message = next(
+            (each for each in messages if _adds_receiver_term(each, deviation.operand)), None
+        )
         if message is None:
             continue
-        if message.shape != spread.shape:
+        if message.shape != deviation.shape:
             return term
-        whole = replace(spread, operands=(message, *spread.operands[1:]))
-        return graph_algebra.replaced(term, spread, whole)
+        whole = replace(deviation, operands=(message, *deviation.operands[1:]))
+        return graph_algebra.replaced(term, deviation, whole)
     return term
 
 
-def _adds_own_part(message: Term, sent: Term) -> bool:
+def _adds_receiver_term(message: Term, sent: Term) -> bool:
     """Whether the message is ``sent`` plus terms that do not depend on the sender j."""
     from_senders = [each for each in message.operands if "j" in each.ends_used]
     return isinstance(message, t.Sum) and from_senders == [sent]
@@ -129,17 +142,20 @@ def blocks_as_one_matrix(term: Term, uses: Counter[Term]) -> Term:
         return term
     blocks = [block for part in dict.fromkeys(term.operands) if (block := _as_block(part))]
     for weight in dict.fromkeys(block.matrix.operand for block in blocks):
-        own = [block for block in blocks if block.matrix.operand is weight]
-        own.sort(key=lambda block: block.matrix.positions.values.min())
-        parts = [block.part for block in own]
+        of_weight = [block for block in blocks if block.matrix.operand is weight]
+        of_weight.sort(key=lambda block: block.matrix.positions.values.min())
+        parts = [block.part for block in of_weight]
         can_be_merged = all(uses[part] <= 1 and part.shape == term.shape for part in parts)
-        if len(own) > 1 and can_be_merged and (mapped := _as_one_map(weight, own)):
+        if len(of_weight) > 1 and can_be_merged and (mapped := _as_one_map(weight, of_weight)):
             return algebra.add(mapped, *(each for each in term.operands if each not in parts))
     return term
 
 
 class _Block(NamedTuple):
-    """A ``part`` of a sum that is s W x. The ``matrix`` W is part of a weight, and s a number."""
+    """One ``part`` of a sum that has the form s W x, for a number s and a slice W of a weight.
+
+    ``matrix`` is W, and ``scaled_vector`` is s x.
+    """
 
     part: Term
     matrix: t.Pick
@@ -152,9 +168,9 @@ def _as_one_map(weight: Term, blocks: list[_Block]) -> Term | None:
     if not np.array_equal(np.sort(positions, axis=None), np.arange(weight.size)):
         return None
     vectors = [block.scaled_vector for block in blocks]
-    if algebra.widest_scope(vectors) is Scope.PER_PAIR and not all(
-        each.ends_used for each in vectors
-    ):
+    # A per-pair vector, such as x_j, can be joined only to other per-pair vectors.
+    is_per_pair = [each.scope is Scope.PER_PAIR for each in vectors]
+    if any(is_per_pair) and not all(is_per_pair):
         return None
     joined = algebra.reshape(algebra.concat(vectors, 0), (1, positions.shape[1]))
     return t.Dot((algebra.pick(weight, positions), joined), blocks[0].part.shape, joined.scope)
@@ -162,21 +178,22 @@ def _as_one_map(weight: Term, blocks: list[_Block]) -> Term | None:
 
 def _as_block(part: Term) -> _Block | None:
     coefficient, factors = algebra.factors_of(part)
-    scales = [(base, power) for base, power in factors if not base.shape]
-    match [(base, power) for base, power in factors if base.shape]:
+    scales = [(base, exponent) for base, exponent in factors if not base.shape]
+    match [factor for factor in factors if factor not in scales]:
         case [(factor, 1)]:
+            # Code may map all nodes first, and then take the result at one end: (W x)_j.
             mapped = factor.operand if isinstance(factor, t.AtEnd) else factor
         case _:
             return None
     if not isinstance(mapped, t.Dot):
         return None
 
-    matrix, vector = mapped.operands
+    matrix, vector = mapped.operands  # [outputs, inputs] and [1, inputs]
     if not isinstance(matrix, t.Pick) or not isinstance(matrix.operand, t.Weight):
         return None
-    is_part_of_a_matrix = len(matrix.shape) == len(matrix.operand.shape) == 2
+    is_slice_of_a_matrix = len(matrix.shape) == len(matrix.operand.shape) == 2
     is_one_vector = vector.shape[0] == 1 and vector.scope is not Scope.CONSTANT
-    if not (is_part_of_a_matrix and is_one_vector):
+    if not (is_slice_of_a_matrix and is_one_vector):
         return None
     vector = algebra.reshape(vector, (vector.size,))
     if isinstance(factor, t.AtEnd):
@@ -192,25 +209,34 @@ def scalers_times_vector(term: Term, uses: Counter[Term]) -> Term:
     if not is_end_to_end:
         return term
     parts: list[Term] = []
-    for vector, group in groupby(term.operands, key=lambda each: _scaler_and_vector(each)[1]):
-        run = list(group)
-        scalers = [algebra.reshape(_scaler_and_vector(each)[0], (1,)) for each in run]
-        joined = algebra.concat(scalers, 0)
-        if len(run) > 1 and joined.scope is vector.scope is Scope.PER_NODE:
-            size = len(run) * vector.size
-            parts.append(t.Outer((joined, vector), (size,), Scope.PER_NODE))
+    for vector, group in groupby(term.operands, key=lambda each: _as_scaled(each).vector):
+        run = list(group)  # Neighbouring operands that scale the same vector.
+        scalers = algebra.concat(
+            [algebra.reshape(_as_scaled(each).scaler, (1,)) for each in run], 0
+        )
+        if len(run) > 1 and scalers.scope is vector.scope is Scope.PER_NODE:
+            parts.append(t.Outer((scalers, vector), (len(run) * vector.size,), Scope.PER_NODE))
         else:
             parts += [algebra.reshape(each, (each.size,)) for each in run]
-    if len(parts) == len(term.operands):
+    if len(parts) == len(term.operands):  # No run was merged.
         return term
     return algebra.reshape(algebra.concat(parts, 0), term.shape)
 
 
-def _scaler_and_vector(part: Term) -> tuple[Term, Term]:
+class _Scaled(NamedTuple):
+    scaler: Term
+    vector: Term
+
+
+def _as_scaled(part: Term) -> _Scaled:
     """Split a part into a number that follows from the graph, and the vector that it scales."""
     coefficient, factors = algebra.factors_of(without_reshape(part))
-    scalers = [each for each in factors if not each[0].shape and each[0].depends_only_on_edges]
-    vector = algebra.product([each for each in factors if each not in scalers])
+    scalers = [
+        (base, exponent)
+        for base, exponent in factors
+        if not base.shape and base.depends_only_on_edges
+    ]
+    vector = algebra.product([factor for factor in factors if factor not in scalers])
     if vector.size != part.size:
-        return algebra.ONE, part
-    return algebra.product(scalers, coefficient), algebra.reshape(vector, (vector.size,))
+        return _Scaled(algebra.ONE, part)
+    return _Scaled(algebra.product(scalers, coefficient), algebra.reshape(vector, (vector.size,)))

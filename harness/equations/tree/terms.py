@@ -1,8 +1,11 @@
 """The terms that an equation is made of.
 
-A term has one array for each graph, node i, or pair of nodes (i, j), and ``shape`` is that of one
-such array. So it says nothing of how a model stores its rows. Equal terms are one object, and are
-compared with ``is``. Build them with the functions of ``algebra`` and ``graph_algebra``.
+A *term* is an expression such as W x_j, with smaller terms as its operands. Node i receives a
+message, and node j sends it. A term has one array for each graph, node i, or pair of nodes (i, j),
+and ``shape`` is the shape of one such array. So a term says nothing of how a model stores its rows.
+
+Equal terms are one object, and are compared with ``is``. Build them with the functions of
+``algebra`` and ``graph_algebra``.
 """
 
 from collections.abc import Hashable, Iterable
@@ -19,9 +22,9 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class Scope(IntEnum):
-    """What a term has one value for."""
+    """What a term has one value for. A later scope is *wider*, and compares as greater."""
 
-    CONSTANT = 0
+    CONSTANT = 0  # A weight or a number, which is the same everywhere.
     PER_GRAPH = 1
     PER_NODE = 2
     PER_PAIR = 3
@@ -38,6 +41,10 @@ class Reach(StrEnum):
     BATCH = "batch"  # The nodes of all graphs in the batch.
 
 
+#: The reaches that follow edges, and do not take a whole graph or batch.
+ALONG_EDGES = (Reach.IN, Reach.OUT, Reach.EITHER)
+
+
 class Neighbourhood(NamedTuple):
     """A set of nodes j for each node i. With ``with_self``, i itself is among them."""
 
@@ -50,9 +57,12 @@ class Neighbourhood(NamedTuple):
 
 
 ITSELF = Neighbourhood(Reach.NONE, with_self=True)
-#: Each comes before any that contains it.
+#: Every neighbourhood that is not empty. Each comes before any that contains it.
 NEIGHBOURHOODS = [ITSELF] + [
-    Neighbourhood(reach, with_self) for reach in list(Reach)[1:] for with_self in (False, True)
+    Neighbourhood(reach, with_self)
+    for reach in Reach
+    if reach is not Reach.NONE
+    for with_self in (False, True)
 ]
 
 
@@ -79,7 +89,8 @@ class _OneOfEach(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         term = super().__call__(*args, **kwargs)
         term = _existing.setdefault((cls, *vars(term).values()), term)
-        # Worked out now, while the operands' are at hand, these never recurse through a deep tree.
+        # Fill the cached properties now. The operands' are already cached, so this never recurses
+        # through a deep tree.
         _ = term.depth, term.depends_only_on_edges, term.mixes_nodes, term.ends_used
         return term
 
@@ -88,8 +99,8 @@ class _OneOfEach(type):
 class Term(metaclass=_OneOfEach):
     """The base of all terms.
 
-    In ``Σ_j W x_j``, W has the scope NOTHING, x has NODE, x_j has PAIR, and the sum has NODE again.
-    ``shape`` leaves out the axes of nodes, so that of x is ``(features,)``.
+    In ``Σ_j W x_j``, W is constant, x is per node, x_j is per pair, and the sum is per node again.
+    ``shape`` leaves out the axes of nodes, so the shape of x is ``(features,)``.
     """
 
     operands: tuple["Term", ...]
@@ -102,6 +113,7 @@ class Term(metaclass=_OneOfEach):
 
     @property
     def operand(self) -> "Term":
+        """The first operand, which for most terms is the only one."""
         return self.operands[0]
 
     @cached_property
@@ -128,7 +140,7 @@ class Term(metaclass=_OneOfEach):
 
     @cached_property
     def ends_used(self) -> frozenset[str]:
-        """Which of i and j a term of pairs depends on."""
+        """Which of "i" and "j" a per-pair term depends on. Empty for any other term."""
         if self.scope < Scope.PER_PAIR:
             return frozenset()
         if isinstance(self, AtEnd):
@@ -176,19 +188,19 @@ class IsNeighbour(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AtEnd(Term):
-    """A term of nodes, taken at the end ``"i"`` or ``"j"`` of a pair."""
+    """A per-node term, taken at the end ``"i"`` or ``"j"`` of a pair: x_i or x_j."""
 
     end: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Swapped(Term):
-    """A term of pairs, taken at (j, i)."""
+    """A per-pair term, taken at (j, i)."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagonal(Term):
-    """A term of pairs, taken at (i, i)."""
+    """A per-pair term, taken at (i, i)."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -255,10 +267,10 @@ class Lookup(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Aggregate(Term):
-    """For each i, the sum, mean, max, min, var or std of the first operand over its neighbours j.
+    """For each i, the sum, mean, max, min, var or std of the first operand over the neighbours j.
 
-    A second operand is a condition that j must also meet. ``if_empty`` is the value for no j at
-    all.
+    An optional second operand is a condition that j must also meet. ``if_empty`` is the value for a
+    node with no such j.
     """
 
     reduction: str
@@ -268,7 +280,7 @@ class Aggregate(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pool(Term):
-    """The sum, mean, max or min over the nodes of a graph, or of the whole call."""
+    """The sum, mean, max or min over the nodes of a graph, or of the whole batch."""
 
     reduction: str
     reach: Reach
@@ -276,9 +288,12 @@ class Pool(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Term):
-    """Over the pairs of a neighbourhood, it sums to 1 along the end ``over``.
+    """A softmax across nodes, and not across features.
 
-    Of a term of nodes, it sums to 1 over the nodes within the neighbourhood's reach.
+    With per-pair scores, it covers the pairs of the neighbourhood. If ``over`` is "j", the results
+    for each receiver i sum to 1, and if it is "i", those for each sender j do. With per-node
+    scores, the results sum to 1 over each graph or over the batch, as the neighbourhood's reach
+    says.
     """
 
     neighbourhood: Neighbourhood
@@ -292,7 +307,7 @@ class FlattenedNodes(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Argument(Term):
-    """What the body of a :class:`MLP` or a :class:`OperatorPower` is applied to."""
+    """The placeholder z in the body of an :class:`MLP` or of an :class:`OperatorPower`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -317,13 +332,11 @@ class Outer(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Unread(Term):
-    """A part that could not be read: some function of the operands and of the graph.
-
-    To *read* an operation of the model is to find the term that it computes.
+    """An unknown function of the operands and of the graph, for code whose formula was not found.
 
     Attributes:
-        key: the step of the model whose tensor gives its value.
-        cause: the operation at which reading stopped, and where that is.
+        key: identifies the model's tensor that supplies this term's values.
+        cause: the operation for which no formula was found, and where that is in the code.
         has_hidden_inputs: it may depend on more than the operands, through code outside torch.
     """
 

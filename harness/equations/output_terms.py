@@ -1,0 +1,153 @@
+"""Translates a recorded call of a model into one term for each of its outputs.
+
+A *term* is an expression in the model's equation, such as W x_j. The ``Translator`` follows the
+call's torch operations, and gives tensors their *codes*: one integer for each entry, which says
+which entry of which term that is, and at which nodes. This file supplies the codes of the inputs
+and weights before that, and turns the codes of the outputs into terms afterwards.
+
+Where no term is found, the output gets an ``Unread`` term, which is printed as an unknown function.
+If not even the output's rows are known, it is *wholly unread*, and the equation claims nothing
+about it.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from gnncheck.equations.calls import Call
+from gnncheck.equations.row_positions import SCOPE_OF_LEVEL
+from gnncheck.equations.translating.aligning import align
+from gnncheck.equations.translating.codes import NO_NODE, CodedArray, RowNodes
+from gnncheck.equations.translating.context import Context
+from gnncheck.equations.translating.tape import RULE_ERRORS, Untranslatable
+from gnncheck.equations.translating.tensor_store import TensorStore, Untranslated
+from gnncheck.equations.translating.translator import Corrections, Translator
+from gnncheck.equations.tree import algebra, graph_algebra
+from gnncheck.equations.tree.terms import Scope, Term, Unread, Weight
+
+
+class TranslatedCall(NamedTuple):
+    """The term of each output by its path, and the translator with all else that it found."""
+
+    outputs: dict[str, Term]
+    translator: Translator
+
+
+class _WholeOutput(NamedTuple):
+    """The key that marks an ``Unread`` term as standing for a wholly unread output."""
+
+    path: str
+
+
+def translate_call(call: Call, corrections: Corrections) -> TranslatedCall:
+    """Translate the call anew, with the ``corrections`` that other calls have shown it to need."""
+    call.reset_context()
+    translator = Translator(call.context, corrections)
+    store = translator.store
+    _add_inputs_and_weights(call, store)
+    if call.tape.is_complete:
+        translator.translate(call.tape)
+    # The store makes an ``Unread`` term only for a step that uses features or weights, since a
+    # later step might do better. No step follows the outputs, so allow that now.
+    store.step_uses_data = True
+    outputs = {path: _output_term(call, store, path) for path in call.output_paths}
+    return TranslatedCall(outputs, translator)
+
+
+def _add_inputs_and_weights(call: Call, store: TensorStore) -> None:
+    numbering = call.context.numbering
+    # An argument that gets no codes below, such as ``edge_index``, describes the graph. What is
+    # computed from it alone, such as a degree, may be recognised from its values.
+    for tensor in call.arguments.values():
+        store.untranslated[tensor] = Untranslated(
+            terms=(), key="argument", cause="the graph", may_guess_from_values=True
+        )
+    for each in call.inputs:
+        store.codes[each.tensor] = each.codes(numbering)
+
+    for name, tensor in call.weights.items():
+        is_one_learnt_number = tensor.array.size == 1 and name in call.learnt
+        if tensor.array.size > 1 or is_one_learnt_number:  # Any other is printed as a number.
+            shape = tuple(size for size in tensor.shape if size > 1)
+            term = Weight((), shape, Scope.CONSTANT, name)
+            store.codes.setdefault(tensor, numbering.codes(term, tensor.shape, NO_NODE, NO_NODE))
+
+
+def _output_term(call: Call, store: TensorStore, path: str) -> Term:
+    """The term that gives this output in the spec's order of rows, or else an unread term."""
+    output, rows = call.outputs[path], call.output_rows(path)
+    was_seen_in_torch = output in store.codes or output in store.untranslated
+    if not was_seen_in_torch:
+        return wholly_unread(call, path, cause="code outside torch")
+    if rows is None or not call.tape.is_complete:
+        return wholly_unread(call, path, cause="the rows of the output")
+
+    values = output.array.ravel()[rows.positions]  # [rows, *features]
+    i, j, scope = rows.nodes
+    with suppress(Untranslatable, *RULE_ERRORS):  # Then the output is left unread, below.
+        codes = store.coded(output).codes.ravel()[rows.positions]
+        for term in _candidate_terms(call.context, CodedArray(codes, values), scope):
+            # A per-node output cannot be a per-pair term, but it may be a per-graph term.
+            if term.scope <= scope and call.gives(path, term):
+                return term
+
+    column_shape = (-1, *[1] * (values.ndim - 1))
+    row_nodes = RowNodes(i.reshape(column_shape), j.reshape(column_shape), scope)
+    return store.unread_term(_untranslated_output(call, store, path), values, row_nodes).term
+
+
+def _candidate_terms(context: Context, output: CodedArray, scope: Scope) -> list[Term]:
+    """The term that each row of a ``[rows, *features]`` output holds.
+
+    If the rows are pairs of nodes, either node may be the term's i, so there are two candidates.
+    """
+    # ``align`` finds the term. It may split an axis, so ask which axes came from the features.
+    aligned = align(context, [output])
+    feature_axes = [axis for axis, original in enumerate(aligned.original_axes) if original > 0]
+    placed = aligned.place(aligned.only.term)
+
+    # The term may be smaller than a row: a single number s, say, that was expanded to 4 features.
+    # Give the term the row's axes, repeat it to the row's size, and drop the axes of size 1.
+    term = algebra.reshape(placed.term, [placed.one_row_shape[axis] for axis in feature_axes])
+    term = algebra.broadcast(term, [aligned.shape[axis] for axis in feature_axes])
+    term = algebra.squeeze(term)
+    if scope is not Scope.PER_PAIR:
+        return [term]
+    term = graph_algebra.at_end(term, "i")
+    return [term, graph_algebra.swapped(term)]
+
+
+def _untranslated_output(call: Call, store: TensorStore, path: str) -> Untranslated:
+    """For an output whose term was not found: the terms that went into it, and the cause."""
+    output, all_inputs = call.outputs[path], tuple(call.input_fields)
+    earlier = store.untranslated.get(output)
+    if earlier is None:
+        return Untranslated(all_inputs, path, "the order of its rows", may_guess_from_values=False)
+    # If the output has codes, they have just proved wrong, so its terms cannot be trusted.
+    terms = all_inputs if output in store.codes else tuple(store.terms_in(output))
+    return earlier._replace(terms=terms, key=path, may_guess_from_values=False)
+
+
+def wholly_unread(call: Call, path: str, cause: str) -> Term:
+    """One unread term for this whole output, as an unknown function of all the inputs."""
+    return Unread(
+        operands=tuple(call.input_fields),
+        shape=(),
+        scope=SCOPE_OF_LEVEL.get(call.spec.outputs[path].rows, Scope.PER_GRAPH),
+        key=_WholeOutput(path),
+        cause=cause,
+        # A field for one type of node or edge gets no term, so it is missing from the operands.
+        has_hidden_inputs=any(field.type is not None for field in call.spec.fields),
+    )
+
+
+def is_wholly_unread(term: Term) -> bool:
+    return isinstance(term, Unread) and isinstance(term.key, _WholeOutput)
+
+
+def outputs_agree(call: Call, outputs: Mapping[str, Term], extra_tolerance: float = 0.0) -> bool:
+    """Whether each term gives the call's output at its path. A wholly unread term always does."""
+    return all(
+        is_wholly_unread(term) or call.gives(path, term, extra_tolerance)
+        for path, term in outputs.items()
+    )

@@ -1,0 +1,170 @@
+"""Translates ``scatter_add``, ``index_add`` and the like into aggregations and poolings.
+
+A *term* is an expression in the model's equation, such as W x_j. For example,
+``zeros.index_add(0, target, x[source])`` becomes the term Σ_j x_j, over the neighbours j of each
+node i.
+
+A ``CodedArray`` is a tensor's values with one integer *code* for each entry, which says which entry
+of which term that is, and at which nodes. A function of ``(store, step)`` is a *rule*. ``step`` is
+a recorded torch operation, and ``store.coded`` gives the codes of an argument. A rule returns the
+operation's results, or raises ``Untranslatable``. Every result is later compared with the recorded
+values, so a rule may guess.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gnncheck.equations.translating import grouping, lookups, moves
+from gnncheck.equations.translating.aligning import align
+from gnncheck.equations.translating.codes import CodedArray, no_nodes
+from gnncheck.equations.translating.context import Context
+from gnncheck.equations.translating.grouping import Groups
+from gnncheck.equations.translating.placing import PlacedTerm
+from gnncheck.equations.translating.pointwise import translate_elementwise
+from gnncheck.equations.translating.reductions import REDUCTION_NAMES, summed_product
+from gnncheck.equations.translating.tape import Step, Untranslatable
+from gnncheck.equations.translating.tensor_store import TensorStore
+from gnncheck.equations.tree import algebra
+from gnncheck.equations.tree.functions import NEUTRAL
+from gnncheck.equations.tree.terms import Term
+from gnncheck.reference.graphs.graph import Array
+
+#: The equation's name for each value of a scatter's ``reduce`` argument.
+_SCATTER_REDUCTIONS = {**REDUCTION_NAMES, "add": "sum"}
+
+
+def gather(store: TensorStore, step: Step) -> list[CodedArray]:
+    """``gather`` only moves entries, unless an input chooses one feature of each row.
+
+    That choice is translated as an inner product with a one-hot vector.
+    """
+    tensor, axis, index = step.args[:3]
+    if not lookups.chooses_a_feature(store, tensor, axis, index):
+        return moves.move(store, step)
+    one_hot = lookups.one_hot(store, index, tensor.shape[-1])
+    last_axis = len(tensor.shape) - 1
+    return [summed_product(store.context, one_hot, store.coded(tensor), [last_axis])]
+
+
+def scatter(store: TensorStore, step: Step) -> list[CodedArray]:
+    """The rule for the operations that send rows of a source to rows of a target."""
+    if step.name == "index_put":
+        if not step.argument(3, "accumulate", False):
+            return moves.overwrite(store, step)
+        target, indices, source = step.args[:3]
+        indexed_axes = [axis for axis, each in enumerate(indices) if each is not None]
+        if len(indexed_axes) > 1:
+            # As in ``adj[i, j] += w``. Adding into zeros is overwriting, unless a pair (i, j) is
+            # repeated. If that guess is wrong, the comparison of values rejects it.
+            return moves.overwrite(store, step)
+        [axis] = indexed_axes
+        index = indices[axis]
+    else:
+        target, axis, index, source = step.args[:4]
+        axis %= len(target.shape)
+        writes_one_into_zeros = (
+            isinstance(source, int | float) and source == 1 and not target.array.any()
+        )
+        if writes_one_into_zeros and lookups.chooses_a_feature(store, target, axis, index):
+            return [lookups.one_hot(store, index, target.shape[-1])]
+
+    reduce = step.argument(4, "reduce", None if step.name == "scatter" else "sum")
+    if reduce is None:
+        return moves.overwrite(store, step)
+    if reduce not in _SCATTER_REDUCTIONS:
+        raise Untranslatable
+
+    row_index = _index_of_each_row(index.array, axis)
+    source_shape = list(target.shape)
+    source_shape[axis] = len(row_index)
+    source_rows = store.coded(source).broadcast_to(tuple(source_shape))
+    include_self = step.kwargs.get("include_self", True)
+    reduction = _SCATTER_REDUCTIONS[reduce]
+    return [
+        scatter_rows(
+            store.context,
+            reduction,
+            store.coded(target),
+            source_rows,
+            axis,
+            row_index,
+            include_self,
+        )
+    ]
+
+
+def _index_of_each_row(index: Array, axis: int) -> Array:
+    """``[rows]``, from an index that may be expanded to ``[rows, features]``."""
+    if index.ndim <= 1:
+        return index
+    by_row = np.moveaxis(index, axis, 0).reshape(index.shape[axis], -1)
+    if not (by_row == by_row[:, :1]).all():  # The features of one row go to different rows.
+        raise Untranslatable
+    return by_row[:, 0]
+
+
+def scatter_rows(
+    context: Context,
+    reduction: str,
+    target: CodedArray,
+    source: CodedArray,
+    axis: int,
+    index: Array,
+    include_self: bool,
+) -> CodedArray:
+    """Reduce row k of ``source`` into row ``index[k]`` of ``target``. Rows lie along ``axis``.
+
+    ``include_self`` is as in torch: the target's old values take part in the reduction.
+    """
+    # ``align`` finds the source's term, and the axes along which the nodes change: its row axes.
+    aligned = align(context, [source])
+    message = aligned.place(aligned.only.term)
+    rank = source.codes.ndim
+    an_axis_mixes_nodes_and_features = len(aligned.shape) != rank  # ``align`` splits such an axis.
+    has_rows_on_other_axes = bool(set(aligned.row_axes) - {axis})
+    scatters_features = message.one_row_shape[axis] > 1
+    if an_axis_mixes_nodes_and_features or has_rows_on_other_axes or scatters_features:
+        raise Untranslatable
+    i, j = (np.broadcast_to(nodes.ravel(), index.shape) for nodes in (aligned.i, aligned.j))
+    groups = Groups(message.term, i, j, group=index, num_groups=target.codes.shape[axis])
+
+    def source_reduced(reduction: str, if_empty: float) -> CodedArray:
+        """The source alone, reduced into the target's shape. Untouched rows get ``if_empty``."""
+        result = grouping.scattered(context, reduction, groups, if_empty)
+        receivers = result.nodes.reshape([-1 if each == axis else 1 for each in range(rank)])
+        placed = PlacedTerm(
+            result.term,
+            message.one_row_shape,
+            i=receivers,
+            j=no_nodes(rank),
+            shape=target.codes.shape,
+        )
+        return placed.coded(context)
+
+    if include_self and reduction == "mean":
+        totals = source_reduced("sum", if_empty=0.0)
+        ones = groups._replace(term=algebra.ONE)
+        count = grouping.scattered(context, "sum", ones, if_empty=0.0).term
+        return translate_elementwise(context, partial(_mean_with_old_row, count), target, totals)
+
+    # A target that is filled with one number usually shows only in the rows that receive nothing.
+    old_values = np.unique(target.values)
+    if len(old_values) == 1 and (not include_self or old_values[0] == NEUTRAL[reduction]):
+        return source_reduced(reduction, if_empty=float(old_values[0]))
+    if not include_self:
+        raise Untranslatable
+    received = source_reduced(reduction, if_empty=NEUTRAL[reduction])
+    return translate_elementwise(context, _elementwise_version(reduction), target, received)
+
+
+def _mean_with_old_row(count: Term, old: Term, total: Term) -> Term:
+    """(old + total) / (count + 1). torch counts the target's old row, even if that row is zero."""
+    return algebra.divide(algebra.add(old, total), algebra.add(count, algebra.ONE))
+
+
+def _elementwise_version(reduction: str) -> Callable[..., Term]:
+    if reduction in ("max", "min"):
+        return partial(algebra.apply, reduction)
+    return algebra.add if reduction == "sum" else algebra.multiply
