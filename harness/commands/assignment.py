@@ -1,4 +1,9 @@
-"""``gnncheck assignment``: starts an assignment, and writes the files that a teacher hands out."""
+"""``gnncheck assignment``: starts an assignment, and writes the files that a teacher hands out.
+
+The *starter* is what students start from: the teacher's solution without its answers. A *lab* is an
+assignment of several files. A *practice file* holds the solution's answers to some cases, so that
+students can check their work without seeing the solution's code.
+"""
 
 import json
 from dataclasses import replace
@@ -100,23 +105,23 @@ def gradescope(assignment: str, file: Path, /) -> Exit:
 
 
 def _write_lab(chosen: "Assignment", folder: Path) -> Exit:
-    """Write a starter of several files, with a copy of each file that a task's `data` lends."""
+    """Write a starter of several files, with a copy of each file that a task's `data` lists."""
     from gnncheck.grading.authoring.lab_starter import all_data_files, tasks_by_file
 
     notebooks = _run_job("starter_of_lab", chosen)
-    lent = all_data_files(chosen)
+    data_files = all_data_files(chosen)
     tasks = tasks_by_file(chosen)
     written = []
     for name, notebook in notebooks.items():
-        if name not in lent:
+        if name not in data_files:
             part = replace(chosen, tasks=tuple(tasks.get(name, ())))
             written += _write_starter(part, notebook, folder / name)
-    for name, path in lent.items():
+    for name, path in data_files.items():
         write_file(folder / name, path.read_bytes())
     for name, path in chosen.solution_files.items():
-        if name not in notebooks and name not in lent and path != chosen.single_solution_file:
+        if name not in notebooks and name not in data_files and path != chosen.single_solution_file:
             print(f"left out {name}. To hand it out as it is, list it in a task's `data`")
-    if lent:
+    if data_files:
         print(f"copied what `data` lists into {folder}")
     return _wrote(*written)
 
@@ -129,7 +134,7 @@ def _write_starter(chosen: "Assignment", notebook: dict[str, Any], file: Path) -
     if file.suffix == ".py":
         write_file(file, as_script(notebook))
         return [file]
-    is_built_in = not chosen.file_digests
+    is_built_in = not chosen.file_digests  # The built-in assignment has no files of a teacher's.
     if is_built_in or not chosen.tasks:  # Then no check needs a practice file.
         write_file(file, as_notebook_file(with_checks(notebook, chosen.tasks, BUILT_IN)))
         return [file]
@@ -150,7 +155,7 @@ def _rehearsed(
     """The assignment with its limits, once its solution has got full marks and its starter none.
 
     That may be slow, so this first checks that ``destination`` can safely be written.
-    ``megabytes`` is the least memory that a task gets.
+    ``megabytes`` is each task's memory limit, unless its solution needs more.
     """
     from gnncheck.grading.classroom import make_runner, run_job
     from gnncheck.sandbox.homes import scratch_folder

@@ -1,6 +1,10 @@
-"""``gnncheck grade``: marks students' submissions, and writes the marks and the feedback."""
+"""``gnncheck grade``: marks students' submissions, and writes the marks and the feedback.
 
-from collections.abc import Collection, Sequence
+An assignment's *data files* are those that its tasks list under `data`. Students' code gets a copy
+of them, and must be kept from every other file of the run.
+"""
+
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +39,8 @@ def grade(
     """Mark coursework by its behaviour, from one notebook to a whole class.
 
     Args:
-        assignment: `lectures`, an assignment's TOML file or folder, or a practice file.
+        assignment: `lectures`, an assignment's TOML file or folder, or the .json file that a
+            teacher made with `gnncheck assignment practice`.
         submissions: .py and .ipynb files, folders, and bulk zips from Canvas or Moodle.
         json: Write marks and feedback to this file.
         csv: Write a row for each student to this file, or else the filled-in `--gradebook`.
@@ -51,7 +56,8 @@ def grade(
         timeout: Seconds of processor time for each task: 10, or more if the solution is slow.
         memory: Megabytes for each task: 1024, or more if the solution needs it.
         trust: Run students' code even where it cannot be kept from your files.
-        container: This machine is thrown away after one student, so closing the files is enough.
+        container: Say that this machine is thrown away after one student. File permissions then
+            count as enough protection, even where system calls cannot be filtered.
         workers: How many submissions to mark at once.
         scheduler: The address of a Dask scheduler, whose workers then do the marking.
     """
@@ -77,13 +83,16 @@ def grade(
         raise InputError("--column needs --gradebook")
     loaded = load_assignment(assignment).with_limits(timeout, memory)
     destinations = Destinations(json, csv, html, gradescope, class_page)
-    tables = [path.resolve() for path in (gradebook, overrides) if path]
-    inputs = tables + [path.resolve() for path in [*submissions, *loaded.file_digests]]
-    destinations.require_apart_from([*inputs, *loaded.data_digests])
-    _require_not_lent([*tables, *submissions, *destinations.touched], loaded.data_digests)
+    spreadsheets = [path.resolve() for path in (gradebook, overrides) if path]
+    teachers_files = list(loaded.file_digests)
+    data_files = list(loaded.data_digests)
+    inputs = spreadsheets + [path.resolve() for path in [*submissions, *teachers_files]]
+    outputs = destinations.touched  # The results, their backups and the journal.
+    destinations.require_apart_from([*inputs, *data_files])
+    _require_none_private(data_files, private=[*spreadsheets, *submissions, *outputs])
 
     # How the students' code is confined. It must read neither the inputs nor the results.
-    secrets = (*inputs, *destinations.touched)
+    secrets = (*inputs, *outputs)
     # Only a forked process can be confined. Without that, the code must be trusted.
     forks = scheduler is not None or can_fork()
     policy = Policy(secrets=secrets, trust=trust, container=container, forks=forks)
@@ -95,7 +104,9 @@ def grade(
     # Match the work to students, and read the teacher's overrides. Any error here stops the run
     # before anything is marked.
     book = read_gradebook(gradebook, column, loaded.title) if gradebook else None
-    not_work = tables + [path for path in destinations.touched if path not in inputs]
+    # The search for submissions skips the results of earlier runs. But --html may name the very
+    # folder that holds the submissions, and that folder must not be skipped.
+    not_work = spreadsheets + [path for path in outputs if path not in inputs]
     students = find_submissions(submissions, loaded, folders, not_work, book.roster if book else {})
     if not students:
         raise InputError("there are no submissions in there")
@@ -111,7 +122,9 @@ def grade(
         # The journal keeps finished marks, so that the next run need not mark them again.
         journal = Journal(destinations.journal, loaded, policy)
         with progress(len(students), "checking the assignment") as update:
-            loaded = rehearsed(runner, journal)  # The teacher's solution must get full marks.
+            # The rehearsal checks that the teacher's solution gets full marks, and sets each task's
+            # limits from the solution's time and memory.
+            loaded = rehearsed(loaded, runner, journal)
             files.assignment = loaded
             try:
                 with closing(grade_class(loaded, students, runner, journal)) as results:
@@ -127,11 +140,11 @@ def grade(
     return Exit.OK
 
 
-def _require_not_lent(private: Sequence[Path], lent: Collection[Path]) -> None:
-    """Raise InputError if `data` would lend students a private file, or one in a private folder."""
-    closed = {path.resolve() for path in private}
-    for file in lent:
-        if not closed.isdisjoint([file, *file.parents]):
+def _require_none_private(data_files: Sequence[Path], private: Sequence[Path]) -> None:
+    """Raise InputError if a data file is one of the ``private`` paths, or lies below one."""
+    private_paths = {path.resolve() for path in private}
+    for file in data_files:
+        if not private_paths.isdisjoint([file, *file.parents]):
             raise InputError(f"`data` would show students {file}, which is others' work or marks")
 
 

@@ -79,7 +79,7 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
     os.environ.update(
         # Sets of strings then have one order in every run. Dask gives its workers this seed too.
         PYTHONHASHSEED="6640",
-        # A student's torch.py in the current folder must not be what the fork server imports.
+        # A student's torch.py in the current folder must not be what a new process imports.
         PYTHONSAFEPATH="1",
         **ONE_THREAD,
     )
@@ -101,13 +101,13 @@ def run_job(
     return result
 
 
-def rehearsed(runner: Runner | None, journal: Journal) -> Assignment:
+def rehearsed(assignment: Assignment, runner: Runner | None, journal: Journal) -> Assignment:
     """The assignment after its *rehearsal*, which marks the solution and sets the limits by it."""
     if earlier := journal.find_rehearsed():
         return earlier
-    assignment: Assignment = run_job(runner, "rehearse", journal.assignment, journal.policy)
-    journal.keep_rehearsed(assignment)
-    return assignment
+    with_limits: Assignment = run_job(runner, "rehearse", assignment, journal.policy)
+    journal.keep_rehearsed(with_limits)
+    return with_limits
 
 
 def grade_class(
@@ -130,7 +130,7 @@ def grade_class(
             try:
                 files = submission.read(marking.unread.append)
             except InputError as error:
-                unmarked = StudentMarks.unmarked(submission.name, assignment, printable(str(error)))
+                unmarked = StudentMarks.all_zero(submission.name, assignment, printable(str(error)))
                 ready.append(marking.completed(unmarked))
                 continue
             marking.digest = journal.digest(submission.name, files)

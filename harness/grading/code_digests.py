@@ -1,4 +1,7 @@
-"""Digests of functions that ignore their layout, comments and docstrings. No code is run."""
+"""Gives each function a digest, by which to tell whether a student has changed the starter code.
+
+A digest does not depend on the function's layout, comments or docstring. No code is run.
+"""
 
 import ast
 import hashlib

@@ -17,7 +17,8 @@ from typing import Any
 
 from gnncheck.grading.assignment.tasks import Assignment, Task
 from gnncheck.grading.key.key import Key
-from gnncheck.grading.key.loading import kept_key, modules_needed
+from gnncheck.grading.key.loading import kept_key
+from gnncheck.grading.key.teachers_file import modules_needed
 from gnncheck.grading.lab import data_files
 from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.sandbox import Sandbox, Sandboxes
@@ -46,7 +47,7 @@ class SubmissionGrader:
     """Marks the tasks of one submission.
 
     Attributes:
-        protections: those that held in every sandbox so far.
+        protections: for each protection, such as "network", whether it held in every sandbox.
         cost: what the last work used, if it got full marks.
     """
 
@@ -57,7 +58,7 @@ class SubmissionGrader:
     cost: Cost | None = None
 
     def mark(self, task: Task, files: Files, fixed: FixedArguments = None) -> Mark:
-        """The mark of the best version in the files, or none if the machine failed."""
+        """The mark of the best version in the files. If the machine fails, it is "not marked"."""
         self.cost = None
         try:
             best, versions = self._mark_version(task, files, fixed, rank=0)
@@ -101,7 +102,7 @@ class SubmissionGrader:
             notes = sandbox.load(rank, task.compare, fixed)
         except Stopped as reason:
             self._sandboxes.end_if_forked()
-            if isinstance(reason, Exhausted) and not lazily:  # It may have started to train.
+            if isinstance(reason, Exhausted) and not lazily:  # The file may train a model.
                 return self._mark_version(task, files, fixed, rank, lazily=True)
             return _mark_of_unloaded(task, reason), versions
         with seeded(0):  # The teacher's code may draw, and must not depend on earlier students.
@@ -114,7 +115,11 @@ class SubmissionGrader:
         return marked, versions
 
     def _note_ending(self, sandbox: Sandbox, marked: Mark) -> None:
-        """Raise if the machine failed. Else note right work's cost, or flag a limit it met."""
+        """Act on how the sandbox ended.
+
+        A fault of the machine is raised. For work with full marks, its time and memory are noted.
+        Work that lost marks and ran into a limit is flagged for the teacher.
+        """
         if isinstance(sandbox.failure, MachineFault):
             raise sandbox.failure
         if marked.score == marked.max_score:
@@ -137,11 +142,12 @@ def is_gnncheck(module: str) -> bool:
 
 
 def _libraries(assignment: Assignment) -> list[str]:
-    """What right work is likely to import: what the solution does, and what makes its arguments."""
+    """The libraries that students likely need: those that the solutions and the cases import."""
     modules = []
     for task in assignment.tasks:
         modules += modules_needed(task, task.solved_by) + modules_needed(task, task.cases)
-    return [module for module in modules if not is_gnncheck(module)]  # That holds answers.
+    # gnncheck's own modules include reference solutions, so they are never preloaded.
+    return [module for module in modules if not is_gnncheck(module)]
 
 
 def _wanted(task: Task, key: Key) -> Wanted:

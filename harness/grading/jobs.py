@@ -1,10 +1,11 @@
 """The grading jobs that run in worker processes: marking a submission, and preparing handouts.
 
-The workers are trusted, and have a sandbox forked for each task. The fork server imports this
-module, and sandboxes inherit what it has loaded, so it must never import a solution at its top.
+A worker is trusted with the solution. Students' code runs in *sandboxes*, which are forked from a
+process that has imported this module. So this module must never import a solution at its top.
 
 The *starter* is the file that students start from. With a *practice file* they check their work
-against recorded answers. A task's *key* holds its cases and the solution's answers.
+against recorded answers. A task's *key* holds its cases and the solution's answers. A *lab* is an
+assignment of several files, whose starter is a folder.
 """
 
 import sys
@@ -32,14 +33,17 @@ from gnncheck.sandbox.policy import Policy
 
 
 def set_up() -> None:
-    """Set aside the process that forks sandboxes, while this one holds nothing to hide."""
+    """Start the *forker*, a copy of this process from which all its sandboxes will be forked.
+
+    This must come before a solution is loaded, or the forker and its sandboxes would inherit it.
+    """
     get_or_start_forker()
 
 
 def mark_submission(
     assignment: Assignment, policy: Policy, name: str, files: Files
 ) -> StudentMarks:
-    """One student's marks. A protection is reported to hold only if it did for every task."""
+    """One student's marks, with the sandbox's protections that held, such as "network"."""
     marks = []
     try:
         with open_grader(assignment, policy) as grader:
@@ -50,7 +54,9 @@ def mark_submission(
         return StudentMarks.not_run(name, assignment, str(fault))
     finally:
         if policy.forks and get_or_start_forker().is_lost:
-            sys.exit(1)  # This process cannot make another, so the next student gets a new worker.
+            # The forker has died. This worker now holds solutions, and must not start another. So
+            # it exits, and the next student gets a new worker.
+            sys.exit(1)
     return StudentMarks(name, marks, protections=grader.protections)
 
 
@@ -88,14 +94,16 @@ def verify(assignment: Assignment, warn: bool = True) -> list[str]:
 
 
 def starter(assignment: Assignment) -> dict[str, Any]:
-    """The starter as a notebook, once it is known to earn no marks."""
+    """A starter of one file, as a notebook. Raises InputError if it would earn marks."""
     notebook = starter_notebook(assignment, _stubs(assignment.title, _keys(assignment)))
     program = ParsedCode("starter.ipynb", code_of(notebook))
     for task in assignment.tasks:
         report_progress(task.name)
         try:
             definition = program.define(task.defines)
-        except InputError:  # A gap in the body of a class keeps it from being defined.
+        except InputError:
+            # A blank for the student raises NotImplementedError. Directly in a class's body, that
+            # keeps the class from being defined, so it cannot earn marks.
             continue
         key = load_key(task, assignment.seed)
         with errors_attributed_to(task):
@@ -105,7 +113,11 @@ def starter(assignment: Assignment) -> dict[str, Any]:
 
 
 def starter_of_lab(assignment: Assignment) -> dict[str, dict[str, Any]]:
-    """The starter's files as notebooks, by their names in the lab."""
+    """A starter of several files: each file as a notebook, by its path within the folder.
+
+    These files may import one another, so they are run only in a sandbox. ``rehearse`` does that,
+    and checks there that they earn no marks.
+    """
     return starter_files(assignment, _stubs(assignment.title, _keys(assignment)))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from gnncheck.loading.notebooks import ParsedCode, code_cells
 from gnncheck.reference.errors import InputError
 
-#: Limits on the files that `data` *lends* to students' code. Each task of each student gets a copy.
+#: Limits on the files that `data` lets students' code read. Each task of each student gets a copy.
 MAX_DATA_MEGABYTES = 256
 MAX_DATA_FILES = 1000
 _MAX_SOLUTION_FILES = 200

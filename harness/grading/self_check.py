@@ -72,13 +72,11 @@ def check_task(assignment: str | os.PathLike[str], task: str, definition: Any) -
     if task not in tasks:
         raise InputError(f"there is no task {task!r} to check: the tasks are {', '.join(tasks)}")
     if isinstance(definition, torch.nn.Module):
-        raise InputError(f"give the class {type(definition).__name__}, and no layer made from it")
+        raise InputError(f"give the class {type(definition).__name__}, not an instance of it")
     with _undisturbed():
         key = load_key(tasks[task], chosen.seed)  # The cases, and the solution's answers.
-        host = LocalExecutor(
-            definition, key.task.compare, _describe
-        )  # It builds and calls the definition.
-        return TaskCheck(mark(key, host))
+        executor = LocalExecutor(definition, key.task.compare, _describe)  # Builds and calls it.
+        return TaskCheck(mark(key, executor))
 
 
 @contextmanager

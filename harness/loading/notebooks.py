@@ -128,7 +128,7 @@ class ParsedCode:
         for cell in cells:
             self._cell_starts.append(len(self._lines))
             body += self._parse(cell)
-        #: Its ``take(name)`` gives the statements that a name needs, but each statement only once.
+        #: Its ``take_needed_by(name)`` gives the statements that a name needs, each only once.
         self.statements = Statements(body)
         #: The source as inspect and tracebacks see it: blank, but for the statements that have run.
         self._shown = ["\n"] * len(self._lines)

@@ -29,7 +29,8 @@ _BLOCKS = (ast.If, ast.Try, ast.With, ast.For, ast.While)
 _CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
 #: The attribute that ``as_last_resort`` sets on a node of the syntax tree.
 _LAST_RESORT = "is_last_resort"
-#: What is filled by later calls of its methods. A parser is, with its options and their defaults.
+#: Calls that make an object which later statements fill, as `table.update(...)` does. An
+#: ArgumentParser is one too, since `add_argument` gives it its options and their defaults.
 _CONTAINER_CALLS = {"dict", "list", "set", "defaultdict", "OrderedDict", "ArgumentParser"}
 #: Functions that change how all later code computes. Those that choose a device are left out.
 _SETTINGS = {"set_default_dtype", "set_default_tensor_type", "setrecursionlimit"}
@@ -71,7 +72,7 @@ class Statements:
         # For each name, the statements that bind it, and those that change it.
         self._binders: dict[str, list[_Statement]] = defaultdict(list)
         self._changers: dict[str, list[_Statement]] = defaultdict(list)
-        #: The statements that take() has already returned.
+        #: The statements that have already been taken.
         self._taken: set[_Statement] = set()
         last_resorts: dict[str, list[_Statement]] = defaultdict(list)
         for statement in self._statements:
@@ -132,7 +133,7 @@ class Statements:
         return self._take_with_needs(self._sources(name, len(self._statements)))
 
     def take_settings(self) -> list[ast.stmt]:
-        """As ``take``, for calls such as ``torch.set_default_dtype(...)`` outside loops."""
+        """Take the calls such as ``torch.set_default_dtype(...)`` that are outside loops."""
         settings = [
             statement
             for statement in self._statements
@@ -186,6 +187,7 @@ class Statements:
         statements = [statement for statement in self._binders[name] if statement.place < before]
         if any(map(_is_definition_or_import, statements)):
             # A later cell's `readout = readout(x, batch)` must not replace the function `readout`.
+            # A wrapper, which takes the function as an argument, may replace it.
             statements = [
                 statement
                 for statement in statements

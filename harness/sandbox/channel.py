@@ -1,7 +1,8 @@
 """The conversation with a child process whose code is not trusted.
 
 Requests are pickled, since they come from the trusted side. Replies are JSON of a limited size,
-and are checked before anything is believed.
+and are checked before anything is believed. A child's *home* is the one folder in which it may
+write.
 """
 
 import errno
@@ -141,6 +142,8 @@ class Child(ABC):
             self._fail(self.close())
         self._unanswered -= 1
         line, _, self._received = self._received.partition(b"\n")
+        # An error such as a full disk may be quoted anywhere in a reply, even inside an answer that
+        # the student's code gave. It must not cost the student marks.
         for error in _MACHINE_ERRORS:
             if error.encode() in line:
                 self._fail(MachineFault(f"the machine failed while it ran ({error})"))

@@ -25,7 +25,10 @@ _MAX_THREADS = 64
 
 
 class ForkedChild(Child):
-    """A child that inherits the forker's memory. It takes over the home."""
+    """A child that is forked from the ``forker`` process, and so inherits that process's memory.
+
+    ``home`` is the one folder in which the child may write. It is removed when the child is closed.
+    """
 
     def __init__(self, policy: Policy, view: View, home: Home, forker: Forker) -> None:
         self._view = view

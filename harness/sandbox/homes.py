@@ -1,7 +1,7 @@
 """A *home*: the one folder in which a child may write. It is removed when the child ends.
 
 It holds the child's settings, its temporary folder, and its *work* folder, with a copy of each
-file that is lent to it.
+data file that the task lets students' code read.
 """
 
 import os

@@ -2,7 +2,8 @@
 
 A *secret* is a path that the code must not read, such as the solution or gnncheck's own files. A
 *means* is a mechanism that hides files: Landlock, a mount namespace, or becoming the user nobody.
-System calls are filtered separately, by seccomp.
+System calls are filtered separately, by seccomp. The *home* is the one folder in which the code may
+write.
 """
 
 import os
@@ -163,7 +164,9 @@ def _hide_files(policy: Policy, view: View, home: Path) -> tuple[str | None, boo
             # The means is "namespace". It is tried in a child first: a namespace cannot be left,
             # and inside one, root could no longer fall back on becoming nobody.
             if linux.works_in_a_child(lambda: _try_namespace(view, home)):
-                return means, linux.private_root(view.readable, home)
+                # Writing is safe only if everything outside the home could be made read-only.
+                may_write = linux.private_root(view.readable, home)
+                return means, may_write
     return None, False
 
 

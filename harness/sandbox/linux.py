@@ -1,6 +1,11 @@
-"""The kernel's means for a process to give up rights: Landlock, namespaces and seccomp.
+"""The three features of Linux by which a process gives up rights before it runs a student's code.
 
-Each works after a fork and without privileges, and raises OSError where it is not on offer.
+- *Landlock* lets the process open only some paths.
+- A *mount namespace* gives the process a private root, in which only some paths exist.
+- *seccomp* lets the process make only some system calls.
+
+The process's *home* is the one folder in which it may still write. Each feature works after a fork
+and without privileges. Its function here raises OSError if this machine does not offer it.
 """
 
 import ctypes
@@ -16,6 +21,7 @@ from pathlib import Path
 
 from gnncheck.processes import has_safe_fork
 
+# The constants of linux/prctl.h, linux/sched.h and linux/mount.h.
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NO_NEW_PRIVS = 38
 _CLONE_THREAD = 0x10000
@@ -52,7 +58,8 @@ _MOUNT_READ_ONLY = 1
 _AT_CURRENT_FOLDER = -100
 _AT_RECURSIVE = 0x8000
 
-#: What libraries read about their own process. `environ` would show the teacher's variables.
+#: The files in /proc/self that libraries read. `environ` is left out, since it would show the
+#: teacher's environment variables.
 _ABOUT_ITSELF = "auxv cgroup limits maps mountinfo mounts smaps smaps_rollup stat statm status"
 #: Descriptors that must stay open are moved up to here, out of the way of the code's own.
 _FIRST_KEPT_DESCRIPTOR = 512
@@ -72,13 +79,15 @@ _HARMLESS_CALLS = (
     "restart_syscall rseq rt_sigaction rt_sigprocmask rt_sigreturn sched_getaffinity sched_yield "
     "select set_robust_list sigaltstack stat statx sysinfo time times umask uname write writev"
 )
-#: Changes to files that the other means keep within the home. They do not cover a change of mode
-#: or owner, nor on older kernels a truncation by name, so those are left out, and so are links.
+#: The system calls that change files, and that Landlock or a private root keeps within the home.
+#: Left out are chmod, chown and truncate, which Landlock does not always stop, and the calls that
+#: make links.
 _WRITING_CALLS = (
     "fdatasync flock fsync ftruncate mkdir mkdirat msync pwrite64 rename renameat renameat2 rmdir "
     "unlink unlinkat"
 )
-#: F_GETFD, F_SETFD, F_GETFL, F_SETFL and F_DUPFD_CLOEXEC. Others can signal or lock.
+#: F_GETFD, F_SETFD, F_GETFL, F_SETFL and F_DUPFD_CLOEXEC. Other commands of fcntl can send signals,
+#: or lock files.
 _HARMLESS_FCNTL = (1, 2, 3, 4, 1030)
 
 
@@ -107,7 +116,7 @@ def can_fork() -> bool:
 
 
 def works_in_a_child(step: Callable[[], object]) -> bool:
-    """Try a step that cannot be undone in a process that is thrown away."""
+    """Whether ``step`` succeeds. It is tried in a forked process, since it may be irreversible."""
     try:
         with warnings.catch_warnings(action="ignore"):
             child = os.fork()
@@ -133,7 +142,10 @@ def own_process_files() -> list[Path]:
 
 
 def landlock(readable: Iterable[Path], listable: Iterable[Path], home: Path) -> None:
-    """Allow only reading of these paths and of its own process's files, and writing in the home."""
+    """Let this process read only ``readable`` and its own /proc files, and write only in its home.
+
+    It may also list the folders in ``listable``, without reading the files in them.
+    """
     version = min(_call("syscall", _LANDLOCK_CREATE, None, 0, _ASK_FOR_VERSION), 3)
     every_right = (1 << _LANDLOCK_RIGHTS[version]) - 1
     about_itself = own_process_files()
@@ -147,7 +159,8 @@ def landlock(readable: Iterable[Path], listable: Iterable[Path], home: Path) -> 
     handled = struct.pack("Q", every_right)
     rules = _call("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
     try:
-        # The kernel may drop an entry that is not open, and a new one would have no rule.
+        # A Landlock rule is tied to a file's inode. The kernel may discard the inode of a /proc
+        # file that nobody holds open, and make a new one later, which the rule would not cover.
         for path in about_itself:
             _keep_open(path)
         for path, rights in allowed:
@@ -162,7 +175,8 @@ def landlock(readable: Iterable[Path], listable: Iterable[Path], home: Path) -> 
 
 
 def _keep_open(path: Path) -> None:
-    import fcntl  # Windows has none, and imports this file.
+    """Hold the path open for the rest of this process's life."""
+    import fcntl  # Not at the top, since Windows has no fcntl and also imports this file.
 
     handle = os.open(path, os.O_PATH)
     with suppress(OSError):  # Under a low limit on descriptors, it stays where it is.
@@ -176,17 +190,19 @@ def private_root(readable: Iterable[Path], home: Path) -> bool:
     Returns whether the kernel is new enough to make all but the home read-only.
     """
     user, group = os.getuid(), os.getgid()
+    # A new user namespace grants the right to mount. The process keeps its own ids inside it.
     _call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-    root = Path("/sys/fs")  # Any folder will do that every Linux has and that Python never needs.
+    # The new root is an empty tmpfs. It must be mounted on some folder that every Linux has.
+    root = Path("/sys/fs")
     _call("mount", b"tmpfs", bytes(root), b"tmpfs", 0, None)
     for path in [*readable, *own_process_files()]:
         inside = root / path.relative_to("/")
         if inside.exists():  # A folder above it has been mounted already.
             continue
-        if not path.exists():  # It lies below the new root's own place.
+        if not path.exists():  # It is below /sys/fs, so the tmpfs now hides it.
             continue
         if path.is_dir():
             inside.mkdir(parents=True)
@@ -223,13 +239,15 @@ def _make_read_only(root: Path) -> bool:
 def seccomp(*, may_write: bool) -> None:
     """Refuse every system call that plain computing does not need.
 
-    ``may_write`` allows changes to files, which something else must then keep within the home.
+    ``may_write`` allows changes to files. Landlock or a private root should then already keep those
+    changes within the home, since seccomp cannot see paths.
     """
     library = libseccomp()
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_REFUSE | errno.EACCES))
 
     def rule(name: str, only_if: bytes | None = None, action: int = _ALLOW) -> None:
+        """Allow a system call, under a condition on its arguments if ``only_if`` gives one."""
         number = library.seccomp_syscall_resolve_name(name.encode())
         if number < 0:  # Not every processor has every call.
             return
@@ -250,7 +268,7 @@ def seccomp(*, may_write: bool) -> None:
             rule(name)
     for command in _HARMLESS_FCNTL:
         rule("fcntl", _equals(argument=1, value=command))
-    for name in ("kill", "tgkill"):
+    for name in ("kill", "tgkill"):  # The process may send signals only to itself.
         rule(name, _equals(argument=0, value=os.getpid()))
     # Limits may be read, and not set.
     rule("prlimit64", _equals(argument=2, value=0))

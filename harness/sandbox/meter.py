@@ -1,7 +1,8 @@
-"""Measures what a child uses, in ways that other load on the machine does not change.
+"""Measures what a child process uses, in ways that other load on the machine does not change.
 
-Time is processor time. The clock only ends code that is *asleep*: it neither runs nor waits for a
-core. A stalled machine looks just the same from here, so that is never held against the code.
+The time limit is on processor time. Wall-clock time counts only while the child is *asleep*, which
+means that it neither runs nor waits for a core. A stalled machine looks just the same from here. So
+a child that sleeps too long is ended, but that is reported as the machine's fault.
 """
 
 import re
@@ -14,13 +15,15 @@ import psutil
 from gnncheck.sandbox.errors import Exhausted, MachineFault
 from gnncheck.sandbox.policy import Policy
 
-#: How long code may be asleep in one call, and in all, as multiples of its processor time.
+#: How long code may be asleep in one call, as a multiple of the time limit.
 _ASLEEP_IN_A_CALL = 3
+#: How long code may be asleep in all its calls together, as a multiple of the time limit.
 _ASLEEP_IN_ALL = 10
 #: How long a child may be asleep while it starts.
 _START_SECONDS = 120
-#: A child serves another task only if it has used less time than this, and less of its memory.
+#: A child serves another task only if it has used less processor time than this.
 _SPARE_SECONDS = 1
+#: It must also have used less than this fraction of the memory limit.
 _SPARE_MEMORY = 1 / 16
 _PEAK_ADDRESS_SPACE = re.compile(r"VmPeak:\s*(\d+) kB")
 
@@ -42,7 +45,7 @@ def too_slow(policy: Policy) -> Exhausted:
 
 
 class Meter:
-    """Holds a child to the policy's time. Its methods may raise ``psutil.Error`` once that ends."""
+    """Holds a child to the policy's time. Methods may raise ``psutil.Error`` if it has died."""
 
     def __init__(self, pid: int, policy: Policy) -> None:
         self._process = psutil.Process(pid)

@@ -1,11 +1,16 @@
-"""The limits under which students' code runs."""
+"""The limits under which students' code runs.
+
+That code runs in a *child*: a process of its own, which is confined before the code is loaded.
+Confining hides files from the child, and filters its system calls with seccomp.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gnncheck.reference.errors import InputError
 
-#: A thread for each core would use up the memory limit on a large machine.
+#: Environment variables that keep numerical libraries to one thread. A thread for each core would
+#: use up the memory limit on a large machine.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
@@ -14,14 +19,18 @@ class Policy:
     """What a student's code gets for one task.
 
     Attributes:
-        seconds: of processor time to load the code, and as many again to answer.
-        megabytes: of memory, beyond what the libraries take that are loaded beforehand.
-        secrets: paths that must be out of reach, beside gnncheck's own files.
-        trust: run the code even where the files cannot be protected.
-        ways_to_hide_files: the ways of protecting files to try, in order.
-        container: the machine is thrown away after one student, so closing the files is enough.
-        forks: whether children are forked and confined, or else started afresh and trusted.
-        scratch: the folder in which homes are made. None is the system's temporary folder.
+        seconds: the processor time for loading the code. It gets as much again for answering.
+        megabytes: the memory that it may use, beyond the libraries that were loaded beforehand.
+        secrets: paths that the code must not read, beside gnncheck's own files.
+        trust: whether to run the code even on a machine that cannot protect the files.
+        ways_to_hide_files: what to try, in order: Linux's "landlock", a mount "namespace", or
+            running the child as the "user" nobody, whom file permissions keep out.
+        container: whether the machine is thrown away after one student. Hiding the files then
+            counts as enough protection, even if system calls cannot be filtered.
+        forks: whether children are forked and confined. Otherwise each is a new interpreter, which
+            is not confined, and so must be trusted.
+        scratch: where each child's own working folder is made. None means the system's temporary
+            folder.
     """
 
     seconds: int = 10

@@ -21,7 +21,7 @@ class SpawnedChild(Child):
     """A child in a new interpreter. Starting one takes seconds, so it serves task after task.
 
     Args:
-        home: its folder for the first task. It takes that over.
+        home: its working folder for the first task, which is removed when the child is closed.
         respond: answers each request in the child, given a method's name and its arguments.
         preload: a module to import before any time is counted.
     """

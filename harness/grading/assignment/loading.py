@@ -105,7 +105,9 @@ def _read_toml(path: Path, is_built_in: bool) -> Assignment:
     stored = with_checked_types(stored, TOP_KEYS, str(path))
     if not stored.get("tasks"):
         raise InputError(f"{path} has no tasks: add a table such as [tasks.gat]")
-    solution, solution_source = None, None
+
+    solution = None  # The teacher's file or folder.
+    solution_source = None  # What each task's `source` will be, unless it names a `reference`.
     if is_built_in:
         solution_source = FROM_LECTURES
     elif "solution" in stored:  # Otherwise each task names a `reference`.
@@ -152,15 +154,14 @@ def _pop_hand_tasks(tables: dict[str, Any], where: str) -> tuple[HandTask, ...]:
     """Remove the tasks that are marked by hand from an assignment's tables, and give them."""
     tasks = []
     for name, table in list(tables.items()):
-        if not isinstance(table, dict):
+        if not isinstance(table, dict):  # `_task` will report that.
             continue
         try:
             is_by_hand = msgspec.convert(table.pop("by_hand", False), bool)
             if is_by_hand:
                 del tables[name]
-                with_checked_types(
-                    table, HAND_TASK_KEYS, f"{where}, task {name}, which is marked by hand"
-                )
+                of_task = f"{where}, task {name}, which is marked by hand"
+                with_checked_types(table, HAND_TASK_KEYS, of_task)  # Raises on any other key.
                 tasks.append(msgspec.convert({**table, "name": name}, HandTask))
         except msgspec.ValidationError as error:
             raise InputError(

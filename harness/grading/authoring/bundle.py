@@ -14,14 +14,18 @@ from gnncheck.grading.lab import all_imports, data_files
 from gnncheck.reference.errors import InputError
 
 TEMPLATES = Path(__file__).with_name("templates")
-#: The least memory that a task gets. With torch, that fits Gradescope's default of 768 MB.
+#: A task's memory limit, unless its solution needs more. With torch, that fits Gradescope's default
+#: of 768 MB.
 MEGABYTES = 192
 #: gnncheck is in the zip and stands in for PyG's extensions, and `google.colab` runs only on Colab.
 _NEVER_INSTALLED = {"gnncheck", "google", "torch_scatter", "torch_sparse"}
 
 
 def gradescope_zip(assignment: Assignment) -> bytes:
-    """The zip, with its two scripts, the assignment and gnncheck. The tasks have their limits."""
+    """The zip, with its two scripts, the assignment and gnncheck.
+
+    Each task's limits on time and memory must have been set before this is called.
+    """
     # The script says where the assignment is: in the zip, unless it is built in.
     where = '"$root/source/assignment"' if assignment.file_digests else BUILT_IN
     megabytes = max((task.megabytes or MEGABYTES for task in assignment.tasks), default=MEGABYTES)
@@ -57,7 +61,7 @@ def require_packable(assignment: Assignment) -> None:
 
 
 def _assignment_files(assignment: Assignment) -> dict[str, bytes]:
-    """The teacher's files and the tasks' data, by their paths in the zip."""
+    """The teacher's files, and the data files that students may read, by their paths in the zip."""
     if not assignment.file_digests:
         return {}
     toml, *others = assignment.file_digests

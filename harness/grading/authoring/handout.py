@@ -1,9 +1,9 @@
 """Makes the starter notebook or script that students are given.
 
-If the teacher's solution marks its answers, as with ``### BEGIN SOLUTION``, the starter is that
-file with a *gap* (``# YOUR CODE HERE``) in place of each answer. Otherwise it is made of *stubs*,
-which are empty definitions of the tasks. Either way it holds each task's wording. A *check cell*
-lets a student check one task.
+If the teacher's solution has *markers* around its answers, such as ``### BEGIN SOLUTION``, the
+starter is that file with a *blank* (``# YOUR CODE HERE``) in place of each answer. Otherwise it is
+made of *stubs*, which are empty definitions of the tasks. Either way it holds each task's wording.
+A *check cell* lets a student check one task.
 
 A ``ParsedCode`` is a notebook's parsed code. Its ``statements.statement_defining(name)`` is the
 statement that defines a name, and ``statements.take_needed_by(name)`` gives all that the definition
@@ -53,7 +53,7 @@ def starter_notebook(assignment: Assignment, stubs: Sequence[str]) -> dict[str, 
         if _program(cells).statements.statement_defining(task.defines):
             continue
         # The whole definition was removed as an answer, so the task needs a stub. The stub goes in
-        # the same cell: in a later cell it would override what the student writes in the gap.
+        # the same cell: in a later cell it would override what the student writes in the blank.
         home = next((cell for cell in cells if task.name in cell.get(_TASKS, ())), None)
         if home is None:
             at_the_end.append(definition)
@@ -127,7 +127,7 @@ def as_script(notebook: dict[str, Any]) -> str:
 
 
 def has_markers(path: Path) -> bool:
-    """Whether one of the teacher's files marks its answers, and so is meant to be handed out."""
+    """Whether one of the teacher's files has markers, and so is meant to be handed out."""
     cells = read_notebook(path.name, path.read_bytes())["cells"]
     try:
         return bool(without_answers(cells) != cells)
@@ -143,7 +143,7 @@ def _teachers_notebook(assignment: Assignment) -> dict[str, Any] | None:
     notebook = read_notebook(path.name, path.read_bytes())
     try:
         _note_definitions(notebook["cells"], assignment)
-        cells = without_answers(_without_marking_code(notebook["cells"], assignment))
+        cells = without_answers(_without_grading_code(notebook["cells"], assignment))
     except InputError as error:
         raise InputError(f"{path}, {error}") from None
     return {**notebook, "cells": [cell for cell in cells if cell["source"].strip()]}
@@ -160,20 +160,20 @@ def _note_definitions(cells: Sequence[Cell], assignment: Assignment) -> None:
 
 
 def _with_stub(source: str, stub: str) -> str:
-    """The cell with the stub in place of its first gap that is not indented, or else at its end."""
+    """The cell with the stub in place of its first unindented blank, or else at its end."""
     if stub.startswith("class"):
         stub = f"from torch import nn\n\n\n{stub}"
-    gap = re.search("^" + "\n".join(CODE_BLANK), source, re.MULTILINE)
-    if gap is None:
+    blank = re.search("^" + "\n".join(CODE_BLANK), source, re.MULTILINE)
+    if blank is None:
         return f"{source}\n\n\n{stub}"
-    return source[: gap.start()] + stub + source[gap.end() :]
+    return source[: blank.start()] + stub + source[blank.end() :]
 
 
-def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list[Cell]:
+def _without_grading_code(cells: Sequence[Cell], assignment: Assignment) -> list[Cell]:
     """The cells without the code that only marking uses, whether or not it is between markers.
 
-    That is the table MISTAKES, what the tasks name in ``also``, ``cases`` and ``compare``, and
-    whatever those depend on.
+    That is the table MISTAKES, the further solutions that the tasks name in ``also``, the teacher's
+    own ``cases`` and ``compare`` functions, and whatever those depend on.
     """
     program = _program(cells)
 
@@ -185,17 +185,20 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
         return [each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
 
     tasks = assignment.tasks
-    # The tasks' own code stays, with gaps. Taking it first keeps it out of the two lists below.
+    # The tasks' own code stays, with blanks. Taking it first keeps it out of the two lists below.
     take(task.solved_by for task in tasks)
-    answers = take(_names_of_answers(tasks))
+    other_definitions = take(_names_of_other_definitions(tasks))
     tools = take(_names_of_tools(tasks))
 
     # Known mistakes and other solutions give the answer away, so their functions and classes are
     # always dropped. Any other statement is put back if the code that students get uses it.
-    secret = [each for each in answers if isinstance(each, ast.FunctionDef | ast.ClassDef)]
-    dropped = [*answers, *tools]
+    secret = [
+        each for each in other_definitions if isinstance(each, ast.FunctionDef | ast.ClassDef)
+    ]
+    dropped = [*other_definitions, *tools]
     while True:  # What is put back may use more of what was dropped.
         kept = _without_lines(cells, set(program.lines_of(dropped)))
+        # A mere mention of MISTAKES, as in a string, must not put that table back.
         in_use = _names_read(code_of({"cells": without_answers(kept)})) - {"MISTAKES"}
         still_dropped = [
             statement
@@ -207,12 +210,12 @@ def _without_marking_code(cells: Sequence[Cell], assignment: Assignment) -> list
         dropped = still_dropped
 
 
-def marking_names(tasks: Sequence[Task]) -> list[str]:
+def names_used_only_in_grading(tasks: Sequence[Task]) -> list[str]:
     """The names in the teacher's file that only marking uses."""
-    return [*_names_of_answers(tasks), *_names_of_tools(tasks)]
+    return [*_names_of_other_definitions(tasks), *_names_of_tools(tasks)]
 
 
-def _names_of_answers(tasks: Sequence[Task]) -> list[str]:
+def _names_of_other_definitions(tasks: Sequence[Task]) -> list[str]:
     return ["MISTAKES", *(name for task in tasks for name in task.also)]
 
 

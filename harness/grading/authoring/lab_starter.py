@@ -1,7 +1,14 @@
-"""The *starter*, which students start from, for a lab of several files in the lab's own layout.
+"""Makes the *starter*, which students start from, for an assignment of several files.
 
-Each file with a task is made as a single starter is. The solution's other files are handed out only
-if the teacher has marked answers somewhere, which says that the rest is for students to see.
+The starter has the same layout as the teacher's folder. A teacher's file may have *markers* around
+its answers, such as ``### BEGIN SOLUTION``. For each file that holds a task, ``starter_notebook``
+replaces those answers with blanks. For a file without markers it writes *stubs*, which are empty
+definitions of the tasks.
+
+The teacher's other files, such as utils.py, are handed out only if some file has markers. Markers
+show that everything outside them is meant for students to see.
+
+Every file is held as a notebook here, even a script, and is named by its path within the folder.
 """
 
 from collections import defaultdict
@@ -11,7 +18,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gnncheck.grading.assignment.tasks import Assignment, Task
-from gnncheck.grading.authoring.handout import has_markers, marking_names, starter_notebook
+from gnncheck.grading.authoring.handout import (
+    has_markers,
+    names_used_only_in_grading,
+    starter_notebook,
+)
 from gnncheck.grading.lab import data_files, imports_in, parsed
 from gnncheck.loading.notebooks import read_notebook
 
@@ -25,28 +36,34 @@ def starter_files(assignment: Assignment, stubs: Sequence[str]) -> dict[str, Not
     """
     imports, *definitions = stubs
     stub_of = {task.name: stub for task, stub in zip(assignment.tasks, definitions, strict=True)}
-    # A single file with marked answers is copied, so every task's marking code must be taken out.
-    is_copied_whole = assignment.single_solution_file is not None and has_markers(
-        assignment.single_solution_file
-    )
+    # The solution may be a single file although the tasks go into several. If that file has
+    # markers, each starter file is a copy of it. Each copy must then be made with all the tasks, so
+    # that no task's cases or known mistakes stay in it.
+    single_file = assignment.single_solution_file
+    copies_single_file = single_file is not None and has_markers(single_file)
+
     files: dict[str, Notebook] = {}
     for name, tasks in tasks_by_file(assignment).items():
-        path = assignment.single_solution_file or assignment.solution_files.get(name)
-        in_file = assignment.tasks if is_copied_whole else tasks
-        by_hand = (
-            () if files else assignment.hand_marked_tasks
-        )  # Only the first file gets these tasks.
-        part = replace(
-            assignment, tasks=tuple(in_file), single_solution_file=path, hand_marked_tasks=by_hand
+        tasks_in_file = assignment.tasks if copies_single_file else tuple(tasks)
+        is_first_file = not files
+        assignment_of_file = replace(
+            assignment,
+            tasks=tasks_in_file,
+            single_solution_file=single_file or assignment.solution_files.get(name),
+            # The tasks that the teacher marks by hand belong to no file, and go into the first.
+            hand_marked_tasks=assignment.hand_marked_tasks if is_first_file else (),
         )
-        files[name] = starter_notebook(part, [imports, *(stub_of[task.name] for task in in_file)])
-    return files | _other_files(assignment, files.keys() | _used_in_marking(assignment), imports)
+        stubs_in_file = [imports, *(stub_of[task.name] for task in tasks_in_file)]
+        files[name] = starter_notebook(assignment_of_file, stubs_in_file)
+
+    left_out = files.keys() | _withheld_files(assignment)
+    return files | _other_files(assignment, left_out, imports)
 
 
 def tasks_by_file(assignment: Assignment) -> dict[str, list[Task]]:
     """The tasks in each file of the starter."""
     suffix = assignment.single_solution_file.suffix if assignment.single_solution_file else ".py"
-    unnamed = f"starter{suffix}"
+    unnamed = f"starter{suffix}"  # The file for the tasks that name none.
     tasks = defaultdict(list)
     for task in assignment.tasks:
         tasks[task.file or unnamed].append(task)
@@ -54,7 +71,7 @@ def tasks_by_file(assignment: Assignment) -> dict[str, list[Task]]:
 
 
 def all_data_files(assignment: Assignment) -> dict[str, Path]:
-    """What the tasks' `data` lists, by the names in the lab."""
+    """The files that any task's `data` lets students read, by their paths within the folder."""
     files: dict[str, Path] = {}
     for task in assignment.tasks:
         files |= data_files(Path(task.lab_folder), task.data)
@@ -62,7 +79,7 @@ def all_data_files(assignment: Assignment) -> dict[str, Path]:
 
 
 def _other_files(assignment: Assignment, left_out: set[str], imports: str) -> dict[str, Notebook]:
-    """The solution's files that hold no task, without their answers. Empty if none is marked."""
+    """The solution's files that hold no task, with blanks. Empty if no file has markers."""
     if not any(map(has_markers, assignment.solution_files.values())):
         return {}
     files = {}
@@ -79,21 +96,27 @@ def _other_files(assignment: Assignment, left_out: set[str], imports: str) -> di
     return files
 
 
-def _used_in_marking(assignment: Assignment) -> set[str]:
-    """The files that hold cases, tests or known mistakes, and those that only these import."""
+def _withheld_files(assignment: Assignment) -> set[str]:
+    """The files that students must not get as they are, since grading uses them.
+
+    One such file is the one with a task's solution. That file may also hold *grading code*: cases,
+    known mistakes, and a function that judges answers. The modules that only the grading code
+    imports are withheld too.
+    """
+    teachers_files = {task.teachers_file for task in assignment.tasks}
     files = set()
-    modules: set[str] = set()
-    for helpers in {
-        task.teachers_file for task in assignment.tasks if Path(task.teachers_file).is_file()
-    }:
-        tasks = [task for task in assignment.tasks if task.teachers_file == helpers]
-        files.add(Path(helpers))
-        statements = parsed(Path(helpers)).statements
+    modules: set[str] = set()  # The dotted names that the grading code imports.
+    for teachers_file in teachers_files:
+        if not Path(teachers_file).is_file():  # The task is built in.
+            continue
+        files.add(Path(teachers_file))
+        tasks = [task for task in assignment.tasks if task.teachers_file == teachers_file]
+        # `take_needed_by` gives the statements that a name depends on, and gives each only once.
+        # So once the solutions have taken theirs, it gives only what the solutions do not need.
+        statements = parsed(Path(teachers_file)).statements
         for task in tasks:
-            statements.take_needed_by(
-                task.solved_by
-            )  # Taking these first keeps them out of what follows.
-        for name in marking_names(tasks):
+            statements.take_needed_by(task.solved_by)
+        for name in names_used_only_in_grading(tasks):
             for statement in statements.take_needed_by(name):
                 modules.update(module for module, _ in imports_in(statement))
     stems = {module.rpartition(".")[2] for module in modules}

@@ -9,7 +9,7 @@ Markers come in four sizes:
 - A *block* is the cells between two of otter's raw cells, such as ``# BEGIN TESTS`` and ``# END
   TESTS``.
 
-An answer is replaced by a *gap*, which tells the student where to write. Anything else that is
+An answer is replaced by a *blank*, which tells the student where to write. Anything else that is
 marked, such as a hidden test, is dropped.
 """
 
@@ -26,13 +26,13 @@ CODE_BLANK = ["# YOUR CODE HERE", "raise NotImplementedError"]
 _PROSE_BLANK = ["YOUR ANSWER HERE"]
 _REGIONS = "SOLUTION|HIDDEN TESTS|MARK SCHEME|IGNORE|PLUGIN"
 #: A border in capital letters counts anywhere in a line, as it does for nbgrader. otter's suffix
-#: NO PROMPT asks for no gap in place of the region.
-_BORDER = re.compile(rf"\b(?P<side>BEGIN|END) +(?P<region>{_REGIONS})\b(?P<no_gap> NO PROMPT)?")
+#: NO PROMPT asks for no blank in place of the region.
+_BORDER = re.compile(rf"\b(?P<side>BEGIN|END) +(?P<region>{_REGIONS})\b(?P<no_blank> NO PROMPT)?")
 #: In lower or mixed case the words could be ordinary prose, so they must be alone on their line.
 _BORDER_IN_ANY_CASE = re.compile(
     rf"^\s*[#=]+ *(?P<side>BEGIN|END) +(?P<region>{_REGIONS})\W*$", re.IGNORECASE
 )
-#: A line that ends in one of these comments of otter's is removed, and leaves no gap.
+#: A line that ends in one of these comments of otter's is removed, and leaves no blank.
 _DROPPED_LINE = re.compile(r"# ?(SOLUTION NO PROMPT|BEGIN PROMPT|END PROMPT|SEED|IGNORE)\s*$")
 #: A line of code with the comment `# SOLUTION`.
 _SOLUTION_LINE = re.compile(r"^\s*[^\s#].*# ?SOLUTION\b")
@@ -100,16 +100,16 @@ def _open_or_close(open_blocks: list[str], side: str | None, block: str | None) 
 
 
 def _blanked(cell: Cell, in_solution_block: bool) -> Cell:
-    """The cell with gaps in place of its answers, and without its other marked lines."""
+    """The cell with blanks in place of its answers, and without its other marked lines."""
     is_code = cell["cell_type"] == "code"
-    gap = CODE_BLANK if is_code else _PROSE_BLANK
-    lines, has_marked_lines = _without_regions(cell["source"].split("\n"), gap)
+    blank = CODE_BLANK if is_code else _PROSE_BLANK
+    lines, has_marked_lines = _without_regions(cell["source"].split("\n"), blank)
     if is_code:
         has_marked_lines = has_marked_lines or any(map(_SOLUTION_LINE.search, lines))
         lines = [_blanked_line(line) for line in lines if not _DROPPED_LINE.search(line)]
     # An answer cell is blanked whole, unless it marks which of its lines are the answer.
     if _is_answer(cell, in_solution_block) and not has_marked_lines:
-        lines = gap
+        lines = blank
     source = "\n".join(lines)
     return cell if source == cell["source"] else {**cell, "source": source}
 
@@ -126,8 +126,8 @@ def _is_answer(cell: Cell, in_solution_block: bool) -> bool:
     return in_solution_block or is_tagged or bool(_ANSWER_CELL.match(cell["source"]))
 
 
-def _without_regions(lines: Iterable[str], gap: list[str]) -> tuple[list[str], bool]:
-    """The lines without marked regions, with a gap for each solution, and whether it had one."""
+def _without_regions(lines: Iterable[str], blank: list[str]) -> tuple[list[str], bool]:
+    """The lines without marked regions, with a blank for each solution, and whether it had one."""
     kept: list[str] = []
     open_region = None
     opened_at = 0
@@ -150,9 +150,9 @@ def _without_regions(lines: Iterable[str], gap: list[str]) -> tuple[list[str], b
         open_region, opened_at = region, number
         if region == "SOLUTION":
             has_solution = True
-            if not border.groupdict().get("no_gap"):
+            if not border.groupdict().get("no_blank"):
                 indent = line.removesuffix(line.lstrip())
-                kept += [indent + part for part in gap]
+                kept += [indent + part for part in blank]
     if open_region is not None:
         raise InputError(f"line {opened_at}: BEGIN {open_region} has no END")
     return kept, has_solution

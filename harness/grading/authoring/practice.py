@@ -1,12 +1,13 @@
 """Makes a *practice file*, with which students check their work without having the solution.
 
 A task's *key* holds its cases, its solution and its known mistakes. The file records the answer to
-every call that marking can make of the key, and none of the solution's code.
+every call that marking can make of the key, and none of the solution's code. Each answer is stored
+under a label, which is a digest of the call.
 
-A *case* is one call, and a *variant* is one way to call a layer's constructor. The cases in
-``cases.all`` earn marks. The others are ordinary calls for diagnosis: ``probes`` has one for each
-variant, ``probe_per_combination`` one for each combination of the teacher's listed argument values,
-and ``contrasts`` has pairs that differ in one input.
+A *case* is one call, and its ``variant`` says which constructor arguments built the layer. The
+cases in ``cases.all`` earn marks. A *probe* is a further, ordinary case that helps to find a fault.
+There is a probe for each variant, and one for each combination of the argument values that the
+task lists. A ``Mode`` says how a case is run, such as in training mode.
 """
 
 import ast
@@ -33,7 +34,7 @@ from gnncheck.grading.scoring.facts import all_facts
 from gnncheck.grading.scoring.side_by_side import shows_randomness
 from gnncheck.reference.errors import InputError
 
-#: The fields of a task that say where the teacher keeps things.
+#: The fields of a task that hold paths on the teacher's machine, and so are not stored.
 _TEACHERS_PLACES = ("teachers_file", "lab_folder", "code_folder", "code_files")
 
 
@@ -52,6 +53,7 @@ def record_assignment(assignment: Assignment) -> dict[str, Any]:
             del stored[place]
         uses_teachers_code = not task.is_built_in or task.names_helper_code
         if uses_teachers_code:
+            # These are the solution's path, and the arguments that only the solution gets.
             del stored["source"], stored["fixed"]
             key = load_key(task, assignment.seed)
             with errors_attributed_to(task):
@@ -64,6 +66,7 @@ def record_assignment(assignment: Assignment) -> dict[str, Any]:
 def _record_task(key: Key) -> Any:
     """Every answer that deciding a mark and naming a mistake may ask for, as JSON."""
     recording = _record_solution(key)
+    # The task may accept further solutions. Each is recorded in the same way.
     recording.others = [_record_solution(other) for other in key.keys_of_other_solutions()]
     if key.task.has_own_compare:
         recording.compare = _code_of_compare(key.task)
@@ -80,7 +83,7 @@ def _record_task(key: Key) -> Any:
 
 def _record_solution(key: Key) -> StoredSolution:
     """One solution's parameter shapes and answers, with the answers of the known mistakes."""
-    shapes = []
+    shapes = []  # For each variant, the shape of each parameter by its name.
     for weights in key.weights:
         shapes.append({name: weight.shape for name, weight in weights.items()})
     # Each mistake is stored as [message, answers, points]. `_record_answers` fills in the answers.
@@ -90,10 +93,13 @@ def _record_solution(key: Key) -> StoredSolution:
         answers={},
         mistakes=[[mistake.why, {}, mistake.points] for mistake, _ in key.mistakes],
         facts=all_facts(key),
-        order=[list(variant) for variant in shapes],
+        # The parameters' order matters, and a tool that formats JSON may sort the keys of `shapes`.
+        order=[list(shape_by_name) for shape_by_name in shapes],
     )
     _record_answers(key, recording)
     if key.has_biases:
+        # A student's layer may have no biases. It is then compared with the solution with its
+        # biases at zero, so those answers are needed too.
         _record_answers(key.without_biases(), recording)
     return recording
 
@@ -101,35 +107,39 @@ def _record_solution(key: Key) -> StoredSolution:
 def _record_answers(key: Key, recording: StoredSolution) -> None:
     """Add the answers of the solution and of its known mistakes to ``recording``."""
     asked_of_mistakes = {*key.cases.all, *key.cases.probes}
-    for case, mode in _questions(key):
+    for case, mode in _calls_to_record(key):
         biases_are_zero = bool(key.zeroed_biases)
         label = call_label(case.variant, biases_are_zero, key.cases.arguments(case), mode)
         recording.answers[label] = key.expected(case, mode).to_json()
+        # Each of `key.mistakes` is a pair of a mistake and a function that gives its answers.
         if mode is Mode.EVAL and case in asked_of_mistakes:
             for stored, (_, answer_to) in zip(recording.mistakes, key.mistakes, strict=True):
                 _, answers, _ = stored
                 answers[label] = answer_to(case).to_json()
 
 
-def _questions(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
+def _calls_to_record(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
     """Each case and mode in which marking may call the solution."""
     cases = key.cases
     in_eval_mode = [*cases.all, *cases.probes, *cases.probe_per_combination]
     for pair in cases.pairs_differing_in_one_input:
         in_eval_mode += pair
-    if key.signature.takes("x"):
+    if key.signature.takes("x"):  # The task has node features.
+        # Marking changes the features in their last digits, to see how far rounding can move the
+        # solution's answer.
         in_eval_mode += map(with_nudged_features, cases.all)
     for case in in_eval_mode:
         yield case, Mode.EVAL
 
     for case in cases.probe_per_combination:
         yield case, Mode.GRADIENTS
-        yield case, Mode.WATCH_LIBRARIES
+        yield case, Mode.WATCH_LIBRARIES  # Whether the solution uses a ready-made layer itself.
     if not key.is_layer:
         return
     for case in cases.probe_per_combination:
         yield case, Mode.TRAINING
         yield case, Mode.TRAINING_WITHOUT_DROPOUT
+        # Many calls are needed only to compare the distribution of a layer that has dropout.
         if shows_randomness(key.expected(case, Mode.TRAINING)):
             yield case, Mode.TRAINING_MANY_DRAWS
 
@@ -139,14 +149,14 @@ def _stored_argument(name: str, argument: Pickled) -> Any:
     value = unpack(argument)
     if isinstance(value, np.generic):
         return value.item()
-    kind = type(value).__name__
+    type_name = type(value).__name__
     try:
         stored = to_stored(value)
-        if type(from_stored(stored)).__name__ == kind:
+        if type(from_stored(stored)).__name__ == type_name:
             return stored
     except Unusable:
         pass
-    raise InputError(f"a practice file cannot hold the argument {name}, a {kind}")
+    raise InputError(f"a practice file cannot hold the argument {name}, a {type_name}")
 
 
 def _require_same_calls(key: Key, stored: Any) -> None:
@@ -169,6 +179,7 @@ def _code_of_compare(task: Task) -> str:
     """The source of the teacher's `compare` function, and of the statements that it needs."""
     statements = parsed(Path(task.teachers_file)).statements
     needed = statements.take_needed_by(task.compare)
-    if any(statements.statement_defining(name) in needed for name in (task.solved_by, *task.also)):
+    solution_names = [task.solved_by, *task.also]  # The main solution, and any further ones.
+    if any(statements.statement_defining(name) in needed for name in solution_names):
         raise InputError(f"a practice file holds {task.compare}, so it must not use the solution")
     return "\n".join(map(ast.unparse, needed))

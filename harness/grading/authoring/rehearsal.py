@@ -1,8 +1,11 @@
-"""The *rehearsal*: the solution and the starter are handed in, as a student's work will be.
+"""The *rehearsal*: marks the teacher's own files in a sandbox, as a student's files will be marked.
 
-It finds what the sandbox would cost right work before any student meets it, and measures the
-solution, from whose cost a task's limits follow. The *starter* is the file that students start
-from, which must earn no marks.
+The rehearsal comes before any student is marked, and does three things for each task:
+
+- It checks that the solution gets full marks in the sandbox, where a file or the network may be
+  out of reach.
+- It measures the solution's time and memory, and sets the task's limits well above them.
+- It checks that the *starter*, the file that students start from, earns no marks.
 """
 
 import sys
@@ -11,30 +14,40 @@ from pathlib import Path
 
 from gnncheck.grading.assignment.tasks import Task, is_practice
 from gnncheck.grading.handing_in import FixedArguments, SubmissionGrader, is_gnncheck
-from gnncheck.grading.key.loading import errors_attributed_to, modules_needed, solution_code
+from gnncheck.grading.key.loading import errors_attributed_to
+from gnncheck.grading.key.teachers_file import modules_needed, solution_code
 from gnncheck.grading.records.marks import Mark
 from gnncheck.loading.notebooks import Files
 from gnncheck.reference.errors import InputError
 from gnncheck.sandbox.meter import Cost
 from gnncheck.sandbox.policy import Policy
 
-#: Work may cost at least this many times what the solution does.
-_MARGIN = Cost(seconds=10, megabytes=2)
-#: A limit is the policy's times a power of this. Such coarse steps hide the noise in measuring.
-_STEP = Cost(seconds=4, megabytes=2)
-#: What the solution gets, where the limits are to follow from its cost.
+#: The limit on time is at least this many times the solution's time.
+_TIME_MARGIN = 10
+#: The limit on memory is at least this many times the solution's memory.
+_MEMORY_MARGIN = 2
+#: The default limit on time is multiplied by this until it is enough, as in 10, 40, 160 seconds.
+#: Such coarse steps give the same limit in every run, despite the noise in measuring.
+_TIME_STEP = 4
+#: The same factor for the limit on memory.
+_MEMORY_STEP = 2
+#: The limit on time under which the solution is measured, if the task has no limit yet.
 _MOST_SECONDS = 600
+#: The limit on memory under which the solution is measured, if the task has no limit yet.
 _MOST_MEGABYTES = 16_384
 
 
 def rehearsed(task: Task, starter: Files, grader: SubmissionGrader, policy: Policy) -> Task:
-    """The task with both its limits. Raises InputError if it would not mark fairly."""
-    cost = Cost(0, 0)
+    """The task with its limits on time and memory. ``policy`` holds the default limits.
+
+    Raises InputError if the solution loses marks, or if the starter earns any.
+    """
+    cost = Cost(seconds=0, megabytes=0)
     with errors_attributed_to(task):
         if _can_be_handed_in(task):
             cost = _cost_of_solution(task, grader)
-        seconds = _limit(policy.seconds, _STEP.seconds, _MARGIN.seconds * cost.seconds)
-        megabytes = _limit(policy.megabytes, _STEP.megabytes, _MARGIN.megabytes * cost.megabytes)
+        seconds = _limit(policy.seconds, _TIME_STEP, _TIME_MARGIN * cost.seconds)
+        megabytes = _limit(policy.megabytes, _MEMORY_STEP, _MEMORY_MARGIN * cost.megabytes)
         task = replace(task, seconds=task.seconds or seconds, megabytes=task.megabytes or megabytes)
         if _has_own_solution(task) and _marked(task, starter, grader).score:
             raise starter_earns_marks(task)
@@ -49,13 +62,18 @@ def starter_earns_marks(task: Task) -> InputError:
 
 
 def _has_own_solution(task: Task) -> bool:
+    """Whether the solution is code that the teacher wrote.
+
+    The alternatives are a solution that is part of gnncheck, and the recorded answers in a
+    *practice file*, with which students check their own work.
+    """
     return not task.is_built_in and not is_practice(task.source)
 
 
 def _can_be_handed_in(task: Task) -> bool:
-    """Whether the solution can run in a sandbox. It warns if importing gnncheck prevents that.
+    """Whether the solution can run in a sandbox, where gnncheck cannot be imported.
 
-    A built-in or recorded solution cannot either. No sandbox has gnncheck's answers.
+    Prints a warning if the teacher's own solution cannot, because it imports gnncheck.
     """
     if not _has_own_solution(task):
         return False
@@ -75,13 +93,14 @@ def _cost_of_solution(task: Task, grader: SubmissionGrader) -> Cost:
         seconds=task.seconds or _MOST_SECONDS,
         megabytes=task.megabytes or _MOST_MEGABYTES,
     )
+    # `task.fixed` holds further arguments that the solution needs, and students' code does not get.
     marked = _marked(as_teacher, solution_code(task), grader, task.fixed)
     if marked.score < marked.max_score:
         raise InputError(
             f"handed in as a student's work, the solution gets {marked.outcome}. "
             f"{marked.as_text(with_weights=False)}\n{_advice(marked)}".strip()
         )
-    return grader.cost or Cost(0, 0)
+    return grader.cost or Cost(seconds=0, megabytes=0)
 
 
 def _marked(

@@ -33,7 +33,7 @@ def verify_solution(key: Key) -> None:
     if key.task.laws:
         _require_listed_laws(key)
     _require_full_marks(key)
-    if key.task.source != FROM_LECTURES:
+    if key.task.source != FROM_LECTURES:  # The built-in mistakes are not the teacher's to mend.
         _require_wrong_mistakes(key)
 
 

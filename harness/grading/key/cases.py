@@ -5,8 +5,9 @@ Suppose that a task asks for a layer, and lists ``choices.aggr = ["sum", "mean"]
 - A *variant* is one way to call the constructor, such as ``Layer(3, 5, aggr="sum")``.
 - A *case* is one call of such a layer, such as ``layer(x, edge_index)`` on one graph.
 - A case's *group* is the sort of input that it tries, such as "directed graphs".
+- A *combination* takes one value for each argument in the task's `choices`, such as aggr="sum".
 
-``signature.py`` says where each argument's values come from, which it calls the argument's *kind*.
+Each argument has a *role*, such as "edge_index", which says where its values come from.
 """
 
 import zlib
@@ -25,10 +26,14 @@ from gnncheck.grading.key.signature import CHOICE, WRITTEN, Signature
 from gnncheck.grading.running.arguments import Perceptron, Pickled
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: The width of a hidden layer.
 HIDDEN_WIDTH = 7
+#: The number of features on each edge.
 EDGE_WIDTH = 2
-#: Tasks such as colour refinement are tried on long paths. Right code may nest its colours, which
-#: then grow exponentially with the rounds. So from this length of path it may exceed any limit.
+
+#: Colour refinement is tried on long paths, which take many rounds. Right code may build each
+#: colour as a tuple of the last round's colours, so that their size grows exponentially. On a path
+#: of this many nodes or more, such code may pass any limit on time or memory.
 _COSTLY_PATH = 17
 
 
@@ -43,7 +48,7 @@ class Widths(NamedTuple):
     outputs: int
 
 
-#: With unequal widths, a weight's shape shows its role. With equal widths, mistakes can run that
+#: With unequal widths, a weight's shape shows its purpose. With equal widths, mistakes can run that
 #: would otherwise fail on a shape.
 WIDTHS = (Widths(3, 5), Widths(4, 4))
 
@@ -53,7 +58,7 @@ class TaskCase:
     """One call.
 
     Attributes:
-        group: the kind of input, such as "directed graphs".
+        group: the sort of input, such as "directed graphs".
         graphs: the input graphs. Empty if the teacher wrote the case.
         variant: which of the task's constructor calls made the layer.
         choice_values: the values of the task's `choices`.
@@ -104,7 +109,7 @@ class Cases(ABC):
         specs: for each variant, the arguments that are read from graphs, if that is known.
         probes: for each variant, an ordinary case.
         probe_per_combination: an ordinary case for each combination of the task's choices.
-        contrasts: pairs of an ordinary case and one that differs from it in one input alone.
+        pairs_differing_in_one_input: pairs of an ordinary case and a copy with one input changed.
     """
 
     def __init__(self, task: Task, signature: Signature, seed: int) -> None:
@@ -144,24 +149,24 @@ class Cases(ABC):
         """The arguments of a layer's constructor, and those of its first call."""
         return self.variants[variant], self.arguments(self.probes[variant])
 
-    def _choices(self, kinds: Mapping[str, str]) -> list[dict[str, Any]]:
-        """Every combination of the choices for these arguments, given with their kinds by name."""
-        names = [name for name, kind in kinds.items() if kind == CHOICE]
+    def _choices(self, roles: Mapping[str, str]) -> list[dict[str, Any]]:
+        """Every combination of values for some arguments. ``roles`` maps their names to roles."""
+        names = [name for name, role in roles.items() if role == CHOICE]
         combinations = product(*(self._task.choices[name] for name in names))
         return [dict(zip(names, values, strict=True)) for values in combinations]
 
     def _constructor_arguments(self, given: Mapping[str, Any], widths: Widths) -> dict[str, Any]:
         arguments = {}
-        for name, kind in (self._signature.constructor or {}).items():
+        for name, role in (self._signature.constructor or {}).items():
             if name in given:
                 arguments[name] = given[name]
-            elif kind != WRITTEN:  # One that the teacher's case leaves out keeps its default.
-                arguments[name] = self._from_widths(kind, widths)
+            elif role != WRITTEN:  # One that the teacher's case leaves out keeps its default.
+                arguments[name] = self._from_widths(role, widths)
         return arguments
 
-    def _from_widths(self, kind: str, widths: Widths) -> Any:
+    def _from_widths(self, role: str, widths: Widths) -> Any:
         """A number of channels, or a network between two of them."""
-        if kind == "mlp":
+        if role == "mlp":
             first = self._linear(widths.inputs, HIDDEN_WIDTH)
             second = self._linear(HIDDEN_WIDTH, widths.outputs)
             return Perceptron([first, second])
@@ -171,7 +176,7 @@ class Cases(ABC):
             "hidden_channels": HIDDEN_WIDTH,
             "edge_channels": EDGE_WIDTH,
         }
-        return channels[kind]
+        return channels[role]
 
     def _linear(self, inputs: int, outputs: int) -> tuple[Array, Array]:
         weight = draw_weight(self.rng, (outputs, inputs))

@@ -1,12 +1,13 @@
-"""Generates a task's cases from the kinds of its arguments, such as "x" or "edge_index".
+"""Generates a task's cases from the roles of its arguments, such as "x" or "edge_index".
 
-A case's *group* is the kind of graph or features that it tries, and its *place* is its index in
+A case's *group* is the sort of graph or features that it tries, and its *place* is its index in
 that group. A *variant* is one way to call a layer's constructor. A task is *bare* if it takes
 networkx graphs and no node features. ``chosen`` holds a value for each argument for which the task
-lists choices, such as ``aggr``. ``Cases`` describes ``probes``, ``probe_per_combination`` and
-``contrasts``.
+lists choices, such as ``aggr``. A *probe* is an ordinary case that earns no marks, and helps to
+find a fault. The base class ``Cases`` describes the lists of probes.
 
-Practice files depend on the exact random draws here, so their order must not change.
+The files that students practise with depend on the exact random draws here, so the order of the
+draws must not change.
 """
 
 from collections.abc import Iterator, Mapping
@@ -26,10 +27,14 @@ from gnncheck.grading.running.arguments import NetworkxGraph
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: The number of nodes in a probe's graph.
 _PROBE_NODES = 10
+#: The largest size that a task's `shapes` may give for one axis.
 _MAX_SIZE = 64
+#: How many small graphs share a batch with a large one.
 _MATES_OF_A_LARGE_GRAPH = 11
-#: Beside `x`, the kinds of argument whose values are drawn and kept in the graph.
+#: Beside `x`, the roles of argument whose values are drawn and kept in the graph. A "shift" is a
+#: graph shift operator: a matrix with a random weight on each edge.
 _DRAWN_ARRAYS = ("pos", "shift", "edge_weight", "edge_attr")
 
 
@@ -75,19 +80,19 @@ class GeneratedCases(Cases):
 
     def _encode(self, case: TaskCase) -> dict[str, Any]:
         """The arguments of a case's call, by the solution's names."""
-        kinds = self._signature.call
+        roles = self._signature.call
         given = {**case.choice_values, **case.values}
-        takes_arrays = any(kind not in ("graph", "other_graph", CHOICE) for kind in kinds.values())
+        takes_arrays = any(role not in ("graph", "other_graph", CHOICE) for role in roles.values())
         if takes_arrays:
             given |= encoded(case.spec or self.specs[case.variant], case.graphs)
-        for name, kind in kinds.items():
-            if kind == "other_graph":
+        for name, role in roles.items():
+            if role == "other_graph":
                 given[name] = _network(case.graphs[1], case.group)
-            elif kind == "graph" and self._signature.takes("other_graph"):
+            elif role == "graph" and self._signature.takes("other_graph"):
                 given[name] = _network(case.graphs[0], case.group)
-            elif kind == "graph":
+            elif role == "graph":
                 given[name] = _network(Graph.join(case.graphs), case.group)
-        return {name: given[name] for name in kinds}
+        return {name: given[name] for name in roles}
 
     def allows(self, graphs: tuple[Graph, ...]) -> bool:
         if self._signature.takes("other_graph") and len(graphs) != 2:
@@ -150,7 +155,10 @@ class GeneratedCases(Cases):
                     yield TaskCase(group, kept, variant, chosen, self._other_values(variant))
 
     def _add_bare_probes(self, drawn: list[TaskCase]) -> None:
-        """Add a probe for each variant: the last case drawn, on the graphs of the first."""
+        """Add a probe for each variant, made from cases that exist, so that nothing is drawn.
+
+        It takes the graphs of the first case, which are small, and the other values of the last.
+        """
         for variant in range(len(self.variants)):
             self.probes.append(replace(drawn[-1], graphs=drawn[0].graphs, variant=variant))
         self.probe_per_combination = self._probes_at_first_widths()
@@ -172,7 +180,9 @@ class GeneratedCases(Cases):
 
     def _groups_with_features(self) -> dict[str, list[Graph]]:
         groups = structures.for_layers(self.rng, self._directed, self._task.nodes)
-        if not self._signature.has_edges:  # Then these two groups differ only in their sizes.
+        # If the task reads no edges, isolated nodes are nothing special. So the groups ISOLATED and
+        # CONNECTED become one group of small graphs.
+        if not self._signature.has_edges:
             without_edges = groups.pop(structures.ISOLATED)[:2]
             connected = groups.pop(structures.CONNECTED)
             groups = {structures.SMALL: without_edges + connected, **groups}
@@ -224,21 +234,21 @@ class GeneratedCases(Cases):
         graph, *mates = case.graphs
         every_third_edge = np.arange(0, graph.num_edges, 3)
         changed = [self._redrawn(graph, "x", self.rng), graph.without_edges(every_third_edge)]
-        for kind in self._signature.call.values():
-            if kind != "x" and base_role(kind) in ("x", *_DRAWN_ARRAYS):
-                changed.append(self._redrawn(graph, kind, self._spare_rng))
+        for role in self._signature.call.values():
+            if role != "x" and base_role(role) in ("x", *_DRAWN_ARRAYS):
+                changed.append(self._redrawn(graph, role, self._spare_rng))
         return [replace(case, graphs=(each, *mates)) for each in changed]
 
     def _other_values(self, variant: int) -> dict[str, Any]:
         """The arguments of a call that are neither chosen nor read from its graphs."""
         widths = self._widths[variant]
         values = {}
-        for name, kind in self._signature.call.items():
-            if kind == RANDOM:
+        for name, role in self._signature.call.items():
+            if role == RANDOM:
                 shape = [self._size(size, widths.inputs) for size in self._task.shapes[name]]
                 values[name] = short_decimals(self.rng, *shape)
-            elif kind != CHOICE and name not in self.specs[variant].inputs:
-                values[name] = self._from_widths(kind, widths)
+            elif role != CHOICE and name not in self.specs[variant].inputs:
+                values[name] = self._from_widths(role, widths)
         return values
 
     def _size(self, size: Any, features: int) -> int:
@@ -267,12 +277,12 @@ class GeneratedCases(Cases):
             x = _large_features(x, place)
         graph = graph.with_node(x=self._in_range(x))
 
-        for kind in _DRAWN_ARRAYS:
-            if self._signature.takes(kind):
-                graph = self._redrawn(graph, kind, self.rng)
-        for kind in self._signature.call.values():
-            if kind != base_role(kind):  # A further argument of one kind, such as "x#2".
-                graph = self._redrawn(graph, kind, self._spare_rng)
+        for role in _DRAWN_ARRAYS:
+            if self._signature.takes(role):
+                graph = self._redrawn(graph, role, self.rng)
+        for role in self._signature.call.values():
+            if role != base_role(role):  # A further argument of one role, such as "x#2".
+                graph = self._redrawn(graph, role, self._spare_rng)
         return graph
 
     def _in_range(self, x: Array) -> Array:
@@ -283,14 +293,14 @@ class GeneratedCases(Cases):
         squeezed: Array = low + (high - low) * (np.tanh(x / 2) + 1) / 2
         return squeezed.round(2).clip(low, high).astype(np.float32)
 
-    def _redrawn(self, graph: Graph, kind: str, rng: np.random.Generator) -> Graph:
-        """The graph with new random values for one kind of argument, stored under that name."""
-        base = base_role(kind)
+    def _redrawn(self, graph: Graph, role: str, rng: np.random.Generator) -> Graph:
+        """The graph with new random values for one role of argument, stored under that name."""
+        base = base_role(role)
         if base == "x":
             x = short_decimals(rng, *graph.node["x"].shape)
-            return graph.with_node(**{kind: self._in_range(x)})
+            return graph.with_node(**{role: self._in_range(x)})
         if base == "pos":
-            return graph.with_node(**{kind: short_decimals(rng, graph.num_nodes, 3)})
+            return graph.with_node(**{role: short_decimals(rng, graph.num_nodes, 3)})
 
         if base == "shift":
             values = short_decimals(rng, graph.num_edges, scale=0.7)
@@ -298,14 +308,14 @@ class GeneratedCases(Cases):
             values = abs(short_decimals(rng, graph.num_edges)) + 0.25
         elif base == "edge_attr":
             values = short_decimals(rng, graph.num_edges, EDGE_WIDTH)
-        elif base in EDGE_SETS:
-            values = rng.random(graph.num_edges) < 0.6  # Which edges the set has.
+        elif base in EDGE_SETS:  # A second edge list or adjacency matrix has some of the edges.
+            values = rng.random(graph.num_edges) < 0.6
         else:
             return graph
         if not graph.directed:  # Both ways of an edge get the values of the earlier one.
             earlier = np.minimum(np.arange(graph.num_edges), graph.reverse_edges())
             values = values[earlier]
-        return graph.with_edge(**{kind: values})
+        return graph.with_edge(**{role: values})
 
 
 def _odd_features(x: Array, place: int) -> Array:

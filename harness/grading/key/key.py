@@ -1,8 +1,11 @@
 """The answer key of a task: its cases, what the solution gives, and what known mistakes give.
 
-A *case* is one call, and a *variant* is one way to call a layer's constructor. An *executor* builds
-and calls a definition. In a student's *practice file*, recorded answers stand in for the solution's
-code.
+A *case* is one call of the task's function or layer. A layer is built with several sets of
+constructor arguments, called *variants*, and each case uses one of them. An ``Executor`` builds and
+calls one function or class, such as the solution.
+
+Students check their work with a *practice file*. A key that is read from such a file replays
+recorded answers, and has none of the solution's code.
 """
 
 from collections import Counter
@@ -43,7 +46,7 @@ class Mistake(NamedTuple):
     """A known wrong definition.
 
     Attributes:
-        why: its message, with a line for each slip if it makes several at once.
+        why: its message for the student, with a line for each error if it makes several at once.
         points: the mark that it gets, if the teacher set one.
     """
 
@@ -54,16 +57,18 @@ class Mistake(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    """The teacher's side of a task, as code or as recorded answers.
+    """The teacher's solution to a task, as code or as recorded answers.
 
     Attributes:
+        signature: which arguments the solution gets.
         executor: makes a fresh executor of the solution.
         mistakes: gives the known mistakes.
-        definition: the function or class, as printed examples call it. None if it is recorded.
-        calls: the teacher's own cases, or None if the cases are generated.
-        infer: gives the spec of such a case, from the arguments of its constructor and its call.
+        definition: the solution's function or class. None if only its answers are recorded.
+        calls: the cases that the teacher wrote, or None if gnncheck generates the cases.
+        infer: infers the spec of a case that the teacher wrote, given the arguments of the
+            constructor and those of the call.
         compare: the teacher's own test of whether an answer is right, if there is one.
-        facts: what was found by running the solution, in a practice file.
+        facts: the results of ``Key.cached_fact`` that a practice file has stored.
         others: further solutions that earn full marks.
     """
 
@@ -134,13 +139,14 @@ class Key:
     """What marking needs to know about a task.
 
     Args:
-        zeroed_biases: for each variant, the solution's parameters that are set to zero.
+        zeroed_biases: for each variant, the names of the solution's biases to set to zero. This is
+            for marking a student's layer that has no biases.
 
     Attributes:
         weights: for each variant, the values of the solution's parameters.
         expected: the solution's answer to a case.
         facts: see :meth:`cached_fact`.
-        compare_errors: what the teacher's `compare` has raised.
+        compare_errors: what the teacher's own `compare` function has raised.
     """
 
     def __init__(
@@ -203,23 +209,32 @@ class Key:
     def cached_examination(self, name: str, case: TaskCase, examination: Examination) -> Answer:
         """What an examination finds in the solution, kept as a fact.
 
-        An *examination* is a function that inspects the definition where it runs. If a practice
-        file lacks the fact, the answer holds an error.
+        An *examination* is a function that looks into the solution's code, or watches it run. If a
+        practice file lacks the fact, the answer holds an error.
         """
-        name += " without biases" if self.zeroed_biases else ""
+        if self.zeroed_biases:  # A practice file stores the facts of both keys in one table.
+            name += " without biases"
         found = self.cached_fact(name, lambda: self.expected.examine(case, examination).to_json())
         return Answer.from_json(found)
 
     @property
     def has_one_right_answer(self) -> bool:
-        """Whether an answer must be the solution's. Otherwise right work may be random."""
+        """Whether an answer must equal the solution's.
+
+        It need not if the result is random, or if the teacher's own function judges the answers.
+        """
         return self.solution.compare is None and not self.task.random
 
     @cached_property
     def outputs(self) -> list[OutputName]:
-        """The names of the outputs that each earn a share of the marks."""
+        """The outputs that each earn a share of the marks.
+
+        They are the indices of a tuple or the keys of a dict. ``[WHOLE]`` means a single output.
+        """
+        # A colouring is a dict from node to colour, and its entries are not separate outputs.
         if not self.has_one_right_answer or self.task.returns_colouring:
             return [WHOLE]
+        # `cases.cheap` leaves out the few cases on which even right code may run out of time.
         return output_names([self.expected(case) for case in self.cases.cheap])
 
     def biases(self) -> list[list[str]]:
@@ -228,8 +243,9 @@ class Key:
         def of_variant(variant: int) -> list[str]:
             if not self.weights[variant]:
                 return []
-            # In this mode the executor answers with the names of its biases.
-            answer = self.expected(self.cases.probes[variant], Mode.LIST_BIASES)
+
+            ordinary_case = self.cases.probes[variant]
+            answer = self.expected(ordinary_case, Mode.LIST_BIASES)
             return [] if answer.error else list(answer.value)
 
         return self.cached_fact(BIASES, lambda: list(map(of_variant, range(len(self.weights)))))
@@ -249,7 +265,7 @@ class Key:
         return key
 
     def keys_of_other_solutions(self) -> list["Key"]:
-        """The keys of the further solutions. They have the same cases."""
+        """A key for each further solution that the task accepts. All have the same cases."""
         return [Key(self.task, self.seed, other) for other in self.solution.others]
 
     @cached_property
@@ -262,12 +278,15 @@ class Key:
         return sheets
 
     def spec_for(self, like: TaskCase) -> Spec:
-        """The inputs and outputs of the calls with this case's constructor call and choices."""
-        call = like.variant, like.choices_text
-        if call not in self._specs:
-            find = self._inferred_spec if self.task.cases else self._generated_spec
-            self._specs[call] = find(like)
-        return self._specs[call]
+        """The solution's inputs and outputs, for all cases with the same settings as this one.
+
+        A case's settings are its variant and its ``choice_values``, such as {"aggr": "sum"}.
+        """
+        settings = like.variant, like.choices_text  # The text of `choice_values` can be hashed.
+        if settings not in self._specs:
+            find = self._inferred_spec if self.task.has_written_cases else self._generated_spec
+            self._specs[settings] = find(like)
+        return self._specs[settings]
 
     def _inferred_spec(self, like: TaskCase) -> Spec:
         """The spec of a case that the teacher wrote, inferred from its arguments."""
@@ -308,19 +327,23 @@ class Key:
             return actual.finite
 
         expected = self.expected(case)
-        gap = largest_distance(expected, actual, self.outputs)
-        if gap <= 1:  # It is in units of the tolerance.
+        distance = largest_distance(expected, actual, self.outputs)  # In units of the tolerance.
+        if distance <= 1:
             return True
-        if not np.isfinite(gap) or not self.signature.takes("x"):
+        has_node_features = self.signature.takes("x")
+        if not np.isfinite(distance) or not has_node_features:
             return False
+
         # Where the solution itself amplifies rounding, right code may differ by as much.
-        sensitivity = largest_distance(
-            expected, self.expected(with_nudged_features(case)), self.outputs
-        )
-        return bool(np.isfinite(sensitivity)) and gap <= 1 + _SENSITIVITY_MARGIN * sensitivity
+        nudged = self.expected(with_nudged_features(case))
+        sensitivity = largest_distance(expected, nudged, self.outputs)
+        return bool(np.isfinite(sensitivity)) and distance <= 1 + _SENSITIVITY_MARGIN * sensitivity
 
     def objection(self, case: TaskCase, actual: Answer) -> str | None:
-        """None if the teacher's `compare` accepts a result. Else its assertion's message, or ""."""
+        """Why the teacher's `compare` function rejects an answer, or None if it accepts it.
+
+        The reason is the message of the assertion that failed, or "" if there was none.
+        """
         compare = self.solution.compare
         assert compare is not None
         given = unpack_all(self.cases.variants[case.variant] | self.cases.arguments(case))

@@ -16,6 +16,7 @@ from gnncheck.reference.graphs.graph import Array
 OutputName = int | str | None
 WHOLE = None
 
+#: A tuple or dict of more items than this counts as one output.
 _MOST_OUTPUTS = 12
 #: Fewer numbers than this may be correlated by chance.
 _TELLING_NUMBERS = 6
@@ -60,14 +61,15 @@ def output_pair(expected: Answer, actual: Answer, name: OutputName) -> tuple[Ans
 def largest_distance(expected: Answer, actual: Answer, names: Sequence[OutputName]) -> float:
     """The distance of two answers in units of the tolerance, with each output on its own scale.
 
-    On one scale for all, any density would pass beside a count of 5,000.
+    Suppose that one output is near 0.1 and another is 5,000. On one scale for both, any small value
+    would pass for the first.
     """
-    gaps = [distance(expected, actual)]
-    if names != [WHOLE] and np.isfinite(gaps[0]):
+    distances = [distance(expected, actual)]
+    if names != [WHOLE] and np.isfinite(distances[0]):
         # An output is not found if the work packs all into one array. The whole then decides.
         of_outputs = [distance(*output_pair(expected, actual, name)) for name in names]
-        gaps += filter(np.isfinite, of_outputs)
-    return max(gaps)
+        distances += filter(np.isfinite, of_outputs)
+    return max(distances)
 
 
 def in_words(name: OutputName) -> str:

@@ -5,7 +5,7 @@ and the weights are not stored, but drawn again from the seed. A layer with bias
 answers, one of them with its biases *zeroed*, for students who leave the biases out.
 
 A *practice file* lets students mark their own work without seeing the solution. A *variant* is one
-way to call a layer's constructor. An *executor* builds and calls a definition, and the ``layer``
+way to call a layer's constructor. An *executor* builds and calls a definition, and the ``layer_id``
 that its methods take is here the number of a variant.
 """
 
@@ -26,7 +26,7 @@ from gnncheck.grading.key.comparing import compare_with
 from gnncheck.grading.key.key import BIASES, Key, Mistake, Solution
 from gnncheck.grading.key.signature import Signature
 from gnncheck.grading.key.stored_arguments import from_stored
-from gnncheck.grading.key.written_cases import WrittenCall, packed
+from gnncheck.grading.key.written_cases import WrittenCall, pickled_argument
 from gnncheck.grading.running.answers import Answer, Shape
 from gnncheck.grading.running.arguments import Pickled
 from gnncheck.grading.running.executor import CallRequest, Executor, Mode, Rules
@@ -103,8 +103,10 @@ def recorded_solution(stored: Any, task: Task) -> Solution:
     calls: list[WrittenCall] | None = None
     if recording.calls is not None:
         calls = []
-        for place, call in enumerate(recording.calls):
-            calls.append({name: packed(name, from_stored(call[name]), place) for name in call})
+        for number, call in enumerate(recording.calls):
+            calls.append(
+                {name: pickled_argument(name, from_stored(call[name]), number) for name in call}
+            )
 
     compare = None
     if recording.compare is not None:
@@ -199,6 +201,7 @@ class _Replay(Executor):
         return self._shapes[layer_id]
 
     def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+        """Always an error, since answers were recorded under only the key's own weights."""
         return Answer(error=_UNRECORDED)
 
     def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:

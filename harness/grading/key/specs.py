@@ -115,6 +115,7 @@ def _sendable(value: Any) -> Any:
     if value.layout == torch.strided:
         return value.numpy()
     dense = value.to_dense()
+    # A recorded answer is looked up by this label, since equal tensors may be pickled differently.
     label = hashlib.sha256(dense.numpy().tobytes()).hexdigest()
     return Pickled.of(sparse_tensor_class().from_dense(dense), label)
 

@@ -73,6 +73,7 @@ def for_layers(rng: Rng, directed: bool, nodes: int | None) -> dict[str, list[Gr
         groups[DIRECTED] = [_directed(nodes or size, rng) for size in (3, 4, 5, 6, 8, 11)]
     groups[ISOLATED] = isolated
     groups[LARGE_GRAPHS] = [star(nodes or 40), random_graph(nodes or 70, rng, tree)]
+    # These two groups get ordinary graphs. Their unusual features are added by the caller.
     groups[ODD_FEATURES] = connected_graphs(4, 5, 6, 3)
     groups[LARGE_FEATURES] = connected_graphs(4, 4, 5, 5, 3, 3, 4, 4)
     return groups
@@ -173,7 +174,7 @@ def for_algorithms(rng: Rng, directed: bool) -> dict[str, list[Graphs]]:
         SMALL: _atlas_up_to(5),
         RANDOM: _random_graphs_and_trees(range(7, 25, 2), rng),
         SYMMETRIC: symmetric,
-        RENAMED: [random_graph(n, rng) for n in (2, 5, 7, 9)],
+        RENAMED: [random_graph(n, rng) for n in (2, 5, 7, 9)],  # The caller renames the nodes.
         DIRECTED: [_directed(n, rng) for n in (3, 4, 6, 9)] if directed else [],
         LONG: [_shuffled(paths(n), rng) for n in (7, 9, 11, 13, 14, 16, 26, 48)],
     }
@@ -234,7 +235,7 @@ def _symmetric_pairs() -> list[tuple[Graph, Graph]]:
         (cycles(4), complete(4)),
         (cycles(4), paths(2, 2)),
         (cycles(3), cycles(4)),
-        # The same colours, in other numbers.
+        # The same colours, with other counts of each.
         (paths(1, 1, 1, 2), paths(1, 2, 2)),
         (Graph.join([mixed, mixed, even]), Graph.join([mixed, even, even])),
         (paths(1, 2), paths(1, 1, 2)),

@@ -29,9 +29,12 @@ from gnncheck.reference.errors import InputError
 #: The arguments of one call, and of the constructor if it is a layer's.
 WrittenCall = dict[str, Pickled]
 
+#: How many cases are drawn from a function, a strategy or a spec.
 _DRAWN_CASES = 40
+#: The most cases that a teacher's list may hold.
 _MAX_CASES = 500
-#: The teacher's cases may have many variants, and no more than these are tried in training mode.
+#: The teacher's cases may have many variants. The slow checks, as of training mode and gradients,
+#: try this many of them, or as many as there are combinations of choices if those are more.
 _VARIANTS_TRAINED = 4
 
 
@@ -59,7 +62,7 @@ def draw_calls(source: Any, rng: np.random.Generator) -> list[WrittenCall]:
                 f"a case must be a dict of arguments, got a {type(call).__name__}. "
                 "A function for `cases` gives one case each time that it is called"
             )
-        calls.append({name: packed(name, call[name], place) for name in call})
+        calls.append({name: pickled_argument(name, call[name], place) for name in call})
         for name, argument in calls[-1].items():
             # A pickle names the module of each class and function in it.
             if LOADED_MODULE.encode() in argument.content:
@@ -93,7 +96,7 @@ def _calls_from_strategy(strategy: Any, seed: int) -> list[Any]:
     return list(sample(strategy, _DRAWN_CASES, Random(seed)))
 
 
-def packed(name: str, value: Any, place: int) -> Pickled:
+def pickled_argument(name: str, value: Any, place: int) -> Pickled:
     """An argument of the teacher's case number ``place``, ready to be sent."""
     try:
         return Pickled.of(value, f"{name} of case {place}")
@@ -127,7 +130,8 @@ class WrittenCases(Cases):
         by_size = sorted(self.all, key=lambda case: case.size)
         largest = {case.variant: case for case in by_size}
         self.probes = [largest[variant] for variant in range(len(self.variants))]
-        self.probe_per_combination = self.probes[: max(_VARIANTS_TRAINED, len(choices))]
+        num_for_slow_checks = max(_VARIANTS_TRAINED, len(choices))
+        self.probe_per_combination = self.probes[:num_for_slow_checks]
 
     def _find_or_add_variant(self, call: WrittenCall, chosen: dict[str, Any]) -> int:
         """The number of the constructor call that a case needs, which is added if it is new."""

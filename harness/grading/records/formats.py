@@ -1,4 +1,8 @@
-"""A class's marks as JSON and as CSV, and one student's as Gradescope's results."""
+"""A class's marks as JSON and as CSV, and one student's as Gradescope's results.
+
+A mark ``is_not_marked`` if the machine could not run the work. It ``lacks_score`` in that case, and
+also while the teacher has yet to mark the task by hand.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -52,7 +56,7 @@ def marks_csv(assignment: Assignment, results: Mapping[str, StudentMarks | None]
             rows.append([name, *no_scores, "not marked yet"])
         else:
             totals = [result.shown_score if result.has_score else "", f"{result.max_score:g}"]
-            scores = ["" if mark.is_waiting else mark.shown_score for mark in result.tasks]
+            scores = ["" if mark.lacks_score else mark.shown_score for mark in result.tasks]
             rows.append([name, *totals, *scores, "; ".join(result.remarks)])
     return sheet_text([spreadsheet_text(cell) for cell in row] for row in rows)
 
@@ -92,6 +96,6 @@ def _gradescope_test(number: int, mark: Mark) -> dict[str, Any]:
     if mark.is_not_marked:
         test["name"] = f"{mark.task} (not marked)"
         del test["score"], test["max_score"]
-    if not mark.is_waiting:
+    if not mark.lacks_score:
         test["status"] = "passed" if mark.score == mark.max_score else "failed"
     return test

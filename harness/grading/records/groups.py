@@ -39,7 +39,7 @@ class Member:
 
     @property
     def needs_review(self) -> bool:
-        return self.is_flagged or self.mark.is_waiting or self.lacks_code
+        return self.is_flagged or self.mark.lacks_score or self.lacks_code
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ def groups_by_task(
     assignment: Assignment, submissions: Sequence[Submission], results: Sequence[StudentMarks]
 ) -> dict[str, list[Group]]:
     """Each task's groups, the largest first."""
+    # For each task, the name of the function or class that it asks for, if it asks for code.
     defines: dict[str, str | None] = {task.name: task.defines for task in assignment.tasks}
     defines |= {task.name: task.defines for task in assignment.hand_marked_tasks}
 

@@ -1,6 +1,11 @@
-"""Keeps each student's marks as they were computed, so that no run marks the same work twice.
+"""Keeps each student's computed marks on disk, so that no run marks the same work twice.
 
-An interrupted run resumes from them, and a run with other overrides only applies those.
+An interrupted run resumes from these marks. A run with new overrides from the teacher reuses them
+too, and only applies the overrides.
+
+The journal also keeps the outcome of the *rehearsal*. That is the step before marking which runs
+the teacher's solution to set each task's limits on time and memory, and which makes the starter
+notebook. A later run skips the rehearsal, and so marks under the very same limits.
 """
 
 import hashlib
@@ -20,7 +25,9 @@ from gnncheck.grading.records.marks import StudentMarks
 from gnncheck.loading.notebooks import Files
 from gnncheck.sandbox.policy import Policy
 
+#: The name of a file that gnncheck wrote into the journal's folder.
 _DIGEST = re.compile("[0-9a-f]{64}")
+#: What reading a missing or damaged entry raises.
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
@@ -28,12 +35,13 @@ _UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 class Journal:
     """A folder of finished results, each named by a digest of everything that decided it.
 
-    With no folder, it keeps nothing.
+    With no folder, it keeps nothing. ``policy`` holds the default limits on time and memory.
     """
 
     folder: Path | None
     assignment: Assignment
     policy: Policy
+    #: The names of the entries that this run has read or written.
     _in_use: set[str] = field(default_factory=set)
 
     @cached_property
@@ -42,6 +50,7 @@ class Journal:
         return repr((self.assignment, self.policy.seconds, self.policy.megabytes, code_digest()))
 
     def digest(self, name: str, files: Files) -> str:
+        """The name of the entry for one student's files."""
         described = json.dumps([self._conditions, name, files])
         return hashlib.sha256(described.encode()).hexdigest()
 
@@ -54,24 +63,30 @@ class Journal:
         self._write(digest, result.to_dict())
 
     def find_rehearsed(self) -> Assignment | None:
-        """The assignment with the limits under which the kept marks were given, or None."""
+        """The assignment as an earlier run's rehearsal left it, or None if there was none."""
         with suppress(*_UNREADABLE):
-            stored = self._read(self._rehearsal)
-            limits = zip(self.assignment.tasks, stored["limits"], strict=True)
-            tasks = [replace(task, seconds=s, megabytes=m) for task, (s, m) in limits]
+            stored = self._read(self._rehearsal_entry)
+            tasks = []
+            for task, limits in zip(self.assignment.tasks, stored["limits"], strict=True):
+                seconds, megabytes = limits
+                tasks.append(replace(task, seconds=seconds, megabytes=megabytes))
             cells = tuple(stored["starter_cells"])
             return replace(self.assignment, tasks=tuple(tasks), starter_cells=cells)
         return None
 
     def keep_rehearsed(self, rehearsed: Assignment) -> None:
-        """Keep each task's limits on time and memory, as found by running the solution."""
+        """Keep what the rehearsal added to the assignment: the limits, and the starter's cells."""
         limits = [(task.seconds, task.megabytes) for task in rehearsed.tasks]
-        self._write(self._rehearsal, {"limits": limits, "starter_cells": rehearsed.starter_cells})
+        self._write(
+            self._rehearsal_entry, {"limits": limits, "starter_cells": rehearsed.starter_cells}
+        )
 
     def tidy(self) -> None:
         """After a finished run, remove the entries that it did not use.
 
-        The subfolders hold only digests of that run's draft files, which are removed too.
+        While a run is under way, ``ResultFiles`` writes drafts of the results, and notes their
+        digests in a subfolder here, to recognise them after an interruption. A finished run has
+        replaced the drafts, so those notes are removed too.
         """
         if self.folder is None:
             return
@@ -81,8 +96,8 @@ class Journal:
                 path.unlink()
 
     @property
-    def _rehearsal(self) -> str:
-        """The name of the entry that holds the limits."""
+    def _rehearsal_entry(self) -> str:
+        """The name of the entry that holds the outcome of the rehearsal."""
         return hashlib.sha256(self._conditions.encode()).hexdigest()
 
     def _read(self, digest: str) -> Any:

@@ -9,6 +9,7 @@ from gnncheck.grading.records.overrides import LATE, Override, Overrides, read_p
 from gnncheck.reference.errors import InputError
 
 _PER_DAY = re.compile(r"\s*(/|\bper |\ba )\s*day\s*$", re.IGNORECASE)
+#: Stands for the teacher's override of a student's lateness, where there is none.
 _NO_ROW = Override(score=None, comment="", line=0)
 
 
@@ -39,7 +40,7 @@ def late_penalties(
     for submission in submissions:
         row = rows[submission.name]
         days = _days_late(submission, row, gradebook)
-        if row.score is not None:
+        if row.score is not None:  # In a row for lateness, the score column holds the penalty.
             penalties[submission.name] = row.score
         elif not is_per_day:
             penalties[submission.name] = 0 if days == 0 else percentage

@@ -50,7 +50,8 @@ class FailingInput:
         return f"The smallest failing input:\n{code}\n{results}"
 
     def as_graphs(self) -> list["Graph"]:
-        from gnncheck.reference.graphs.graph import Graph  # NumPy waits until a page is drawn.
+        # Imported late, so that NumPy is loaded only if a page is drawn.
+        from gnncheck.reference.graphs.graph import Graph
 
         return [Graph.from_dict(graph) for graph in self.graphs]
 
@@ -118,7 +119,7 @@ class Mark:
         return self.computed_score is not None
 
     @property
-    def is_waiting(self) -> bool:
+    def lacks_score(self) -> bool:
         """Whether there is no score yet: it is to be marked by hand, or could not be run."""
         return self.is_not_marked or (self.by_hand and not self.is_set)
 
@@ -134,7 +135,7 @@ class Mark:
 
     @property
     def shown_score(self) -> str:
-        return "-" if self.is_waiting else f"{self.score:g}"
+        return "-" if self.lacks_score else f"{self.score:g}"
 
     @property
     def outcome(self) -> str:
@@ -239,7 +240,7 @@ class StudentMarks:
     comment: str = ""
 
     @classmethod
-    def unmarked(cls, name: str, assignment: Assignment, problem: str) -> "StudentMarks":
+    def all_zero(cls, name: str, assignment: Assignment, problem: str) -> "StudentMarks":
         """Zeros, for a submission that holds no code that can be read."""
         summary = f"No marks: {problem}."
         marks = [Mark(task.name, 0, task.points, summary) for task in assignment.tasks]
@@ -280,7 +281,7 @@ class StudentMarks:
         """
         if self.set_score is not None:
             return True
-        if any(mark.is_waiting for mark in self.tasks):
+        if any(mark.lacks_score for mark in self.tasks):
             return False
         computed = [mark for mark in self.tasks if not mark.by_hand]
         lacks_code = bool(self.problem and computed)
@@ -311,7 +312,7 @@ class StudentMarks:
         for mark in self.tasks:
             if mark.is_not_marked:
                 remarks.append(f"{mark.task} not marked: {mark.not_marked}")
-            elif mark.is_waiting:
+            elif mark.lacks_score:
                 remarks.append(f"mark {mark.task} by hand")
             elif mark.review:
                 remarks.append(f"review {mark.task}")

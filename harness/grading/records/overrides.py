@@ -127,7 +127,7 @@ def _score_cell(task: str, override: Override) -> str:
     if override.score is None:
         return ""
     number = f"{override.score:.15g}"
-    # Without its sign, a percentage below 1 would be refused as ambiguous.
+    # Without a percent sign, a percentage below 1 would be refused as ambiguous.
     return f"{number}%" if task == LATE and 0 < override.score < 1 else number
 
 
@@ -144,8 +144,10 @@ def _refuse_split_number(sheet: Sheet, row: Row, score: str, comment: str) -> No
 
 def _comment(cell: str) -> str:
     """The comment, without the apostrophe that keeps "-2 for the sign" from being a formula."""
-    has_apostrophe = cell == spreadsheet_text(cell.removeprefix("'"))
-    return printable(cell.removeprefix("'") if has_apostrophe else cell)
+    bare = cell.removeprefix("'")
+    # `spreadsheet_text` adds an apostrophe only where one is needed. Any other is the teacher's.
+    was_escaped = spreadsheet_text(bare) == cell
+    return printable(bare if was_escaped else cell)
 
 
 def _with_score(override: Override, text: str, limit: float | None) -> Override:

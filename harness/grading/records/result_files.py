@@ -29,7 +29,8 @@ class ResultFiles:
     An earlier run's files stay as they are until ``finish`` is called.
 
     Attributes:
-        assignment: set it again after the rehearsal, which adds the starter's cells.
+        assignment: the caller replaces this once the assignment holds the notebook cells that
+            students started from. The teacher's page leaves those cells out of their work.
     """
 
     def __init__(

@@ -30,7 +30,8 @@ class ShownWork:
     def behind(self, mark: Mark, defines: str | None) -> dict[str, str]:
         """The code that earned a mark, by its file's name, or under "" if the mark holds it.
 
-        Where the task's definition is not found, it is all that the student added to the starter.
+        ``defines`` is the name of the function or class that the task asks for. If the student has
+        no such definition, the result is all that they added to the starter notebook.
         """
         if mark.code:
             return {"": _shortened(mark.code)}

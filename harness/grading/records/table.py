@@ -62,7 +62,7 @@ def _coloured_score(mark: Mark) -> Text:
         return Text("not marked", "yellow")
     if mark.score == mark.max_score:
         colour = "green"
-    elif mark.score or mark.is_waiting:
+    elif mark.score or mark.lacks_score:
         colour = "yellow"
     else:
         colour = "red"

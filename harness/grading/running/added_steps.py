@@ -1,7 +1,10 @@
-"""The steps that an edit may add to a student's code, under the names that feedback shows.
+"""The steps, such as a ReLU, that an edit may add to a student's code.
 
-An *edit* is a small change that is tried on wrong code, to see whether that puts it right.
-Each step takes a tensor or a NumPy array, and raises on what it does not fit.
+An *edit* is a small change that is tried on wrong code, to see whether that puts it right. Each
+step takes a tensor or a NumPy array, and raises on a value that it does not fit.
+
+Feedback normally says only what a value lacks, such as "an activation". It shows the step's own
+name, such as ``relu``, only if the teacher lets students see the solution's equation.
 """
 
 from collections.abc import Callable
@@ -16,6 +19,7 @@ from torch.nn import functional
 
 #: While an edit is tried, the student's code finds the steps in a variable of this name.
 VARIABLE = "_gnncheck_steps"
+#: What an edit writes in front of a step's name.
 PREFIX = f"{VARIABLE}."
 
 

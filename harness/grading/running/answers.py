@@ -195,7 +195,9 @@ def _without_sets(item: Any) -> Any:
 def arrays_by_path(answer: Answer, returns_colouring: bool) -> dict[str, Array]:
     """A result's arrays by their paths, such as ``output[0]``, which is how laws read outputs.
 
-    A partition becomes a matrix of which nodes share a colour, since the colours' names are free.
+    Some tasks, such as colour refinement, ask for a colour for each node, and any names for the
+    colours will do. With ``returns_colouring``, the result becomes a matrix of which nodes share
+    one.
     """
     if returns_colouring:
         [colours] = answer.arrays

@@ -23,7 +23,7 @@ from gnncheck.reference.graphs.graph import Array
 
 @dataclass(frozen=True)
 class NetworkxGraph:
-    """Arrives as a networkx graph."""
+    """An argument that is unpacked into a networkx graph."""
 
     nodes: list[int]
     edges: list[tuple[int, int]]
@@ -32,14 +32,14 @@ class NetworkxGraph:
 
 @dataclass(frozen=True)
 class Perceptron:
-    """Arrives as Linear, ReLU, Linear, with these weights and biases."""
+    """An argument that is unpacked into Linear, ReLU, Linear, with these weights and biases."""
 
     layers: list[tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
 class Pickled:
-    """Arrives as a fresh copy of any value.
+    """An argument of any type, which is unpacked into a fresh copy.
 
     Attributes:
         label: identifies the value in a practice file, which holds the solution's recorded answers.
@@ -55,7 +55,10 @@ class Pickled:
 
 
 class GivenLinear(nn.Linear):
-    """A linear layer whose values survive a reset, which PyG's layers do to networks they get."""
+    """A linear layer whose ``reset_parameters`` restores the given values, and draws no new ones.
+
+    PyG's layers reset the networks that are passed to them, which must not lose the weights.
+    """
 
     def __init__(self, weight: Array, bias: Array) -> None:
         self.values = weight, bias
@@ -115,34 +118,46 @@ def has_changed(argument: Any, unpacked: Any) -> bool:
 def keywords_for(
     signature: inspect.Signature, names: Sequence[str], solution_parameters: Sequence[str]
 ) -> dict[str, str]:
-    """The keyword for each argument that cannot go by position.
+    """Maps each argument that cannot be passed by position to the keyword under which to pass it.
 
-    Students may rename parameters, and may keep, drop or add those with defaults.
+    Students may rename parameters, and may keep, drop or add those with defaults. Suppose that the
+    solution takes ``(x, edge_index, size=None, edge_weight=None)``, and that the task passes all
+    of these but ``size``. Then x and edge_index go by position, and:
+
+        the student's signature             edge_weight is passed
+        (h, edges, w)                       by position
+        (h, edges, shape=None, w=None)      as w=...
+        (h, edges, **options)               as edge_weight=...
 
     Args:
-        names: the arguments, by the solution's names.
+        signature: that of the student's function.
+        names: the arguments that are passed, by the solution's names for them.
         solution_parameters: all of the solution's parameters, also those that get no argument.
+            It is empty if they are unknown.
     """
-    # What the solution takes through **kwargs has no position.
-    further = [name for name in names if solution_parameters and name not in solution_parameters]
-    names = [name for name in names if name not in further]
+    # An argument that the solution takes through **kwargs has no position, and keeps its name.
+    through_kwargs = []
+    if solution_parameters:
+        through_kwargs = [name for name in names if name not in solution_parameters]
+    with_position = [name for name in names if name not in through_kwargs]
+
     positional = _positional_parameters(signature)
-    parameter_for = _pair_with_parameters(signature, names, solution_parameters)
-    takes_any_keyword = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
+    parameter_for = _pair_with_parameters(signature, with_position, solution_parameters)
+    takes_any_keyword = any(each.kind == each.VAR_KEYWORD for each in signature.parameters.values())
 
     keywords: dict[str, str] = {}
-    for place, name in enumerate(names):
+    for place, name in enumerate(with_position):
         if name in parameter_for:
             is_in_place = place < len(positional) and positional[place] == parameter_for[name]
             if keywords or not is_in_place:  # After one keyword, all the rest need one.
                 keywords[name] = parameter_for[name]
             continue
-        # No parameter is left for this argument, but **kwargs may take it. It goes there if the
-        # solution has an earlier parameter that gets no argument, so that its position is off.
-        follows_a_default = name in solution_parameters[place + 1 :]
-        if takes_any_keyword and follows_a_default:
+        # No parameter is left for this argument. In the example, edge_weight is the third argument
+        # but the solution's fourth parameter, so a caller of the solution would pass it by name.
+        is_later_in_solution = name in solution_parameters[place + 1 :]
+        if takes_any_keyword and is_later_in_solution:
             keywords[name] = name
-    return keywords | {name: name for name in further}
+    return keywords | {name: name for name in through_kwargs}
 
 
 def _positional_parameters(signature: inspect.Signature) -> list[str]:
@@ -165,13 +180,14 @@ def _pair_with_parameters(
 
     positional = _positional_parameters(signature)
     free = [parameter for parameter in positional if parameter not in by_name]
-    # A signature as long as the solution's is probably that one with other names. If so, the
-    # positions that keep their defaults in the solution should do so here, and are filled last.
+    # A signature as long as the solution's is probably the solution's with other names. In
+    # (h, edges, shape=None, w=None), `shape` stands where the solution has `size`, which gets no
+    # argument. So `shape` moves to the end of the queue, and edge_weight goes to `w`.
     if len(positional) == len(solution_parameters):
-        places = zip(positional, solution_parameters, strict=True)
-        at_default = [parameter for parameter, name in places if name not in names]
-        if optional.issuperset(at_default):
-            free = [parameter for parameter in free if parameter not in at_default] + at_default
+        counterparts = zip(positional, solution_parameters, strict=True)
+        skipped = [parameter for parameter, name in counterparts if name not in names]
+        if optional.issuperset(skipped):
+            free = [parameter for parameter in free if parameter not in skipped] + skipped
 
     unpaired = [name for name in names if name not in by_name]
     return by_name | dict(zip(unpaired, free, strict=False))

@@ -1,4 +1,6 @@
-"""Reads the equation of a definition where it runs, and lists the steps that it is made of.
+"""Reads the equation of a student's or the teacher's function or layer, and lists its steps.
+
+This runs in the process of that code, which is a sandbox for a student's.
 
 A *step* is one ingredient of the equation in words, such as "applies ReLU". Steps that depend only
 on how the code is written, such as whether weights are fused, are left out. A step's *kind*, such
@@ -31,7 +33,7 @@ _NEIGHBOURS = {
     Reach.GRAPH: "all nodes of a graph",
     Reach.BATCH: "all nodes of the batch",
 }
-#: How a legend gives a place. In a notebook, it counts the lines of all cells together.
+#: How an equation's text names a line of code. In a notebook, it counts through all the cells.
 _SOURCE = re.compile(r"\S+\.(py|ipynb):\d+")
 _DEGREES = {Reach.IN: "in-degree", Reach.OUT: "out-degree"}
 _POWERS = {
@@ -47,7 +49,7 @@ class Describe:
     """Called where a definition runs, it gives the equation as `text` and `mathml`, and `steps`.
 
     Each step is a list of its words, its kind and its place in the code. `steps` is None if a part
-    of the equation could not be read. If no part could, the examination gives None.
+    of the equation could not be read. If no part could be read, the call gives None.
 
     Attributes:
         is_directed: whether the direction of an edge matters to the task.

@@ -1,4 +1,7 @@
-"""Runs a layer on given weights, for the matcher: its outputs, and their gradient."""
+"""Gives a layer's outputs under given weights, and their gradient with respect to those weights.
+
+Comparing such gradients shows which of a student's weights stands for which of the solution's.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,15 +1,15 @@
-"""Runs a student's definition with one small edit at a time, and gives the answers back.
+"""Runs a student's function or layer with one small edit of its code at a time.
 
-The public classes are *examinations*: they are sent to the process where the student's code runs,
-and are called there. Which answer is right is decided outside, so nothing here learns what the
-solution gives.
+The aim is to find the one mistake behind wrong answers: if changing ``mean`` to ``sum`` makes every
+answer right, then the feedback can name that line. This module only makes the edits and gives back
+the answers. They are judged in another process, so nothing here learns what the solution gives.
 
-Each edit is known by its number among all edits of the student's *own* functions, as opposed to a
-library's. With ``after``, an examination starts from the code under that edit, and numbers its
-edits afresh.
+The three public classes are *examinations*. Each is sent to the process of the student's code, and
+is called there on a ``Subject``, which holds that code and the arguments of one call.
 
-An edit may add a call such as ``relu(...)``. Those functions are ``STEPS``, and the edited code
-finds them in the global ``VARIABLE`` for as long as it runs.
+Only the student's *own* functions are edited, and no library's. An edit is known by its number in
+the list of all their edits. Two edits are combined by passing the number of the first as
+``earlier_edit``. The other numbers then refer to the edits of the code with that first edit made.
 """
 
 import ast
@@ -34,26 +34,35 @@ from gnncheck.grading.running.executor import CallRequest, Subject
 from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
 from gnncheck.reference.graphs.graph import Array
 
-#: The executor keeps its layers under numbers. This one is free for that of an edited constructor.
+#: A spare id, under which the layer is built again after its constructor has been edited.
 _SPARE_LAYER = 2_000_000
-#: An edit may turn a loop into an endless one. So it may run only this many times as many lines.
+#: An edit may make a loop endless. So edited code is stopped once it has run this many times as
+#: many lines as the unedited code, plus `_SPARE_LINES`.
 _MOST_GROWTH = 3
+#: The lines that edited code may run beyond that multiple, which matters for very short code.
 _SPARE_LINES = 200
 #: Processor time after which one request tries no further edit.
 _MOST_SECONDS = 1.0
+#: The answers in one reply may take this many characters of JSON. Any that do not fit are left out.
 _MOST_CHARACTERS = 1_000_000
+#: A function of more lines than this is not edited.
 _MOST_LINES = 150
 
 
 class _Change(NamedTuple):
-    """An edit of one function. ``row`` is its line in that function's text, counted from 0.
+    """An edit, with the function that it applies to.
 
-    ``earlier`` is an edit that is made first. If it is of this function, ``own`` has it already.
+    Attributes:
+        own: the function. ``own.text`` is its code below one added line, which lets even an
+            indented method be compiled alone.
+        line_in_text: the edited line in ``own.text``. The added line is number 0.
+        earlier: an edit that is made first. If that edits the same function, then ``own.text``
+            already includes it.
     """
 
     own: OwnFunction
     edit: Edit
-    row: int
+    line_in_text: int
     earlier: "_Change | None" = None
 
     @property
@@ -63,7 +72,11 @@ class _Change(NamedTuple):
 
     @property
     def needs_new_layer(self) -> bool:
-        """Whether it edits a constructor, or a signature, which PyG's constructor reads."""
+        """Whether the layer must be built again for the edit to take effect.
+
+        That is so for an edit of a constructor. It is also so for a renamed parameter, since PyG
+        reads the signature of ``message`` when a layer is built.
+        """
         return any(
             each.own.code.co_name == "__init__" or each.edit.renames_parameter
             for each in self.steps
@@ -71,6 +84,7 @@ class _Change(NamedTuple):
 
     @property
     def place(self) -> str:
+        """Where the edit is in words, such as "code cell 3, line 2"."""
         return self.own.place(self.line)
 
     @property
@@ -79,8 +93,9 @@ class _Change(NamedTuple):
 
     @property
     def line(self) -> int:
-        """In the student's file. The text has one line before the function's own."""
-        return self.own.code.co_firstlineno + self.row - 1
+        """The number of the edited line in the student's file."""
+        # The function's first line is `co_firstlineno` in the file, and line 1 in `own.text`.
+        return self.own.code.co_firstlineno + self.line_in_text - 1
 
 
 class _TooLong(BaseException):
@@ -89,33 +104,35 @@ class _TooLong(BaseException):
 
 @dataclass(frozen=True)
 class EditsInOrder:
-    """An examination: the numbers of all edits, with those of the lines at these places first."""
+    """Gives the numbers of all edits. Those of the lines at ``first_places`` come first."""
 
     first_places: Sequence[str]
-    after: int | None = None
+    earlier_edit: int | None = None
 
     def __call__(self, subject: Subject) -> list[int]:
-        places = [change.place for change in _changes_of(subject.definition, self.after)]
+        places = [change.place for change in _changes_of(subject.definition, self.earlier_edit)]
         return sorted(range(len(places)), key=lambda each: places[each] not in self.first_places)
 
 
 @dataclass(frozen=True)
 class AnswersUnderEdits:
-    """An examination: the `answers` that these edits give, each as its number and JSON.
+    """Tries each of these edits, and gives a dict with two entries.
 
-    An edit that ends in an error is left out. It also says whether it `finished` in time.
+    "answers" lists each edit's number with its answer as JSON, unless that answer is an error.
+    "finished" says whether there was time to try all the edits.
 
     Attributes:
-        weights: the values of the layer's parameters, for one that must be built again.
+        weights: the values of the layer's parameters, in case the layer must be built again.
     """
 
     numbers: Sequence[int]
     weights: Mapping[str, Array] = field(default_factory=dict)
-    after: int | None = None
+    earlier_edit: int | None = None
 
     def __call__(self, subject: Subject) -> dict[str, Any]:
         deadline = time.process_time() + _MOST_SECONDS
-        changes = _changes_of(subject.definition, self.after)
+        changes = _changes_of(subject.definition, self.earlier_edit)
+        # The unedited code runs first, to see which lines it reaches and how long it is.
         files = {change.own.code.co_filename for change in changes}
         with _counting_lines(files, limit=sys.maxsize) as visited:
             unedited = self._answer(subject, builds=True)
@@ -141,51 +158,53 @@ class AnswersUnderEdits:
 
     def _answer(self, subject: Subject, builds: bool) -> Answer:
         """The answer of the code as it now is. With ``builds``, a layer is constructed anew."""
-        executor, (layer, arguments, mode) = subject.executor, subject.request
+        executor = subject.executor
+        layer_id, arguments, mode = subject.request
         is_layer = subject.instance is not subject.definition  # A function is its own instance.
         if builds and is_layer:
             try:
-                executor.build_again(layer, _SPARE_LAYER, perturbation_seed=0)
+                executor.build_again(layer_id, _SPARE_LAYER, perturbation_seed=0)
                 executor.assign(_SPARE_LAYER, self.weights)
             except (Exception, _TooLong):
                 return Answer(error="it could not be built")
-            layer = _SPARE_LAYER
-            executor.examine(CallRequest(layer, arguments, mode), _use_general_propagate)
-        return executor.call(layer, arguments, mode)
+            layer_id = _SPARE_LAYER
+            executor.examine(CallRequest(layer_id, arguments, mode), _use_general_propagate)
+        return executor.call(layer_id, arguments, mode)
 
 
 @dataclass(frozen=True)
 class EditInWords:
-    """An examination that gives an edit's place, and its line of code before and after.
-
-    `slip` words the mistake that the edit undoes. `is_exchange` says that it only swaps two things.
-    """
+    """Describes one edit: where it is, its line's old and new code, and the mistake it undoes."""
 
     number: int
-    after: int | None = None
+    earlier_edit: int | None = None
 
     def __call__(self, subject: Subject) -> dict[str, str | bool]:
-        change = _changes_of(subject.definition, self.after)[self.number]
+        change = _changes_of(subject.definition, self.earlier_edit)[self.number]
         text, edit = change.own.text.encode(), change.edit
         start, end = edit.start, edit.end
         # The rest of the line on both sides of the edit, without its comment.
         head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
         tail = text[end:].decode().partition("\n")[0].partition("  #")[0]
-        before = head + text[start:end].decode() + tail
-        after = head + edit.new.replace(PREFIX, "") + tail
+        old_line = head + text[start:end].decode() + tail
+        # An added call, such as relu(...), is shown without the PREFIX by which the code finds it.
+        new_line = head + edit.new.replace(PREFIX, "") + tail
         if edit.renames_parameter:  # It spans the whole function, whose first line is enough.
-            before, after = before.splitlines()[0], after.splitlines()[0]
+            old_line, new_line = old_line.splitlines()[0], new_line.splitlines()[0]
         return {
             "place": change.place,
-            "slip": edit.slip,
-            "before": _on_one_line(before),
-            "after": _on_one_line(after),
+            "mistake": edit.slip,
+            "old_line": _on_one_line(old_line),
+            "new_line": _on_one_line(new_line),
             "is_exchange": edit.is_exchange,
         }
 
 
 def _use_general_propagate(subject: Subject) -> None:
-    """PyG generates a class's ``propagate`` once, for the signatures from before any edit."""
+    """Make each PyG layer use the ``propagate`` that works for any signature of ``message``.
+
+    PyG generates a faster one once for each class, which fits only the unedited signatures.
+    """
     if isinstance(subject.instance, nn.Module):
         for module in subject.instance.modules():
             if hasattr(module, "_orig_propagate"):
@@ -193,8 +212,9 @@ def _use_general_propagate(subject: Subject) -> None:
 
 
 def _on_one_line(code: str) -> str:
-    """Statements are parted by semicolons, and the lines of one statement are joined."""
-    joined, depth = "", 0
+    """The code on one line, with semicolons between its statements."""
+    joined = ""
+    depth = 0  # How many brackets are open. Inside one, the next line continues the statement.
     for line in filter(None, map(str.strip, code.splitlines())):
         if line.startswith("#"):
             continue
@@ -205,26 +225,30 @@ def _on_one_line(code: str) -> str:
     return joined
 
 
-def _changes_of(definition: Any, after: int | None) -> list[_Change]:
-    """The edits of all own functions, as they are or ``after`` one of those edits."""
+def _changes_of(definition: Any, earlier_edit: int | None) -> list[_Change]:
+    """The edits of all own functions, once ``earlier_edit`` is made if it is given."""
     functions = [own for own in own_functions(definition) if len(own.lines) <= _MOST_LINES]
-    return _changes_in(tuple(functions), after)
+    return _changes_in(tuple(functions), earlier_edit)
 
 
 @lru_cache(maxsize=8)
-def _changes_in(functions: tuple[OwnFunction, ...], after: int | None) -> list[_Change]:
-    if after is None:
+def _changes_in(functions: tuple[OwnFunction, ...], earlier_edit: int | None) -> list[_Change]:
+    if earlier_edit is None:
         return _likeliest_first(functions)
-    first = _changes_in(functions, None)[after]
-    lines = tuple(first.edited_text.decode().splitlines(keepends=True)[1:])
-    if len(lines) != len(first.own.lines):  # Later lines would be told by the wrong numbers.
+    first = _changes_in(functions, None)[earlier_edit]
+    _added_line, *edited_lines = first.edited_text.decode().splitlines(keepends=True)
+    lines = tuple(edited_lines)
+    if len(lines) != len(first.own.lines):  # Feedback would give later lines the wrong numbers.
         return []
     edited = [own._replace(lines=lines) if own == first.own else own for own in functions]
     return [change._replace(earlier=first) for change in _likeliest_first(edited)]
 
 
 def _likeliest_first(functions: Sequence[OwnFunction]) -> list[_Change]:
-    """The edits of the likeliest kind in all the functions, then those of the next, and so on."""
+    """The edits of all the functions, with the sorts of edit that most often help coming first.
+
+    So every change of a constant, in any function, comes before every exchange of two operands.
+    """
     changes: list[_Change] = []
     for kind in zip_longest(*map(_changes_by_kind, functions), fillvalue=()):
         for of_one_function in kind:
@@ -239,8 +263,12 @@ def _changes_by_kind(own: OwnFunction) -> list[Sequence[_Change]]:
     editor = Editor(text, definition_in(ast.parse(text), own))
     kinds: list[Sequence[_Change]] = []
     for edits in editor.by_likelihood():
-        real = [each for each in dict.fromkeys(edits) if each.applied_to(text) != text]
-        kinds.append([_Change(own, each, text.count(b"\n", 0, each.start)) for each in real])
+        changes = []
+        for edit in dict.fromkeys(edits):
+            if edit.applied_to(text) != text:
+                line_in_text = text.count(b"\n", 0, edit.start)
+                changes.append(_Change(own, edit, line_in_text))
+        kinds.append(changes)
     return kinds
 
 
@@ -259,7 +287,7 @@ def _edited(change: _Change) -> Iterator[bool]:
         return
     for function, code in edited.items():
         function.__code__ = code
-        function.__globals__[VARIABLE] = STEPS
+        function.__globals__[VARIABLE] = STEPS  # The functions, such as relu, that edits may add.
     try:
         with warnings.catch_warnings(action="ignore"):
             yield True

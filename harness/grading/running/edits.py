@@ -67,7 +67,9 @@ _OTHER_OPERATORS: dict[type, list[str]] = {
     ast.In: ["not in"],
     ast.NotIn: ["in"],
 }
+#: The values that are tried in place of any float.
 _COMMON_FLOATS = (0.2, 0.5, 1.0)
+#: At most this many other variables are tried in one place.
 _MOST_OTHER_NAMES = 8
 #: For functions by name, a last argument that is often forgotten.
 _FORGOTTEN_ARGUMENTS = {
@@ -178,7 +180,7 @@ class Editor:
         yield from self._replacements(node, codes, f"{self._quoted(node)} has the wrong operator")
 
     def _flow(self, node: ast.AST) -> Iterator[Edit]:
-        """Turns a condition round, ends a loop a line sooner, or adds to what was overwritten."""
+        """Turns a condition round, ends a loop a line sooner, or turns ``=`` into ``+=``."""
         match node:
             case ast.If(test) | ast.IfExp(test):
                 slip = f"the condition {self._quoted(test)} is wrong"
@@ -346,7 +348,7 @@ class Editor:
             yield from self._replacements(value, [code], slip)
 
     def _variables_before(self, use: ast.expr) -> list[str]:
-        """The variables that are set by this line, the latest first, and then the parameters."""
+        """The variables assigned up to this line, the latest first, and then the parameters."""
         names = [node for node in self._nodes if isinstance(node, ast.Name)]
         stored = [name for name in names if isinstance(name.ctx, ast.Store)]
         earlier = [name for name in stored if name.lineno <= use.lineno]

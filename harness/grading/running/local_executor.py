@@ -1,8 +1,12 @@
-"""Builds and calls one definition: a function or a layer class, a student's or the teacher's.
+"""Builds and calls a *definition* in this process: a student's or the teacher's function or class.
 
-Only plain data goes in or out. ``unpack_all`` turns it into fresh tensors, graphs and modules to
-pass as arguments, and an ``Answer`` holds a call's result or its error. Each layer that is built
-is known by a number. The public methods are documented in :class:`Executor`.
+Only plain data goes in or out, so that the same calls can be sent to a sandbox. ``unpack_all``
+turns the arguments into fresh tensors, graphs and modules. An ``Answer`` holds a call's result or
+its error. Each layer that is built from a class is kept under an id.
+
+There are three ways to run the definition. ``call`` gives its result, or measures something about
+it. ``examine`` hands it to a function that looks into it. ``run`` gives a layer's outputs and their
+gradient under given weights, for the search for weights that make it equal the solution.
 """
 
 import inspect
@@ -50,6 +54,7 @@ from gnncheck.torch_models.default_dtype import float64_in_the_process
 OTHER_ARGUMENTS = "It does not take the task's arguments. A teacher should look at it."
 #: How many calls in training mode show the distribution of a random result.
 _MANY_DRAWS = 256
+#: Gives each executor in this process its own number.
 _EXECUTOR_NUMBERS = count()
 
 
@@ -77,7 +82,8 @@ class LocalExecutor(Executor):
     """An :class:`Executor` in this process.
 
     Args:
-        compare: the task's `compare` setting, such as "values" or "partition".
+        compare: how the task compares results. With "partition", the result is a dict from node to
+            colour, and its colours are renumbered. With "values", a result of None is an error.
         describe: puts an exception into words.
         doubts: a shared list, to which it adds reasons why lost marks may be undeserved.
     """
@@ -90,8 +96,9 @@ class LocalExecutor(Executor):
         doubts: list[str] | None = None,
     ) -> None:
         self.definition = definition
-        # A unique name for seeding. The definition's own name would not do, since the solution and
-        # any earlier version of the student's code share it.
+        # PyG generates code for a layer's class, names that code by a draw from `random`, and
+        # reuses any code of that name. So `random` is seeded with this unique name while a layer is
+        # built. The class's name would not do, since the solution's class has the same one.
         self._name = f"definition {next(_EXECUTOR_NUMBERS)}"
         self._compare = compare
         self._describe = describe
@@ -99,7 +106,7 @@ class LocalExecutor(Executor):
         self._layers: dict[int, _Layer] = {}
         #: For each layer, the arguments of its constructor and of its first call.
         self._built_from: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
-        #: What ``_choose_keywords`` gave, for each kind of call.
+        #: Caches ``_choose_keywords``, by whether a layer is called and by the arguments' names.
         self._keywords: dict[tuple[Any, ...], dict[str, str]] = {}
         self._uses_autograd = False
         self._needs_default_dtype = False
@@ -116,12 +123,14 @@ class LocalExecutor(Executor):
     def build(
         self, layer_id: int, arguments: Mapping[str, Any], first_call: Mapping[str, Any]
     ) -> None:
+        """Construct a layer. A lazy one takes its shapes from the arguments in ``first_call``."""
         self._built_from[layer_id] = arguments, first_call
         self.build_again(layer_id, new_id=layer_id, perturbation_seed=0)
 
     def build_again(self, layer_id: int, new_id: int, perturbation_seed: int) -> None:
+        """Construct the same layer under a new id. A nonzero seed adds noise to its weights."""
         arguments, first_call = self._built_from[layer_id]
-        # The seed makes it the same layer each time.
+        # Seeding by `layer_id` gives the layer the same initial weights each time.
         with seeded(layer_id, building=self._name):
             instance, given_parameters = self._construct(arguments)
             built = self._layers[new_id] = _Layer(instance)
@@ -153,7 +162,8 @@ class LocalExecutor(Executor):
                 continue
             for part in module.modules():
                 if type(part) is GivenLinear:  # Part of a network that was an argument.
-                    # The constructor may have drawn new values for it. Restore the given ones.
+                    # The constructor may have drawn new values for it. GivenLinear overrides this
+                    # method to restore the values that it was given.
                     part.reset_parameters()
                     given_parameters.update(map(id, part.parameters()))
         return instance, given_parameters
@@ -163,6 +173,7 @@ class LocalExecutor(Executor):
         return {name: tuple(values.shape) for name, values in as_built.items()}
 
     def assign(self, layer_id: int, values: Mapping[str, Array]) -> None:
+        """Set these parameters, and put the others back as they were built."""
         built = self._layers[layer_id]
         for name, parameter in built.parameters.items():
             if name in values:
@@ -171,6 +182,7 @@ class LocalExecutor(Executor):
                 parameter.data.copy_(built.as_built[name])
 
     def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
+        """The result in eval mode, or what another ``mode`` measures. An error is an answer too."""
         built = self._layers.get(layer_id) or _Layer(self.definition)  # A function is never built.
         try:
             with torch.set_grad_enabled(self._uses_autograd):
@@ -189,6 +201,7 @@ class LocalExecutor(Executor):
             return Answer(error=self._explain(error))
 
     def examine(self, request: CallRequest, examination: Examination) -> Answer:
+        """What the function ``examination`` returns for the layer and arguments in ``request``."""
         built = self._layers.get(request.layer_id) or _Layer(self.definition)
         invoke = partial(self.invoke, solution_parameters=self._rules.call_parameters)
         subject = Subject(self, request, self.definition, built.instance, invoke)
@@ -201,6 +214,11 @@ class LocalExecutor(Executor):
             return Answer(error=self._explain(error))
 
     def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+        """A layer's outputs with ``values`` for its weights, in float64 if its code allows that.
+
+        If ``trial`` is a number, it seeds random factors for the outputs. The answer then also has
+        the gradient of the outputs' weighted sum with respect to the weights.
+        """
         built = self._layers[request.layer_id]
         if built.is_float64 is None:  # The first run tries float64, and falls back on float32.
             built.is_float64 = True
@@ -256,7 +274,7 @@ class LocalExecutor(Executor):
                 return self._libraries.watch(call)
             case Mode.LIST_BIASES:
                 return biases(call, layer.parameters, inputs)
-            case Mode.TRANSFORMS_WEIGHTS:
+            case Mode.TRANSFORMS_WEIGHTS:  # Whether it uses, say, tanh(w) in place of a weight w.
                 return measurements.transforms_weights(call, layer.parameters)
             case Mode.TRAINING:
                 with measurements.in_training(layer.instance):
@@ -297,6 +315,7 @@ class LocalExecutor(Executor):
     def _pass(
         self, function: Any, given: Mapping[str, Any], solution_parameters: Sequence[str]
     ) -> Any:
+        """Call the function, with each argument by position or by the keyword that it needs."""
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
         # The function is the definition or one of its layers, which all have the same signature.

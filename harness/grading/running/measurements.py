@@ -96,7 +96,9 @@ def transforms_weights(call: Callable[[], Any], parameters: Mapping[str, Tensor]
         # The sources are the names of the marked tensors that the result was computed from.
         is_of_weights = bool(operation.sources) and operation.sources <= parameters.keys()
         is_pointwise = torch.Tag.pointwise in getattr(operation.function, "tags", ())
-        if is_of_weights and is_pointwise and operation.name not in ("add", "clone"):
+        # A copy changes nothing, and a sum of weights, as of two biases, is again a plain weight.
+        is_harmless = operation.name in ("add", "clone")
+        if is_of_weights and is_pointwise and not is_harmless:
             transforms.append(operation.name)
 
     with Recorder(note) as recorder:

@@ -41,9 +41,10 @@ class _CutAtDropout(TorchFunctionMode):
         self._rates = rates
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._rates.rates.clear()
+        self._rates.rates.clear()  # Whatever it holds after the call then comes from this call.
         result = func(*args, **(kwargs or {}))
-        if operation_name(func) in DROPOUTS and self._rates.rates and result.requires_grad:
+        drops_values = operation_name(func) in DROPOUTS and bool(self._rates.rates)
+        if drops_values and result.requires_grad:
             leaf: Tensor = result.detach().requires_grad_()
             return leaf.clone()  # The layer may write into it, which a leaf forbids.
         return result

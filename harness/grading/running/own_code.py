@@ -18,7 +18,9 @@ from gnncheck.grading.running.executor import Subject
 from gnncheck.installed import INSTALLED
 from gnncheck.loading.notebooks import line_in_words
 
+#: The search stops once it has found this many functions.
 _MOST_FUNCTIONS = 60
+#: gnncheck's own folder, whose code is no student's.
 _OUR_FOLDER = str(Path(__file__).parents[2])
 
 
@@ -35,7 +37,10 @@ class OwnFunction(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Code that defines it, with one line before its own. That line encloses a method."""
+        """The function's code below one added line, so that it can be compiled alone.
+
+        For an indented method, the added line opens an enclosing function. Otherwise it is empty.
+        """
         if not self.lines[0][0].isspace():  # It is not indented.
             return "".join(["\n", *self.lines])
         # It must find the same variables outside itself, such as the class behind super().
@@ -117,7 +122,8 @@ def _values_named_in(own: OwnFunction) -> Iterator[Any]:
     """The global variables that it reads, and what it takes from the student's other modules."""
     variables = own.function.__globals__
     yield from map(variables.get, _names_in(own.code))
-    with suppress(Exception):  # Such a module runs a definition only now, and that may fail.
+    # A student's module defines each name only when that name is first read, which may fail.
+    with suppress(Exception):
         for node in ast.walk(ast.parse(own.text)):
             match node:
                 case ast.Attribute(ast.Name(module), name) if _is_own_module(variables.get(module)):

@@ -43,7 +43,7 @@ class Program:
 
     Args:
         folder: where each file seems to lie, by its ``__file__``.
-        lazily: run no top-level loop, and compute a variable only once it is read. That spares a
+        lazily: run no top-level loop, and compute a variable only once it is read. That avoids a
             training run whose result only some unused method mentions.
 
     Attributes:
@@ -135,7 +135,8 @@ class Program:
         variables = vars(code.module)
         variables["__builtins__"] = given
         variables["__getattr__"] = partial(self._attribute, module_path(code.file_name), code)
-        # With no file, PyG skips generating code for a layer, as it does in a notebook.
+        # If a layer's module has no `__file__`, PyG skips generating code for the layer, as it does
+        # in a notebook. The file's own code still finds `__file__`, among the builtins above.
         del variables["__file__"]
 
     def _run_lazily(self, code: ParsedCode, name: str) -> None:
@@ -236,7 +237,7 @@ class Program:
         """The program's folder in which an import finds ``name``. None if it means a library."""
         relative = name.replace(".", "/")
         above = list(PurePosixPath(importer.file_name).parents)  # The nearest comes first.
-        if level:  # A relative import, with so many leading dots.
+        if level:  # A relative import, with `level` leading dots.
             return next(
                 (each for each in above[level - 1 :] if self._exists(each / relative)), None
             )
@@ -245,7 +246,8 @@ class Program:
             script = self._scripts.get(folder / package)
             if script not in (None, importer) and self._exists(folder / relative):
                 return folder
-        # It may have been found by way of sys.path, or be a plain folder. A library comes first.
+        # The student may have put any folder on sys.path, or the name may be that of a folder. In
+        # those cases an installed library of the same name wins.
         anywhere = [*above, *sorted(self._folders)]
         found = next((each for each in anywhere if self._exists(each / relative)), None)
         return None if found is None or _is_installed(package) else found

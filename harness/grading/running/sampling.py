@@ -1,8 +1,10 @@
-"""Examines what is random in a definition: the statistics of its draws, and where it drops values.
+"""Examines what is random in a *definition*: a student's or the teacher's function or layer.
 
 A *draw* is the result of one call. A *statistic* is one number that is worked out from a draw, so
-that draws of any shape can be compared. An *examination* is called in the process where the
-definition runs, on a ``Subject`` that holds the definition and one call's arguments.
+that draws of any shape can be compared. This module also records where dropout is applied.
+
+An *examination* is called in the process where the definition runs, on a ``Subject`` that holds the
+definition and one call's arguments.
 """
 
 import zlib
@@ -21,8 +23,11 @@ from gnncheck.instruments.dropout import DropoutRates
 from gnncheck.properties.engine.seeding import seeded
 from gnncheck.reference.graphs.graph import Array
 
+#: How many calls are sampled.
 DRAWS = 500
-#: The statistics that ignore the order of a draw's numbers. They come first.
+#: Waves at these frequencies tell sets of whole numbers apart that have one mean and spread.
+_FREQUENCIES = np.array([[0.9], [1.7], [2.6]])
+#: What feedback calls each statistic that ignores the order of a draw's numbers.
 UNORDERED = (
     "how many numbers it holds",
     "how many of its numbers differ",
@@ -31,18 +36,17 @@ UNORDERED = (
     "its smallest number",
     "its median",
     "its largest number",
-    *["which numbers it holds"] * 3,
+    *["which numbers it holds"] * len(_FREQUENCIES),
 )
-#: So many evenly spaced numbers of a draw are statistics themselves.
+#: This many evenly spaced numbers of a draw are statistics themselves.
 _PLACES = 16
+#: What feedback calls each statistic, in the order in which `_statistics` gives them.
 STATISTICS = (
     *UNORDERED,
     "how far each number is from the one before",
     "how often a number is the one before last",
     *["which number stands at which place"] * _PLACES,
 )
-#: Waves at these frequencies tell sets of whole numbers apart that have one mean and spread.
-_FREQUENCIES = np.array([[0.9], [1.7], [2.6]])
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,15 @@
-"""Runs a student's function or layer class in a confined child process.
+"""Runs a student's function or layer class in a confined child process, the *sandbox*.
 
-``Executor`` is the interface by which marking builds and calls such code, and it documents the
-methods. ``Sandbox`` sends each of them to the child, where ``_Responder`` passes it to a
-``LocalExecutor`` that holds the code. ``child.ask(read, method, *arguments)`` returns
-``read(reply)``.
+``Executor`` is the interface by which marking builds and calls such code. ``Sandbox`` sends each of
+its methods to the child, where ``_Responder`` passes it on to a ``LocalExecutor`` that holds the
+code. ``child.ask(read, method, *arguments)`` makes one request, and returns ``read(reply)``.
+
+A child's *home* is the one folder in which it may write. The home starts with a copy of the task's
+*data files*, which the teacher lets students' code read. A ``View`` lists what else the child may
+read, and a ``Policy`` holds its limits.
+
+On Linux a child is *forked*, which is quick, and is then locked into its home for good. Elsewhere a
+child is *spawned* as a new interpreter, which takes seconds, and it is not locked in.
 """
 
 import os
@@ -34,9 +40,13 @@ from gnncheck.sandbox.meter import Cost
 from gnncheck.sandbox.policy import Policy
 from gnncheck.sandbox.spawned import SpawnedChild
 
+#: At most this many notes for the teacher are taken from one reply.
 _MAX_NOTES = 5
+#: A layer may have at most this many parameter tensors.
 _MAX_PARAMETERS = 200
+#: A parameter may have at most this many axes.
 _MAX_AXES = 8
+#: The module that a spawned child imports before its time is counted.
 _PRELOAD = "gnncheck.grading.preload"
 
 
@@ -48,7 +58,7 @@ class Sandbox(Executor):
 
     @classmethod
     def forked(cls, policy: Policy, view: View) -> "Sandbox":
-        """One that inherits this process's memory, so make it before loading any secret."""
+        """A sandbox that inherits this process's memory. Make it before loading any solution."""
         shims.modules()  # Import PyG now, and not in each child.
         return cls(ForkedChild(policy, view, Home(policy.scratch), Forker(_Responder())))
 
@@ -58,7 +68,7 @@ class Sandbox(Executor):
         return self._child.failure
 
     def protections(self) -> dict[str, Any]:
-        """Confine the child, start its meter, and say which protections hold. Call this first."""
+        """Confine the child, start its clock, and say which protections hold. Call this first."""
         return self._child.protections()
 
     def cost(self) -> Cost | None:
@@ -71,16 +81,19 @@ class Sandbox(Executor):
     def receive(self, files: Files, wanted: Wanted, folder: str = "", lazily: bool = False) -> int:
         """Take the student's files, and say how many definitions of the wanted name they hold.
 
-        ``folder`` is where the code will run, counted from where the lent files are.
+        ``folder`` is the code's working directory, relative to the folder with the data files.
         With ``lazily``, top-level loops are skipped, and variables are computed only when read.
         """
         request = "receive", files, wanted, self._child.work_folder / folder, lazily
         return min(self._child.ask(int, *request), MAX_VERSIONS)
 
     def load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None = None) -> list[str]:
-        """Load the definition at index ``rank``, with any ``fixed`` arguments.
+        """Load one of the definitions. Returns notes for the teacher on which one that was.
 
-        Returns notes for the teacher on which one that was.
+        Args:
+            rank: which definition to load. The likeliest is number 0.
+            compare: how the task compares results, such as "values" or "partition".
+            fixed: further keyword arguments for every call of the definition.
         """
         notes = self._child.ask(_read_notes, "load", rank, compare, fixed)
         self._child.meter.restart_time()  # Imports should not use up the time to answer.
@@ -139,26 +152,28 @@ class Sandboxes:
         self._policy = policy
         self._forker = get_or_start_forker() if policy.forks else None
         self._child: ForkedChild | SpawnedChild | None = None
-        self._has_lent = False
+        self._home_has_data = False
 
     def preload(self, modules: Sequence[str]) -> None:
         """Import libraries beforehand if possible, so that they cost the work nothing."""
         if self._forker is not None:
             self._forker.preload(modules, self._policy.scratch)
 
-    def open(self, policy: Policy, lent: Mapping[str, Path]) -> Sandbox:
-        """A sandbox whose home holds a fresh copy of each lent file."""
+    def open(self, policy: Policy, data_files: Mapping[str, Path]) -> Sandbox:
+        """A sandbox whose home holds a fresh copy of each data file."""
         child = self._child
+        # A spawned child is not locked into its home, so it can move to a new one.
         if isinstance(child, SpawnedChild) and child.is_idle:
-            child.take_on(policy, Home(policy.scratch, lent))
+            child.take_on(policy, Home(policy.scratch, data_files))
             return Sandbox(child)
-        needs_another_home = self._has_lent or bool(lent)
+        # A forked child cannot move. It serves again only if neither task has data files.
+        needs_another_home = self._home_has_data or bool(data_files)
         if isinstance(child, ForkedChild) and not needs_another_home and child.can_serve(policy):
             return Sandbox(child)
 
         self.close()
-        home = Home(policy.scratch, lent)
-        self._has_lent = bool(lent)
+        home = Home(policy.scratch, data_files)
+        self._home_has_data = bool(data_files)
         if self._forker is None:
             self._child = SpawnedChild(policy, home, _Responder(), _PRELOAD)
         else:
@@ -166,7 +181,10 @@ class Sandboxes:
         return Sandbox(self._child)
 
     def end_if_forked(self) -> None:
-        """The last work went wrong, and may have harmed its process. End that, if it is forked."""
+        """End a forked child, after work that went wrong and may have harmed its process.
+
+        A spawned child is kept despite that risk, since starting another takes seconds.
+        """
         if self._forker is not None:
             self.close()
 
@@ -178,7 +196,11 @@ class Sandboxes:
 
 @cache
 def get_or_start_forker() -> CleanForker:
-    """This process's forker. Call this before the process holds a solution or a student's work."""
+    """The helper process from which this process's sandboxes are forked.
+
+    The helper is a copy of this process as it is at the first call. So make that call before
+    loading a solution or a student's work, which every sandbox would otherwise inherit.
+    """
     shims.modules()  # Import PyG now, and not in each child.
     return CleanForker(_Responder())
 
@@ -220,7 +242,9 @@ class _Responder:
         return value.to_json() if isinstance(value, Answer) else value
 
     def _receive(self, files: Files, wanted: Wanted, folder: Path, lazily: bool) -> int:
-        with suppress(OSError):  # Where nothing may be written, it exists only if it has data.
+        # Some sandboxes may write nothing at all. There mkdir fails, unless the folder already
+        # exists because data files were copied into it. The code then runs where it is.
+        with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             os.chdir(folder)
         self._work = StudentFiles(files, wanted, lazily)

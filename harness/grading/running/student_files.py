@@ -27,6 +27,9 @@ NEEDS_REAL_PACKAGE = (
 class StudentFiles:
     """One student's files, and their *versions*: the definitions of the name that a task wants.
 
+    Args:
+        lazily: whether to skip top-level loops, and compute a variable only once it is read.
+
     Attributes:
         notes: what the teacher should always be told, such as which of several files was marked.
         doubts: what the teacher should be told only if the task loses marks.
@@ -51,7 +54,7 @@ class StudentFiles:
         # Names now mean what they did where this version ends, whatever later code rebinds.
         version.code.statements = version.code.statements.up_to(version.last_line)
         _pose_as_script(file_name)
-        self._program.apply_settings(file_name)
+        self._program.apply_settings(file_name)  # Such as torch.set_default_dtype(...).
         try:
             return self._program.define(file_name, name)
         except InputError as error:
@@ -103,10 +106,10 @@ class StudentFiles:
 def _pose_as_script(file_name: str) -> None:
     """Make this process look as if the student had started it."""
     sys.argv = [file_name]
-    sys.path.append(str(Path.cwd()))  # A file that the task lends may be a module.
+    sys.path.append(str(Path.cwd()))  # One of the task's data files may be a module.
     for name in list(sys.modules):
         if name.startswith("gnncheck.reference"):
-            del sys.modules[name]  # So that importing it comes to _NoAnswers.
+            del sys.modules[name]  # An import of it then reaches _NoAnswers, and is refused.
     if _NoAnswers not in sys.meta_path:
         sys.meta_path.insert(0, _NoAnswers)
     shims.install()

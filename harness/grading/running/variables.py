@@ -1,4 +1,6 @@
-"""Watches the values that a definition's own lines give, in NumPy, networkx or torch alike.
+"""Records the values that each line of a function or layer computes, in NumPy, networkx or torch.
+
+Comparing a student's values with the solution's shows at which line they first go wrong.
 
 An *assignment* is a line that sets or changes one variable, or that returns a value. A return sets
 the variable that is named like its function, so that a call of that function reads it. *Own* code
@@ -21,7 +23,9 @@ from gnncheck.grading.running.executor import Subject
 from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
 from gnncheck.reference.graphs.graph import Array
 
+#: At most this many assignments are recorded.
 _MOST_ASSIGNMENTS = 60
+#: A value of more numbers than this is not recorded.
 _MOST_NUMBERS = 3000
 
 
@@ -36,7 +40,7 @@ class _Assignment(NamedTuple):
 
 
 def assigned_values(subject: Subject) -> list[list[Any]]:
-    """Call the subject once, and list its assignments in the order in which each first ends.
+    """Call the subject once, and list its assignments in the order in which they finished.
 
     Each is a list of its variable, the variables that it reads, its place, its code, and its
     values: the sorted numbers that it first gave, and those that the variable ended with.
@@ -115,7 +119,7 @@ def _numbers_in(value: Any) -> list[Array]:
 def _assignments_by_line(own: OwnFunction) -> Iterator[tuple[int, _Assignment]]:
     """Each line number in the file that is part of an assignment, with that assignment."""
     function = definition_in(ast.parse(own.text), own)
-    offset = own.code.co_firstlineno - 2  # The text has one line before the function's own.
+    offset = own.code.co_firstlineno - 2  # In `own.text`, the function starts on line 2.
     for node in ast.walk(function):
         variable = function.name if isinstance(node, ast.Return) else _variable_set_by(node)
         if variable is None or not isinstance(node, ast.stmt):

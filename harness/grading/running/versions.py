@@ -15,6 +15,8 @@ from gnncheck.loading.notebooks import ParsedCode
 
 #: More would let a student hand in every formula, and have the right one found.
 MAX_VERSIONS = 4
+#: Finding what a version needs takes time. Only this many are looked at, to find the distinct ones.
+_MAX_CANDIDATES = 4 * MAX_VERSIONS
 
 
 class Wanted(NamedTuple):
@@ -68,7 +70,7 @@ def is_at(version: Version, file: str) -> bool:
 def versions_to_mark(files: Sequence[ParsedCode], wanted: Wanted) -> list[Version]:
     """The distinct versions that are worth marking, with the likeliest first."""
     found = [version for code in reversed(files) for version in _versions_in(code, wanted.name)]
-    # Neither filter may leave nothing, so that a stub or a misfit still gets its feedback.
+    # Each filter keeps at least one version, so that a stub or a misfit still gets its feedback.
     found = [each for each in found if _is_written(each.definition)] or found[:1]
     found = [each for each in found if _fits(each.definition, wanted)] or found
     found.sort(key=lambda each: (not each.is_final, not has_same_names(each.definition, wanted)))
@@ -76,7 +78,7 @@ def versions_to_mark(files: Sequence[ParsedCode], wanted: Wanted) -> list[Versio
         return found
     # Versions that need the very same statements count as one.
     by_code: dict[frozenset[str], Version] = {}
-    for version in found[: 4 * MAX_VERSIONS]:
+    for version in found[:_MAX_CANDIDATES]:
         needed = version.code.statements.up_to(version.last_line).take_needed_by(wanted.name)
         by_code.setdefault(frozenset(map(ast.dump, needed)), version)
     return list(by_code.values())[:MAX_VERSIONS]

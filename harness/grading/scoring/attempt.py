@@ -25,14 +25,14 @@ class Attempt:
 
     Attributes:
         is_deterministic: whether two calls in eval mode agree.
-        is_matching_weights: whether the search for weights that make it equal the solution is
-            running.
-        fits: what that search found, for each way of calling the constructor.
-        answers: what it gave for each case so far.
-        repeats: whether asking again gives the same answers, which feedback relies on.
-        makes_known_mistake: whether one of the teacher's known mistakes was found in it.
-        wrong_only_in_frequency: in a random task, the cases that are wrong only in how often a
-            result comes.
+        is_matching_weights: whether gnncheck is now searching for weights under which the student's
+            layer equals the solution.
+        fits: what that search found, for each way of calling the layer's constructor.
+        answers: what the work gave for each case so far.
+        is_repeatable: whether asking again gives the same answers, which feedback relies on.
+        makes_known_mistake: whether the work makes one of the mistakes that the teacher listed.
+        wrong_only_in_frequency: in a task with a random result, the cases whose results are
+            possible, but come too often or too seldom.
     """
 
     key: Key
@@ -65,8 +65,7 @@ class Attempt:
     def reject(self, cases: Sequence[TaskCase], is_near_miss: bool) -> None:
         """Count these answers as wrong, since they are drawn from another distribution.
 
-        With ``is_near_miss``, those that were accepted until now become
-        ``wrong_only_in_frequency``.
+        With ``is_near_miss``, those that were accepted until now join ``wrong_only_in_frequency``.
         """
         if is_near_miss:
             self.wrong_only_in_frequency.update(case for case in cases if self._accepted[case])
@@ -83,7 +82,7 @@ class Attempt:
 
     @property
     def weights_are_matched(self) -> bool:
-        """Whether its weights are known to stand for the solution's."""
+        """Whether the weights that the work was given are known to stand for the solution's."""
         return Fit.WRONG not in self.fits and Fit.UNMATCHED not in self.fits
 
     @property

@@ -9,7 +9,8 @@ from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import without_extreme_features
 
-#: The values of so many wrong answers count. With more, rounding would split groups more often.
+#: The digest covers the values of this many wrong answers. With more, rounding would split groups
+#: more often.
 _ANSWERS_SUMMED = 4
 
 
@@ -28,7 +29,9 @@ def behaviour(attempt: Attempt, mark: Mark) -> str:
         cases = without_extreme_features(wrong) or wrong
         stride = max(len(cases) // _ANSWERS_SUMMED, 1)
         traits += [_summary(attempt.answers[case]) for case in cases[::stride][:_ANSWERS_SUMMED]]
-    else:  # No line of the work is quoted in these.
+    else:
+        # These messages quote no line of the work, so equal faults give equal digests. The summary
+        # may quote one. It counts only for work that gave no answer, where nothing else is known.
         traits += [mark.mistakes, "" if attempt.answers else mark.summary]
     return hashlib.sha256(repr(traits).encode()).hexdigest()[:16]
 

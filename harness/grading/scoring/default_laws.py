@@ -1,13 +1,13 @@
-"""Chooses the cases on which the engine judges the laws that earn partial credit.
+"""Judges a student's function or layer, the *work*, by the laws that earn partial credit.
 
-On a case where a student's work gives the solution's answer, it keeps the same laws as the
-solution. So most laws are tried only where answers are wrong, or may be right by luck. A law counts
-against a student only where the solution keeps it.
+These *default laws* apply unless the task lists its own. Where the work gives the solution's
+answer, it keeps the same laws as the solution. So most laws are tried only on the cases with wrong
+answers. A law counts against the work only where the solution keeps that law.
 
-An ``Attempt`` is one student's work on one task, with its answers so far. The ``Key`` has the
-task's cases and the solution's answers. A *variant* is one way to call a layer's constructor, and
-an ``Ask`` is a function that gives the answer to a case. ``judge_cases`` returns None if a law
-holds.
+An ``Attempt`` holds the work and its answers so far. Its ``Key`` holds the task's cases, and
+``key.expected(case)`` is the solution's answer. A layer is built with several sets of constructor
+arguments, and a case's ``variant`` says which set it uses. An ``Ask`` is a function that gives the
+answer to a case. ``judge_cases`` returns what breaks a law, or None if the law holds.
 """
 
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ _SMALL_CASE = 40
 def judge_default_laws(attempt: Attempt) -> dict[Law, bool]:
     """Whether the work keeps each law that can be tried on it."""
     key = attempt.key
-    # The teacher's `compare` may accept what the solution would never give.
+    # If a task accepts many answers, then even an accepted one may break a law. So all are suspect.
     suspects = attempt.wrong if key.has_one_right_answer else list(attempt.answers)
     changing_inputs = [case for case, answer in attempt.answers.items() if answer.changed_inputs]
     held = {
@@ -58,11 +58,12 @@ def judge_default_laws(attempt: Attempt) -> dict[Law, bool]:
 
     cases = _cases_to_rearrange(attempt)
     work = attempt.work
-    for law in symmetries(key):
+    for law in symmetry_laws(key):
         is_broken = any(
             _breaks_symmetry(law, key, case, work.ask, work.eval_mode) for case in cases
         )
-        held[law] = not (is_broken and solution_keeps(key, law))
+        counts_against_work = is_broken and solution_keeps(key, law)
+        held[law] = not counts_against_work
     return held
 
 
@@ -72,6 +73,7 @@ def _answers_keep(law: Law, attempt: Attempt, cases: Sequence[TaskCase]) -> bool
     No new call is made, so the law must be one that a single call can show.
     """
     key = attempt.key
+    # Where only one answer is right, a result of another shape breaks a law such as ANY_GRAPH.
     shaped_like = key.expected if key.has_one_right_answer else None
 
     def recorded(case: TaskCase, mode: Mode) -> Answer:
@@ -88,18 +90,21 @@ def _answers_keep(law: Law, attempt: Attempt, cases: Sequence[TaskCase]) -> bool
 
 
 def _is_stateless(attempt: Attempt) -> bool:
-    """Whether the work keeps the law stateless, as far as its wrong answers suggest otherwise.
+    """Whether the layer keeps nothing from one call to the next, as the law STATELESS demands.
 
-    For the variant with the first wrong answer, fresh layers replay the calls up to its second
-    wrong answer, or up to the first if there is only one.
+    Work without a wrong answer passes untried. Otherwise fresh layers replay the calls that led up
+    to the first wrong answers.
     """
     if not attempt.wrong:
         return True
     variant = attempt.wrong[0].variant
     cases = [case for case in attempt.answers if case.variant == variant]
     wrong = [case for case in attempt.wrong if case.variant == variant]
+    # Replaying every call would be slow. If kept state is the cause, it shows by the time that two
+    # answers have gone wrong, so the replay ends there.
     last = wrong[1] if len(wrong) > 1 else wrong[0]
-    history = [attempt.key.cases.probes[variant], *cases[: cases.index(last) + 1]]
+    ordinary_case = attempt.key.cases.probes[variant]
+    history = [ordinary_case, *cases[: cases.index(last) + 1]]
     work = attempt.work
 
     def fresh_layer(setup: Setup) -> Ask:
@@ -115,18 +120,24 @@ def _cases_to_rearrange(attempt: Attempt) -> list[TaskCase]:
     for case in attempt.wrong:
         answer = attempt.answers[case]
         has_right_shape = answer.shapes == key.expected(case).shapes
-        if answer.is_finite_result and has_right_shape and case.group != LARGE_FEATURES:
+        if answer.is_finite_result and has_right_shape and not _magnifies_rounding(case):
             wrong.append(case)
     stride = max(len(wrong) // _WRONG_CASES_TRIED, 1)
     cases = wrong[::stride]
-    if wrong and not key.signature.takes("x"):
+    has_node_features = key.signature.takes("x")
+    if wrong and not has_node_features:
         # Without features, an answer is often right by the luck of one numbering.
         cases += [case for case in attempt.right if not case.is_costly and case.size < _SMALL_CASE]
     return cases
 
 
-def symmetries(key: Key) -> list[Law]:
-    """The laws that rearrange a case's graphs. The teacher's own cases have none."""
+def _magnifies_rounding(case: TaskCase) -> bool:
+    """Whether the features are so large that summing in another order could change the result."""
+    return case.group == LARGE_FEATURES
+
+
+def symmetry_laws(key: Key) -> list[Law]:
+    """The laws that rearrange a case's graphs. Cases that the teacher wrote allow none."""
     if key.task.has_written_cases:
         return []
     if key.signature.takes("edge_index", "graph"):
@@ -135,15 +146,16 @@ def symmetries(key: Key) -> list[Law]:
 
 
 def solution_keeps(key: Key, law: Law) -> bool:
-    """Whether the solution keeps a symmetry on every case. If not, any pass would be luck."""
+    """Whether the solution keeps a symmetry on every case. Only then must students keep it."""
 
     def find() -> bool:
-        if key.solution.is_recorded:  # A practice file from gnncheck 0.1.0 lacks this fact.
+        if key.solution.is_recorded:
+            # A student's copy of the key has no solution to run. It normally stores this function's
+            # result, so that `find` is not called, but gnncheck 0.1.0 did not store it.
             return False
-        cases = [case for case in key.cases.cheap if case.group != LARGE_FEATURES]
+        cases = [case for case in key.cases.cheap if not _magnifies_rounding(case)]
         return not any(_breaks_symmetry(law, key, case, key.expected, Mode.EVAL) for case in cases)
 
-    # The key caches the fact under this name, and a practice file stores it.
     return key.cached_fact(f"keeps {law.name}", find)
 
 
@@ -157,7 +169,7 @@ def _breaks_symmetry(law: Law, key: Key, case: TaskCase, ask: Ask, eval_mode: Mo
         traits=Traits(probe=graphs[0]),
         layer=same_layer(ask),
         eval_mode=eval_mode,
-        template=case,
+        base_case=case,
         returns_colouring=key.task.returns_colouring,
         solution=key.expected,
     )

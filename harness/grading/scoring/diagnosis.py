@@ -5,7 +5,7 @@ Work *follows* the mistake on the cases where their answers agree, and *misses* 
 *symptom* is a broken law, or something that the wrong cases have in common.
 
 An ``Attempt`` holds one student's answers to one task, and that task's *key*: its solution and its
-known mistakes. An answer is *sound* if it is no error, and has no NaN or infinity.
+known mistakes.
 """
 
 from collections import Counter
@@ -87,6 +87,7 @@ def diagnose(attempt: Attempt, laws: Mapping[str, bool]) -> Diagnosis:
     else:
         diagnosis, unexplained = _known_mistakes(attempt)
 
+    # A broken law is a symptom if there is a hint under its name.
     symptoms = [name for name, held in laws.items() if not held and name in HINTS]
     # The law any_graph says that the work runs on every graph.
     if diagnosis.is_known or not laws["any_graph"]:
@@ -181,11 +182,12 @@ def _symptoms(attempt: Attempt, wrong: list[TaskCase]) -> Iterator[str]:
     large = [case for case in wrong if case.group == LARGE_FEATURES]
     ordinary = [case for case in wrong if case.group != LARGE_FEATURES]
     not_finite = [_graph_of(case) for case in ordinary if not answers[case].finite]
-    # Whether each of those graphs, if there are any, has a node of degree zero.
-    only_at_degree_zero = not any(graph.degrees().all() for graph in not_finite)
+    # This is True too if all the ordinary answers are finite.
+    only_at_degree_zero = all(_has_node_of_degree_zero(graph) for graph in not_finite)
 
     if any(_overflows(answers[case]) for case in large):
-        if only_at_degree_zero:  # Otherwise it is not finite whatever the features are.
+        # Work that gives NaN even on an ordinary graph has another fault than overflow.
+        if only_at_degree_zero:
             yield "overflow"
     elif large and not ordinary:
         yield "large_features"
@@ -206,6 +208,10 @@ def _symptoms(attempt: Attempt, wrong: list[TaskCase]) -> Iterator[str]:
         yield "no_edges"
     elif all(graph.degrees()[-1] == 0 for graph in graphs):
         yield "trailing_node"
+
+
+def _has_node_of_degree_zero(graph: Graph) -> bool:
+    return not graph.degrees().all()
 
 
 def _overflows(answer: Answer) -> bool:

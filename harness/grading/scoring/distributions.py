@@ -1,9 +1,12 @@
-"""Compares the distribution of a random result with the solution's.
+"""Compares the distribution of a student's random result with that of the solution's.
 
-A *draw* is the result of one call. Each number that is kept of the draws gets a two-sample
-Kolmogorov-Smirnov test, with a bound that holds for any distribution.
+A *draw* is the result of one call. The student's code, called the *work*, and the solution are each
+called ``DRAWS`` times on the same arguments. Every draw is reduced to a row of summary statistics,
+such as its size, its mean and its largest number. That gives two arrays ``[draws, statistics]``.
+Each column gets a two-sample Kolmogorov-Smirnov test, with a bound that holds for any distribution.
 
-The *work* is the student's code, and the *key* holds the task's cases and the solution.
+A task may list values to try for some arguments, such as ``p = [0.1, 0.5]``. A *combination* takes
+one value for each such argument, and every combination is sampled.
 """
 
 from collections import defaultdict
@@ -24,8 +27,9 @@ from gnncheck.reference.graphs.graph import Array
 
 #: The chance that right work is found to have another distribution.
 FALSE_ALARMS = 1e-6
-#: A random task is sampled on this many cases, or on one for each choice if those are more.
+#: About this many cases are sampled in all, but at least one for each combination.
 _SAMPLED_CASES = 3
+#: The sorts of input that are too large or too unusual to sample.
 _EXTREME_GROUPS = (LARGE_FEATURES, LARGE_GRAPHS, LONG, ODD_FEATURES)
 
 
@@ -33,8 +37,8 @@ class OtherDistribution(NamedTuple):
     """How the work's draws differ from the solution's on a case.
 
     Attributes:
-        is_near_miss: it is random, and its draws have the solution's sizes.
-        only_in_order: it differs only in where each number stands.
+        is_near_miss: whether the work is at least random, with draws of the solution's sizes.
+        only_in_order: whether the draws differ only in where each number stands.
     """
 
     case: TaskCase
@@ -84,7 +88,7 @@ def other_distributions(key: Key, work: Work, only: Sequence[TaskCase]) -> list[
             continue
         wanted = solution_draws(key, case)
         actual = work.examine(case, Draws(seed=2))
-        if wanted.error:  # The assignment's check reports it, since the solution then loses marks.
+        if wanted.error:  # The solution then loses marks itself, which tells the teacher.
             found.append(OtherDistribution(case, f"the solution fails in a draw: {wanted.error}"))
         elif not actual.has_structure_of(wanted):
             found.append(OtherDistribution(case, f"it fails in some draws: {actual.error}"))
@@ -100,12 +104,13 @@ def _compared(
     columns = differing_columns(wanted, got, FALSE_ALARMS / num_cases)
     if not columns:
         return None
-    if (got == got[0]).all():
+    all_draws_are_alike = (got == got[0]).all()
+    if all_draws_are_alike:
         return OtherDistribution(case, f"it is not random: {DRAWS} calls gave the same result")
 
-    means = {each: (wanted[:, each].mean(), got[:, each].mean()) for each in columns}
-    differences: dict[str, str] = {}
-    for column, (expected, actual) in means.items():
+    differences: dict[str, str] = {}  # A phrase for each statistic that differs, by its name.
+    for column in columns:
+        expected, actual = wanted[:, column].mean(), got[:, column].mean()
         name = STATISTICS[column]
         is_readable = STATISTICS.count(name) == 1  # Where columns share a name, no mean is shown.
         figures = f" ({actual:.3g} on average, where {expected:.3g} is expected)"
@@ -121,18 +126,21 @@ def _compared(
 
 
 def sampled_cases(key: Key) -> list[TaskCase]:
-    """For each choice, cases that are spread over the sizes, without the smallest and largest."""
-    by_choice = defaultdict(list)
+    """The cases to sample: for each combination, a few ordinary ones of middling sizes."""
+    by_combination = defaultdict(list)
     for case in sorted(key.cases.all, key=lambda case: case.size):
-        by_choice[key.cases.combination_of(case)].append(case)
-    count = max(_SAMPLED_CASES // len(by_choice), 1)
+        by_combination[key.cases.combination_of(case)].append(case)
+    count = max(_SAMPLED_CASES // len(by_combination), 1)
     sampled = []
-    for cases in by_choice.values():
+    for cases in by_combination.values():
         ordinary = [case for case in cases if case.group not in _EXTREME_GROUPS] or cases
-        sampled += [ordinary[len(ordinary) * (step + 1) // (count + 1)] for step in range(count)]
+        # Three cases are taken at 1/4, 2/4 and 3/4 of the way from the smallest to the largest.
+        for step in range(1, count + 1):
+            sampled.append(ordinary[len(ordinary) * step // (count + 1)])
     return list(dict.fromkeys(sampled))
 
 
 def solution_draws(key: Key, case: TaskCase) -> Answer:
+    """The statistics of the solution's draws. The key computes them once, and caches them."""
     name = f"draws of case {key.cases.all.index(case)}"
     return key.cached_examination(name, case, Draws(seed=1))

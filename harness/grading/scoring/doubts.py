@@ -22,6 +22,7 @@ UNMATCHED = (
 STOPPED_IN_MATCHING = (
     f"It stopped while its parameters were being matched, and may be right. {LOOK}"
 )
+#: "In other variables" means that the layer may be a reparametrisation of the solution.
 OTHER_BIAS = f"A bias in another place may give the same layer in other variables. {LOOK}"
 STOPPED = f"It was right on every case until it stopped. {LOOK}"
 RANDOM = f"Its answers are random, so they could not be compared with the solution's. {LOOK}"
@@ -51,7 +52,10 @@ def full_marks_but(fault: str) -> str:
 def doubts_about_lost_marks(
     attempt: Attempt, output_scores: Sequence[OutputScore]
 ) -> Iterator[str]:
-    """Why answers that were not accepted may be right all the same."""
+    """Why answers that were not accepted may be right all the same.
+
+    ``output_scores`` say how each output did, if the solution returns a tuple or a dict of several.
+    """
     key = attempt.key
     pairs = [(key.expected(case), attempt.answers[case]) for case in attempt.wrong]
     # Unmatched parameters could explain wrong values, but never a wrong shape.

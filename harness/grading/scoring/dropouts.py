@@ -1,8 +1,8 @@
-"""Compares where a student's layer drops values with where the solution does.
+"""Compares where a student's layer, the *work*, applies dropout with where the solution does.
 
-A *site* is one call of torch's dropout. This shows faults that are too small for a test of
-distributions. But right work may drop other values to the same effect, as when it joins two tensors
-first. Then the sites show nothing, and the distributions decide.
+A *site* is one call of torch's dropout. Comparing sites shows faults that are too small for a test
+of distributions. But a right layer may have other sites with the same effect, as when it joins two
+tensors before one dropout. Then the sites show no fault, and the caller compares distributions.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from gnncheck.properties.engine.tolerance import ROUGHLY
 
 
 class Site(NamedTuple):
-    """A dropout's rate, and two sums of the values that it is given."""
+    """A dropout's rate, and two sums of its input that serve as a fingerprint of that tensor."""
 
     rate: float
     total: float
@@ -23,7 +23,8 @@ class Site(NamedTuple):
 
     def drops_the_values_of(self, other: "Site") -> bool:
         """Whether both have the same two sums, whatever their rates are."""
-        return np.allclose(self[1:], other[1:], ROUGHLY.rounding)
+        sums, other_sums = (self.total, self.squares), (other.total, other.squares)
+        return np.allclose(sums, other_sums, ROUGHLY.rounding)
 
     def equals(self, other: "Site") -> bool:
         return np.allclose(self, other, ROUGHLY.rounding)
@@ -64,7 +65,11 @@ class Dropouts:
         if not self.missing:
             return None
         if not self.further:
-            if all(any(map(site.equals, self.shared)) for site in self.missing):
+            # The solution may apply dropout to one tensor several times, and the work only once.
+            only_repeats_are_missing = all(
+                any(map(site.equals, self.shared)) for site in self.missing
+            )
+            if only_repeats_are_missing:
                 return (
                     "one dropout mask is used several times where each use needs a new one, "
                     "as when it is drawn before a loop"

@@ -1,10 +1,12 @@
-"""Finds a small input on which a student's work is wrong, as code to show in the feedback.
+"""Finds a small input on which a student's code, the *work*, is wrong, and writes it as Python.
 
-The code is first run on the solution, to confirm the result that it calls expected. Work is
-*matched* if weights were found for it that stand for the solution's.
+The feedback shows that Python with the expected and the actual result. Before it is shown, it is
+run on the solution, to confirm the expected result.
 
-The *key* holds the task's cases and the solution. A case is one call, and its *variant* says which
-constructor call made the layer. Work is *stopped* if it crashes, or runs out of time or memory.
+An ``Attempt`` holds the work's answers, and its *key* holds the task's cases and the solution. A
+case is one call, and its ``variant`` says which constructor arguments made the layer. A student's
+layer runs under weights that gnncheck chose to stand for the solution's. These weights are
+*matched* if that choice is certain, and are otherwise a guess.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,7 +19,7 @@ from gnncheck.grading.key.cases import TaskCase
 from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.structures import LARGE_FEATURES
 from gnncheck.grading.records.marks import FailingInput
-from gnncheck.grading.running.answers import Answer, Shape
+from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.local_executor import LocalExecutor
 from gnncheck.grading.scoring import printing
 from gnncheck.grading.scoring.attempt import Attempt
@@ -25,6 +27,7 @@ from gnncheck.properties.engine.shrinking import graph_steps, shrink
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.sandbox.errors import Stopped
 
+#: How many smaller inputs are tried.
 _SHRINK_ATTEMPTS = 120
 
 
@@ -34,12 +37,13 @@ def failing_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | N
     wrong = sorted(wrong, key=lambda case: (case.group == LARGE_FEATURES, case.size))
     key, weights = attempt.key, attempt.work.weights
     # Wrong values under guessed weights prove nothing, but a wrong shape or an error does.
-    telling = [
+    under_right_weights = [
         case for case in wrong if attempt.weights_are_matched or _has_same_weights(attempt, case)
     ]
-    if telling:
-        case, answer = telling[0], attempt.answers[telling[0]]
-        # The mark is already decided, so it does no harm if the work is stopped on a further input.
+    if under_right_weights:
+        case = under_right_weights[0]
+        answer = attempt.answers[case]
+        # The mark is already decided, so it does no harm if the work now crashes or times out.
         with suppress(Stopped):
             case, answer = _reduced(attempt, case, answer)
         return _confirmed(key, case, answer, weights.get(case.variant, {}))
@@ -48,7 +52,8 @@ def failing_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | N
         expected, answer = key.expected(case), attempt.answers[case]
         if answer.shapes != expected.shapes:
             example = printing.shown_input(key, case, weights={})
-            example.expected, example.actual = map(printing.structure_in_words, (expected, answer))
+            example.expected = printing.structure_in_words(expected)
+            example.actual = printing.structure_in_words(answer)
             return example
     return None
 
@@ -56,11 +61,19 @@ def failing_example(attempt: Attempt, wrong: list[TaskCase]) -> FailingInput | N
 def _has_same_weights(attempt: Attempt, case: TaskCase) -> bool:
     """Whether the work's parameters have the very names and values of the solution's."""
     own, wanted = attempt.work.weights[case.variant], attempt.key.weights[case.variant]
-    return own.keys() == wanted.keys() and all(np.array_equal(own[n], wanted[n]) for n in own)
+    if own.keys() != wanted.keys():
+        return False
+    return all(np.array_equal(own[name], wanted[name]) for name in own)
 
 
-def _shapes_of(weights: Mapping[str, Array]) -> dict[str, Shape]:
-    return {name: weight.shape for name, weight in weights.items()}
+def _can_be_loaded_into_solution(
+    weights: Mapping[str, Array], solution_weights: Mapping[str, Array]
+) -> bool:
+    """Whether ``weights`` has each of the solution's parameters, by name and shape."""
+    return all(
+        name in weights and weights[name].shape == weight.shape
+        for name, weight in solution_weights.items()
+    )
 
 
 def _reduced(attempt: Attempt, case: TaskCase, answer: Answer) -> tuple[TaskCase, Answer]:
@@ -76,12 +89,13 @@ def _reduced(attempt: Attempt, case: TaskCase, answer: Answer) -> tuple[TaskCase
         if not key.expected(smaller).is_finite_result:
             return False
         new_answer = attempt.work.ask(smaller)
-        if bool(new_answer.error) != bool(answer.error) or key.accepts(smaller, new_answer):
+        fails_in_another_way = bool(new_answer.error) != bool(answer.error)
+        if fails_in_another_way or key.accepts(smaller, new_answer):
             return False
         smallest = smaller, new_answer
         return True
 
-    if case.graphs:
+    if case.graphs:  # A case that the teacher wrote has no graphs that could be shrunk.
         shrink(case.graphs, still_fails, graph_steps(_rounded), attempts=_SHRINK_ATTEMPTS)
     return smallest
 
@@ -94,7 +108,7 @@ def _rounded(graph: Graph) -> Iterator[Graph]:
 def _confirmed(
     key: Key, case: TaskCase, answer: Answer, weights: Mapping[str, Array]
 ) -> FailingInput | None:
-    """The example, if its code makes the solution give what it calls expected."""
+    """The example for a case, or None if running its code on the solution gives a wrong result."""
     example = printing.shown_input(key, case, weights)
     example.expected = printing.as_text(key, case, key.expected(case))
     example.actual = printing.as_text(key, case, answer)
@@ -102,19 +116,24 @@ def _confirmed(
         example.actual += printing.largest_difference(key.expected(case), answer)
     else:
         example.expected = f"any right answer, such as {example.expected}"
-    if key.solution.is_recorded:  # There is no code to run, but this very call was recorded.
+    if key.solution.is_recorded:  # A student's copy of the key has answers, and no code to run.
         return example
 
     code = example.code
     if key.is_layer:
-        # If the student's weights have other names, the solution is run with its own weights.
         solution_weights = key.weights[case.variant]
-        fit_the_solution = _shapes_of(solution_weights).items() <= _shapes_of(weights).items()
-        if not fit_the_solution:
+        if not _can_be_loaded_into_solution(weights, solution_weights):
             code = printing.shown_input(key, case, solution_weights).code
-    definitions = {key.task.defines: key.solution.definition}
-    # Run the code as a student would paste it. The host turns its result or error into an answer.
-    pasted = LocalExecutor(lambda *_: printing.run(code, definitions), key.task.compare)
-    # The arguments only tell the host which nodes a partition is of.
-    pasted_answer = pasted.call(layer_id=0, arguments=key.cases.arguments(case))
-    return example if key.accepts(case, pasted_answer) else None
+    return example if key.accepts(case, _answer_of_solution(key, case, code)) else None
+
+
+def _answer_of_solution(key: Key, case: TaskCase, code: str) -> Answer:
+    """What the code of an example gives, with the solution in place of the student's definition."""
+
+    def run_code(*ignored_arguments: object) -> object:
+        return printing.run(code, {key.task.defines: key.solution.definition})
+
+    # The executor turns the result or the exception into an `Answer`. The code builds its own
+    # arguments. The executor needs them too, to list a colouring's nodes in the graph's order.
+    executor = LocalExecutor(run_code, key.task.compare)
+    return executor.call(layer_id=0, arguments=key.cases.arguments(case))

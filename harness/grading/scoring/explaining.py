@@ -1,21 +1,20 @@
-"""Names the mistake in wrong work, where the teacher has listed none that fits.
+"""Names the mistake in a student's wrong code, the *work*, if no known mistake fits.
 
-It runs once the mark is decided, and never changes a score. It may drop the doubt that the work is
-right under another layout of its weights. Seven things are looked for:
+This runs once the mark is decided, and never changes a score. It looks for:
 
 - A *repair*: one or two small edits of the code that make it right.
-- A *relation* between its answers and the solution's, such as a constant factor.
-- Arguments that it never uses.
-- Whether its biases alone make it wrong.
-- The *steps* of its equation that the solution's lacks, and those that it lacks itself.
-- Whether its weights are more or fewer than the solution's.
-- Where the values of its variables *part* from the solution's.
+- A simple relation between the work's answers and the solution's, such as a constant factor.
+- Arguments that the work never uses.
+- Biases that are added in the wrong place.
+- Steps, such as a ReLU, that are in only one of the two equations.
+- More or fewer weights than the solution has.
+- The lines at which the values of the work's variables stop being the solution's.
 
-Each says what is wrong with the work. Only a task with `show_equation` also says what the solution
-does in its place.
-
-An ``Attempt`` holds the student's *work*, its answers, and the *key* with the solution. A mark's
-``review`` lists *doubts* for the teacher.
+An ``Attempt`` holds the work, its answers, and the *key* with the solution. A student's layer runs
+under weights that gnncheck searched for, to stand for the solution's. If that search failed, the
+weights are *unmatched*, and the layer might be right after all. The mark's ``review`` then asks the
+teacher to look. Where this module proves a mistake, it withdraws that request. ``attempt.fits`` has
+the outcome of that search for each *variant*, which is one set of constructor arguments.
 """
 
 from collections import Counter
@@ -52,11 +51,13 @@ _WRONG_BIAS = "it is right only while all biases are zero, so look at where each
 def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()) -> None:
     """Add the likely mistakes, the equations and a failing input to the feedback.
 
-    ``other_attempts`` are those under the task's other solutions, which a repair may reach too.
+    A task may accept several solutions. ``other_attempts`` compare the same work with the others,
+    since a repair may turn the work into any of them.
     """
     key = attempt.key
-    # A draw from another distribution is no failing input, since the key accepts each alone.
+    # A random result may be wrong only in how often it comes. No single input can show that.
     wrong = [case for case in attempt.wrong if not key.accepts(case, attempt.answers[case])]
+    # Work that is random only through its dropout is called with the dropout switched off.
     can_be_asked_again = attempt.is_repeatable or attempt.leaves_dropout_on
     if not wrong or not can_be_asked_again:
         return
@@ -68,10 +69,11 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
             mark.example = failing_example(attempt, wrong) or mark.example
     if attempt.makes_known_mistake:
         return
-    named = len(mark.mistakes)
+    messages_before = len(mark.mistakes)
     _name_the_mistake(attempt, mark)
     for other in other_attempts:
-        if len(mark.mistakes) == named:
+        has_found_nothing = len(mark.mistakes) == messages_before
+        if has_found_nothing:
             with _harmlessly():
                 _restore_weights(other)
                 _add_repair(other, mark, suspects=[])
@@ -84,11 +86,14 @@ def _restore_weights(attempt: Attempt) -> None:
 
 
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
-    """Add to the mark what each search finds. A repair that cures all cases spares most others."""
+    """Add to the mark what each search finds. The searches stop once a repair cures all cases."""
     key, case = attempt.key, _described_case(attempt)
-    own, is_repaired = Description(), False
-    suspects: list[Suspect] = []
-    has_a_symptom = _has_a_symptom(attempt, mark)  # No lines then need be pointed out.
+    was_explained = _is_explained(attempt, mark)
+    # These keep their first values if a search below raises.
+    own = Description()  # The work's equation, and its steps.
+    suspects: list[Suspect] = []  # The lines that compute values which the solution never has.
+    is_repaired = False
+
     with _harmlessly():
         own = work_description(key, attempt.work, case)
         mark.equation = own.equation
@@ -99,10 +104,11 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         if not key.task.random:
             suspects = suspect_lines(attempt)
     with _harmlessly():
-        named = len(mark.mistakes)
+        messages_before = len(mark.mistakes)
         is_repaired = _add_repair(attempt, mark, suspects)
-        if len(mark.mistakes) == named and not attempt.weights_are_matched:
-            is_repaired = _add_repair_under_first_guess(attempt, mark)
+        has_found_nothing = len(mark.mistakes) == messages_before
+        if has_found_nothing and not attempt.weights_are_matched:
+            is_repaired = _add_repair_under_plain_weights(attempt, mark)
     with _harmlessly():
         if not is_repaired and _is_right_without_biases(attempt):
             mark.mistakes.append(_WRONG_BIAS)
@@ -117,17 +123,21 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         if own.steps is not None:
             _add_other_steps(own, solution_description(key, case), key, mark)
     with _harmlessly():
-        mark.mistakes += filter(None, [other_weight_sizes(attempt)])
-    # Under guessed weights, a right line could have other values too.
-    if Fit.UNMATCHED not in attempt.fits and not has_a_symptom:
+        if message := other_weight_sizes(attempt):
+            mark.mistakes.append(message)
+    # Pointing at lines is the last resort. It needs matched weights, since under other weights
+    # even a right line has other values than the solution's.
+    if not was_explained and Fit.UNMATCHED not in attempt.fits:
         with _harmlessly():
-            mark.mistakes += filter(None, [where_it_parts(suspects)])
+            if message := where_it_parts(suspects):
+                mark.mistakes.append(message)
 
 
-def _has_a_symptom(attempt: Attempt, mark: Mark) -> bool:
+def _is_explained(attempt: Attempt, mark: Mark) -> bool:
     """Whether the feedback already says why the work is wrong.
 
-    An assertion in `compare` says only what is wrong with the result, and does not count.
+    If the teacher wrote a `compare` function, the messages so far may come from its assertions.
+    Those say only what is wrong with the result, and do not count.
     """
     return bool(mark.mistakes) and attempt.key.solution.compare is None
 
@@ -135,7 +145,7 @@ def _has_a_symptom(attempt: Attempt, mark: Mark) -> bool:
 def _harmlessly() -> AbstractContextManager[None]:
     """Ignore any error in the block, after which the feedback merely says less.
 
-    The work may be stopped, or send back anything.
+    The student's code may crash, run out of time, or send back anything.
     """
     return suppress(Exception)
 
@@ -145,8 +155,8 @@ def _relations(attempt: Attempt) -> list[str]:
     if attempt.key.task.random or attempt.key.task.returns_colouring:
         return []
     wrong: dict[OutputName, list[TaskCase]] = {}
-    for output_score in score_each_output(attempt):
-        wrong.setdefault(output_score.output, []).extend(output_score.wrong)
+    for score in score_each_output(attempt):
+        wrong.setdefault(score.output, []).extend(score.wrong)
     messages = []
     for output, cases in wrong.items():
         results = [
@@ -164,6 +174,7 @@ def _relations(attempt: Attempt) -> list[str]:
 def _ignored_arguments(attempt: Attempt, case: TaskCase) -> list[str]:
     """A message on the arguments that only the solution reads, if there are any."""
     key = attempt.key
+    # `unused_arguments` is run beside each of the two definitions, and lists names.
     in_solution = key.cached_examination("unused arguments", case, unused_arguments)
     if in_solution.error:
         return []
@@ -177,7 +188,8 @@ def _ignored_arguments(attempt: Attempt, case: TaskCase) -> list[str]:
 def _is_right_without_biases(attempt: Attempt) -> bool:
     """Whether the work agrees on every case once its biases and the solution's are zero."""
     key, work = attempt.key, attempt.work
-    if not key.has_biases or key.zeroed_biases or not key.has_one_right_answer:
+    was_marked_without_biases = bool(key.zeroed_biases)
+    if not key.has_biases or was_marked_without_biases or not key.has_one_right_answer:
         return False
     matcher = Matcher(key, work)
     try:
@@ -194,59 +206,65 @@ def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
     if attempt.key.task.random:  # An edit's distribution would have to be compared too.
         return False
     # Pairs of edits cost the most, so they are kept for work that has no explanation yet.
-    tries_pairs = not _has_a_symptom(attempt, mark)
+    tries_pairs = not _is_explained(attempt, mark)
     repair = find_repair(attempt, [each.place for each in suspects], tries_pairs)
     if repair is None:
         return False
-    # Under `compare`, an edit may pass most cases by luck.
-    if not repair.is_whole and not attempt.key.has_one_right_answer:
+    # Where many answers count as right, an edit may pass most cases by luck.
+    if not repair.cures_every_case and not attempt.key.has_one_right_answer:
         return False
     mark.mistakes.append(repair.message)
-    proves_a_mistake = repair.is_whole and not repair.may_be_a_reordering
-    if (
-        proves_a_mistake
-        and not attempt.weights_are_matched
-        and not _transforms_its_weights(attempt)
-    ):
-        _drop_doubt_of_layout(mark)
-        attempt.fits = [Fit.SOLUTION] * len(attempt.fits)  # The repair confirms its weights.
+
+    proves_a_mistake = repair.cures_every_case and not repair.may_only_reorder_weights
+    weights_were_in_doubt = not attempt.weights_are_matched
+    if proves_a_mistake and weights_were_in_doubt and not _transforms_its_weights(attempt):
+        # The repaired layer equals the solution under these weights, so the weights were right.
+        _withdraw_review_of_weights(mark)
+        attempt.fits = [Fit.SOLUTION] * len(attempt.fits)
         if mark.example is None and attempt.is_repeatable:
             mark.example = failing_example(attempt, attempt.wrong)
-    return repair.is_whole
+    return repair.cures_every_case
 
 
-def _add_repair_under_first_guess(attempt: Attempt, mark: Mark) -> bool:
-    """The closest weights may be rearranged to make up for a slip, which then no edit mends."""
+def _add_repair_under_plain_weights(attempt: Attempt, mark: Mark) -> bool:
+    """As ``_add_repair``, but with the weights paired simply by their names, shapes and order.
+
+    The search for weights keeps those that bring the work closest to the solution. It may have
+    rearranged them to make up for part of the mistake. Mending the mistake would then not be
+    enough.
+    """
     key, work = attempt.key, attempt.work
-    closest = dict(work.weights)
+    searched = dict(work.weights)  # For each variant, the layer's weights by their names.
     matcher = Matcher(key, work)
-    guessed = {variant: matcher.first_guess(variant) for variant in closest}
-    if all(agree(Answer.of(closest[each]), Answer.of(guessed[each])) for each in closest):
+    plain = {variant: matcher.first_guess(variant) for variant in searched}
+    if all(agree(Answer.of(searched[variant]), Answer.of(plain[variant])) for variant in searched):
         return False
+
     again = Attempt(
         key, work, attempt.is_deterministic, fits=attempt.fits, is_repeatable=attempt.is_repeatable
     )
     try:
-        for variant, values in guessed.items():
+        for variant, values in plain.items():
             work.assign(variant, values)
         again.record(list(attempt.answers))
         return _add_repair(again, mark, suspects=[])
     finally:
-        for variant, values in closest.items():
+        for variant, values in searched.items():
             work.assign(variant, values)
 
 
 def _transforms_its_weights(attempt: Attempt) -> bool:
-    """Whether it may use, say, ``tanh(w)`` in place of a parameter ``w``.
+    """Whether the work may use a function of a parameter, such as ``tanh(w)``, in place of ``w``.
 
-    Then it may be right in other variables, and the repair only changes them back.
+    Such a layer may be a right reparametrisation of the solution. An edit that removes the tanh
+    would then make the answers agree, and yet prove no mistake.
     """
-    probe = attempt.key.cases.probes[0]
-    return attempt.work.ask(probe, Mode.TRANSFORMS_WEIGHTS).plain is not False
+    answer = attempt.work.ask(attempt.key.cases.probes[0], Mode.TRANSFORMS_WEIGHTS)
+    return answer.plain is not False  # An error leaves the question open, and counts as yes.
 
 
-def _drop_doubt_of_layout(mark: Mark) -> None:
-    """Remove the doubt that the work is right, and only lays its weights out otherwise."""
+def _withdraw_review_of_weights(mark: Mark) -> None:
+    """Stop telling the teacher that the work may be right, with its weights in another layout."""
     mark.review = [doubt for doubt in mark.review if doubt != doubts.UNMATCHED]
 
 
@@ -255,12 +273,12 @@ def _add_other_steps(own: Description, wanted: Description, key: Key, mark: Mark
     if own.steps is None or wanted.steps is None:
         return
     if differ_under_any_weights(own.steps, wanted.steps):
-        _drop_doubt_of_layout(mark)
+        _withdraw_review_of_weights(mark)
     mark.mistakes += differing_steps(own.steps, wanted.steps, key.task.show_equation)
 
 
 def _described_case(attempt: Attempt) -> TaskCase:
-    """An ordinary case, with the choice on which the work is most often wrong."""
+    """An ordinary case, with the settings (such as heads=2) under which the work fails most."""
     cases = attempt.key.cases
     lost = Counter(map(cases.combination_of, attempt.wrong))
     return max(cases.probe_per_combination, key=lambda case: lost[cases.combination_of(case)])

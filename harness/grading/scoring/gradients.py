@@ -14,6 +14,7 @@ from gnncheck.grading.scoring.side_by_side import SideBySide, are_close
 from gnncheck.properties.engine.findings import error_of
 from gnncheck.properties.laws.robustness import GRADIENTS, TRAINABLE
 
+#: The feedback names at most this many weights that get no gradient.
 _MOST_NAMED_WEIGHTS = 4
 
 
@@ -34,12 +35,13 @@ def _fault_on(both: SideBySide, case: TaskCase) -> str | None:
     if not is_layer and not has_input_gradients:
         return None  # There is nothing to differentiate.
 
+    # The law GRADIENTS demands that the backward pass runs, and gives finite gradients.
     violation = both.violation(GRADIENTS, case)
     if violation and (error := error_of(violation.finding)):
-        # A function may be written in NumPy. Its error on gradients then misleads nobody.
+        # A function may be written in NumPy. So failing to differentiate it is no fault.
         return f"its backward pass fails: {error}" if is_layer else None
     if both.work(case, Mode.GRADIENTS).error:
-        return None  # The law does not blame the work for it, and nothing is left to compare.
+        return None  # That law has excused this error, and there is no gradient to compare.
 
     if fault := _fault_in_weights(both, case):
         return fault

@@ -79,8 +79,9 @@ def search_listed_laws(key: Key, work: Work) -> ListedLaws:
     failures = []
     for law in _laws_to_search(key):
         found.held[law] = True
-        # Work that leaves dropout on is tried with dropout off, or that would break other laws. A
-        # law with a `remedy` looks for just such faults, so it gets the work as it is.
+        # Work that leaves dropout on in eval mode is tried with dropout off, or the noise would
+        # break every law. A law with a `remedy`, such as `deterministic`, is there to find a fault
+        # like dropout that is left on. So that law gets the work as it is.
         eval_mode = work.eval_mode if law.remedy is None else Mode.EVAL
         for place, model in enumerate(models_of(key, work, eval_mode)):
             result = _SearchWithoutShrinking(model, Corpus(model.spec, key.seed)).run(law)
@@ -183,6 +184,7 @@ def _outputs_of(key: Key, solution: GraphModel) -> dict[str, Field]:
             row_shape = seen[path].values.shape[num_row_axes:]
             outputs[path] = replace(outputs[path], kind=best_fit.kind, shape=row_shape)
     for path, output in outputs.items():
+        # A flat output, such as [3 * n] for [n, 3], needs its shape to be split into rows again.
         if output.kind == Scalar() and not output.is_flat:
             outputs[path] = replace(output, shape=None)
     return outputs
@@ -194,18 +196,18 @@ def _models(key: Key, work: Work, eval_mode: Mode) -> list[GraphModel]:
     def new_layer(variant: int, setup: Setup) -> Ask:
         return work.new_layer(variant, setup.perturbation_seed)
 
-    templates = {
+    base_cases = {
         (case.variant, case.choices_text): case for case in key.cases.probe_per_combination
     }
     models = []
-    for template in templates.values():
-        spec = key.spec_for(template)
+    for base_case in base_cases.values():
+        spec = key.spec_for(base_case)
         model = GraphModel(
             spec=spec,
             traits=Traits(probe=_probe(spec, key.seed), can_perturb=key.is_layer),
-            layer=partial(new_layer, template.variant),
+            layer=partial(new_layer, base_case.variant),
             eval_mode=eval_mode,
-            template=template,
+            base_case=base_case,
             returns_colouring=key.task.returns_colouring,
             solution=key.expected,
         )

@@ -3,6 +3,9 @@
 The *key* holds the task's cases and solutions, and the *executor* runs the student's definition.
 The definition is *stopped* if it crashes its process, or runs out of time or memory. That
 definition is also called the *work*. A mark's ``review`` lists doubts for the teacher to look into.
+
+A mark's ``behaviour`` is a digest that is equal for students whose answers go wrong in the same
+way, so that the teacher can review those students together.
 """
 
 from collections.abc import Sequence
@@ -106,7 +109,7 @@ def _score(attempt: Attempt) -> Mark:
 
 def _mark_of_stopped_work(attempt: Attempt, reason: Stopped) -> Mark:
     task, work = attempt.key.task, attempt.work
-    if "NotImplementedError" in str(reason):  # The constructor still has the starter's gap.
+    if "NotImplementedError" in str(reason):  # The constructor is still the starter's blank.
         return Mark(task.name, score=0, max_score=task.points, summary=_NOT_IMPLEMENTED)
     result = Mark(task.name, score=0, max_score=task.points, summary=f"No marks: {reason}.")
     was_right_so_far = len(attempt.answers) > _FEW_ANSWERS and not attempt.wrong

@@ -1,7 +1,9 @@
-"""Checks how a student's work gets its answers: what code it runs, and whether that is new.
+"""Checks how a student's code, the *work*, gets its answers.
 
-A *ready-made* layer is one from a library. A *mark group* is the cases with one kind of input
-and the same choices.
+The work must differ from the starter code that was handed out. It must run what the task lists
+under `require`, and nothing that the task lists under `forbid`. A *ready-made* layer is one from a
+library, such as PyG's GATConv. A case's ``mark_group`` is its sort of input, such as "directed
+graphs", together with its settings, such as aggr="sum".
 """
 
 from collections import defaultdict
@@ -16,6 +18,7 @@ from gnncheck.grading.running.requirements import RunsCode
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
 
+#: A mark keeps at most this much of the student's code.
 _MOST_CHARACTERS = 20_000
 
 
@@ -61,7 +64,8 @@ def _watched_cases(attempt: Attempt) -> list[TaskCase]:
     for case in attempt.answers:
         groups[case.mark_group].append(case)
     middles = [group[len(group) // 2] for group in groups.values()]
-    return [attempt.key.cases.probe_per_combination[0], *middles]
+    ordinary = attempt.key.cases.probe_per_combination[0]
+    return [ordinary, *middles]
 
 
 def _missing_requirement(attempt: Attempt) -> str | None:

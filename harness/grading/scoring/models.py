@@ -31,9 +31,13 @@ from gnncheck.properties.engine.outputs import Output, Part
 from gnncheck.properties.engine.tolerance import FLOAT32_EPSILON, ROUGHLY
 from gnncheck.reference.graphs.graph import Array, Graph
 
+#: The definition as it is: in its own dtype, and with no noise on its weights.
 _AS_GIVEN = Setup(precise=False)
+#: The name of the array in which a placeholder graph holds the number of its case.
 _CASE_NUMBER = "case"
+#: An output with one row for the whole call.
 _WHOLE_CALL = Field(Level.BATCH, Scalar())
+#: The spec of a call about which nothing is assumed.
 _ANY_RESULT = Spec(inputs={}, outputs={"output": _WHOLE_CALL})
 
 
@@ -74,19 +78,20 @@ class GraphModel(_TaskModel):
     """For laws that make or change graphs. These reach the definition as its spec says.
 
     Attributes:
-        template: a case whose graphs are replaced in each call. It gives the other arguments, and
+        base_case: a case whose graphs are replaced in each call. It gives the other arguments, and
             says which constructor call made the layer.
-        returns_colouring: whether the result is compared as a partition of the nodes.
+        returns_colouring: whether the result colours the nodes, so that the colours' names are
+            free.
         solution: shows on which graphs the task is meant to run.
     """
 
-    template: TaskCase
+    base_case: TaskCase
     returns_colouring: bool
     solution: Ask
 
     def case(self, graphs: Sequence[Graph], spec: Spec | None = None) -> TaskCase:
         """The call on these graphs."""
-        return replace(self.template, graphs=tuple(graphs), spec=spec or self.spec)
+        return replace(self.base_case, graphs=tuple(graphs), spec=spec or self.spec)
 
     def call(self, graphs: Sequence[Graph], *, seed: int = 0, spec: Spec | None = None) -> Call:
         spec = spec or self.spec
@@ -127,7 +132,7 @@ class _CaseModel(_TaskModel):
         if self.solution is not None:
             expected = self.solution(case, Mode.EVAL)
             if answer.shapes != expected.shapes:
-                shape_error = ShapeError("output", sum(answer.shapes, ()), sum(expected.shapes, ()))
+                shape_error = ShapeError("output", _joined_shapes(answer), _joined_shapes(expected))
         return Call([_as_output(answer)], shape_error, _changed_arguments(answer))
 
     def training_step(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
@@ -140,6 +145,7 @@ class _CaseModel(_TaskModel):
 
     def unregistered_weights(self, graphs: Sequence[Graph]) -> Mapping[str, bool]:
         backward = self._answer(self._case(graphs), Mode.GRADIENTS).value
+        # The weight's name is unknown here. False says that the key is no code that reaches it.
         return {"a weight": False} if backward["unregistered"] else {}
 
 
@@ -170,7 +176,8 @@ def judge_cases(
     )
     # The engine rules out rounding by rerunning with slightly changed features. A placeholder has
     # none, so differences within the tolerance of marking are excused instead.
-    judged = Judge(model).failure(law, Case(graphs, law.mode(setup)), reruns=0)
+    setup_for_law = law.mode(setup)  # A law may adjust the setup, as by asking for training mode.
+    judged = Judge(model).failure(law, Case(graphs, setup_for_law), reruns=0)
     if judged is None or _is_within_tolerance(judged):
         return None
     return judged
@@ -183,7 +190,8 @@ def same_layer(ask: Ask) -> Callable[[Setup], Ask]:
 
 @cache
 def _placeholder(number: int) -> Graph:
-    # Two nodes, since laws excuse some failures on a single one.
+    # It has two nodes, since laws excuse some failures on a single one. Laws expect every graph to
+    # carry a SEED for their random choices.
     return Graph(2).with_whole(**{_CASE_NUMBER: number, SEED: 0})
 
 
@@ -194,6 +202,11 @@ def _as_output(answer: Answer) -> Output:
         "output": Part(Level.BATCH, answer.numbers[None]),
         "words": Part(Level.BATCH, words[None]),
     }
+
+
+def _joined_shapes(answer: Answer) -> tuple[int, ...]:
+    """The sizes of all the answer's arrays, one after the other."""
+    return tuple(size for shape in answer.shapes for size in shape)
 
 
 def _changed_arguments(answer: Answer) -> list[str]:

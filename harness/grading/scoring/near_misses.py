@@ -1,7 +1,9 @@
-"""Recognises a student's results that are right except for rounding, dtype or a bias's place.
+"""Recognises a student's results that are right except for their rounding or their dtype.
 
 An *attempt* holds the student's answer to each case, and its *key* holds the solution's. Where the
 solution rounds its results, a *step* is one unit of the last decimal, such as 0.01.
+
+The wording for a misplaced bias is here too. That fault is found while weights are matched.
 """
 
 import numpy as np
@@ -37,7 +39,7 @@ def differs_only_at_ties(attempt: Attempt) -> bool:
     if not decimals or len(attempt.wrong) > _FEW_CASES * len(attempt.answers):
         return False
     step = 10.0**-decimals
-    return all(np.isclose(gap, step, rtol=0.01) for gap in _gaps(attempt))
+    return all(np.isclose(each, step, rtol=0.01) for each in _largest_differences(attempt))
 
 
 def rounding_fault(attempt: Attempt) -> str | None:
@@ -46,7 +48,7 @@ def rounding_fault(attempt: Attempt) -> str | None:
     if decimals is None:
         return None
     half_a_step = 0.5001 * 10.0**-decimals  # Rounding moves a value this far, plus float error.
-    if max(_gaps(attempt)) > half_a_step:
+    if max(_largest_differences(attempt)) > half_a_step:
         return None
     precision = f"{decimals} decimals" if decimals else "a whole number"
     return f"the result is not rounded to {precision}"
@@ -77,13 +79,13 @@ def _solutions_decimals(attempt: Attempt) -> int | None:
     return None
 
 
-def _gaps(attempt: Attempt) -> list[float]:
+def _largest_differences(attempt: Attempt) -> list[float]:
     """The largest difference in each wrong answer."""
-    gaps = []
+    largest = []
     for case in attempt.wrong:
         differences = attempt.key.expected(case).numbers - attempt.answers[case].numbers
-        gaps.append(abs(differences).max(initial=0))
-    return gaps
+        largest.append(abs(differences).max(initial=0))
+    return largest
 
 
 def type_fault(attempt: Attempt) -> str | None:

@@ -16,8 +16,9 @@ from gnncheck.reference.graphs.graph import Array
 
 Pairs = Sequence[tuple[Answer, Answer]]
 
-#: The correlations with the solution's answers from which work is near, and half as near.
+#: Work is a near miss from this correlation with the solution's answers.
 _CLOSE = 0.8
+#: From this correlation, work gets half of the credit of a near miss.
 _FAIRLY_CLOSE = 0.5
 #: Work must follow the solution's answers better than the size of the input does, by this much.
 _BETTER_THAN_SIZE = 0.05
@@ -41,14 +42,16 @@ def _of_arrays(pairs: Pairs) -> float:
     typical = median(closeness(*pair) for pair in telling)
     if typical >= _CLOSE:
         return 1
-    # A slip early in a deep network changes much, but its later layers still shape the columns.
+    # A mistake early in a deep network changes much, but right later layers still give each column
+    # its mean. So this correlation keeps the columns' means, which `closeness` normally removes.
     has_later_layers = median(closeness(*pair, by_column=False) for pair in telling) >= _CLOSE
     return 0.5 if typical >= _FAIRLY_CLOSE or has_later_layers else 0
 
 
 def _of_single_numbers(pairs: Pairs, sizes: Sequence[int]) -> float:
     """The nearness of single numbers, by the correlation of their ranks across the cases."""
-    wanted, got = (_ranks([each.numbers[0] for each in side]) for side in zip(*pairs, strict=True))
+    wanted = _ranks([expected.numbers[0] for expected, _ in pairs])
+    got = _ranks([actual.numbers[0] for _, actual in pairs])
     found = correlation(wanted, got)
     by_size = max(correlation(wanted, _ranks(sizes)), correlation(-wanted, _ranks(sizes)))
     if found < by_size + _BETTER_THAN_SIZE:

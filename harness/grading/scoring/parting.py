@@ -1,8 +1,9 @@
 """Narrows a mistake down to the lines between the last right values and the result.
 
 ``gnncheck.compare`` does this for torch's operations, with both models in one process. Here the
-work runs elsewhere and may be plain Python, so the values of its variables are compared. A line is
-*shared* if some variable of the solution has its values, on each of a few cases.
+student's code runs in another process and may be plain Python, so the values of its variables are
+compared. A line is *shared* if some variable of the solution has its values, on each of a few
+cases.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,9 @@ from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.sandbox.channel import message_text
 
+#: The variables are compared on this many cases.
 _CASES_WATCHED = 3
+#: Pointing at more lines than this would not help the student.
 _MOST_LINES = 4
 
 
@@ -48,7 +51,8 @@ def suspect_lines(attempt: Attempt) -> list[Suspect]:
     """The lines that lead from shared values to the result. There are none if none is shared."""
     cases = sorted(without_extreme_features(attempt.wrong), key=lambda case: case.size)
     calls, solution_calls = [], []  # For each case watched, the lines by their places.
-    for case in cases[len(cases) // 3 :][:_CASES_WATCHED]:
+    larger_cases = cases[len(cases) // 3 :]  # On tiny graphs, values often agree by chance.
+    for case in larger_cases[:_CASES_WATCHED]:
         calls.append(_lines(attempt.work.examine(case, assigned_values).value))
         solution_calls.append(_lines(attempt.key.expected.examine(case, assigned_values).value))
     if len(calls) < _CASES_WATCHED or not all(calls) or not all(solution_calls):
@@ -62,7 +66,8 @@ def suspect_lines(attempt: Attempt) -> list[Suspect]:
             continue
         needed.remove(line.variable)
         values = [call[line.place].values if line.place in call else [] for call in calls]
-        if _is_constant(values) and line.variable not in line.reads:
+        is_an_update = line.variable in line.reads  # As in `total += 1`, which may be the mistake.
+        if _is_constant(values) and not is_an_update:
             needed.update(line.reads)  # A constant is neither shared nor suspect.
         elif line is not lines[-1] and _is_shared(values, solution_calls):
             shared.append(line)

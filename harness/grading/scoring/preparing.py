@@ -5,7 +5,7 @@ whatever the student has named them and however they are laid out.
 
 The *work* is the student's code, and the *key* holds the task's cases and the solution. A *variant*
 is one way to call a layer's constructor, and its *probe* is an ordinary case. A case is
-*affordable* if any correct code finishes it within the limits of time and memory.
+*cheap* if any correct code finishes it within the limits of time and memory.
 """
 
 import numpy as np

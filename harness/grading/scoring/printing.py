@@ -1,4 +1,7 @@
-"""A case as code that a student can paste, and a result in words."""
+"""Writes a failing case as code that a student can paste, and puts a result into words.
+
+A case is one call of the task's function or layer. The *key* holds the task's cases and solution.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,9 +22,15 @@ from gnncheck.grading.running.torch_sparse_shim import sparse_tensor_class
 from gnncheck.reference.graphs.graph import Array, Graph
 from gnncheck.text import printable
 
+#: Of an array with more numbers than this, only the corners are shown.
 _SHOWN_NUMBERS = 400
+#: The text of a result is cut off after this many characters.
 _SHOWN_CHARACTERS = 4000
+#: The text that lists a dict's keys is cut off after this many characters.
+_SHOWN_KEY_CHARACTERS = 400
+#: At most this many keys or shapes are listed.
 _SHOWN_KEYS = 6
+#: The memory address at the end of an object's default repr.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+>")
 #: In an array of more numbers than this, the largest difference is pointed out.
 _COMPARED_BY_EYE = 20
@@ -74,7 +83,7 @@ def _imports(code: str) -> list[str]:
 
 
 def _drawings(key: Key, case: TaskCase) -> list[dict[str, Any]]:
-    """The case's graphs, but for those whose nodes have other names than a drawing would show."""
+    """The graphs to draw. A drawing numbers nodes from 0, so graphs with other names get none."""
     graphs = []
     has_edges = case.spec.has_edges if case.spec else key.signature.has_edges
     if has_edges and case.group != RENAMED:
@@ -101,9 +110,9 @@ def _argument_list(arguments: Mapping[str, str], parameters: Sequence[str]) -> s
     """The arguments as code: by position, and by keyword after a parameter that is skipped."""
     parts = []
     for place, (name, code) in enumerate(arguments.items()):
-        follows_a_default = name in parameters[place + 1 :]
+        is_later_in_signature = name in parameters[place + 1 :]  # A parameter has been skipped.
         has_no_position = bool(parameters) and name not in parameters
-        parts.append(f"{name}={code}" if follows_a_default or has_no_position else code)
+        parts.append(f"{name}={code}" if is_later_in_signature or has_no_position else code)
     return ", ".join(parts)
 
 
@@ -184,7 +193,7 @@ def structure_in_words(answer: Answer) -> str:
     if isinstance(value, dict):
         keys = ", ".join(map(repr, list(value)[:_SHOWN_KEYS]))
         more = ", ..." if len(value) > _SHOWN_KEYS else ""
-        return printable(f"a dict with the {len(value)} keys {keys}{more}")[:_SHOWN_NUMBERS]
+        return printable(f"a dict with the {len(value)} keys {keys}{more}")[:_SHOWN_KEY_CHARACTERS]
     if isinstance(value, tuple) and len(value) <= _SHOWN_KEYS:
         shapes = [shape for item in value for shape in Answer.of(item).shapes]
         return f"{len(value)} results, of {_shapes(shapes)}"

@@ -68,8 +68,8 @@ def relation(answers: Sequence[tuple[Answer, Answer]], shows_solution: bool = Fa
     """
     if not answers or not all(map(_is_one_array, (each for pair in answers for each in pair))):
         return None
-    if all(agree(*pair) for pair in answers):  # A `compare` has refused them for something else.
-        return None
+    if all(agree(*pair) for pair in answers):
+        return None  # The values are right. The teacher's own `compare` function wants more.
     pairs = [(_array(expected), _array(actual)) for expected, actual in answers]
     for side in zip(*pairs, strict=True):
         if len(np.unique(np.concatenate([each.ravel() for each in side]))) < _TELLING_NUMBERS:
@@ -113,6 +113,7 @@ def _other_shape(pairs: Pairs) -> str | None:
 
 
 def _factor(pairs: Pairs) -> str | None:
+    # The pair with the largest values shows a factor most exactly.
     wanted, got = max(pairs, key=lambda pair: np.abs(pair[0]).max())
     factor = (wanted * got).sum() / np.square(wanted).sum()  # By least squares.
     if _holds(pairs, np.negative):
@@ -127,6 +128,7 @@ def _factor(pairs: Pairs) -> str | None:
 
 
 def _offset(pairs: Pairs) -> str | None:
+    # The pair with the smallest values loses the fewest digits of an offset to rounding.
     wanted, got = min(pairs, key=lambda pair: np.abs(pair[0]).max())
     offset = (got - wanted).mean()
     if _holds(pairs, lambda values: values + offset):

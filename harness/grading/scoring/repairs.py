@@ -1,10 +1,14 @@
 """Finds a *repair*: one or two small edits of a student's code that put its wrong answers right.
 
-The edits are made and run beside the student's code, by ``running/editing.py``. Only their answers
-come back, and are judged here as the work's own were. An edit is known by its number.
+An example is to change ``x.mean(0)`` into ``x.sum(0)``. The edits are made and run in the process
+of the student's code, by ``running/editing.py``. Each edit is known here only by its number, and
+only the answers under it come back. An edit *cures* a case if the wrong answer becomes right.
 
-An ``Attempt`` holds the student's *work* and its answers. Each edit is tried on one wrong case, the
-*first case*, and only those that put it right are tried on the others.
+Every edit is first tried on a single wrong case, the *screening case*. Only the edits that cure
+that case are tried on the others.
+
+An ``Attempt`` holds the student's code, called the *work*, and its answers. ``work.examine(case,
+examination)`` runs the examination in the student's process, and gives back what it returns.
 """
 
 import json
@@ -19,31 +23,37 @@ from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import without_extreme_features
 from gnncheck.sandbox.channel import message_text
 
+#: How many edits the student's process is asked to try at a time.
 _EDITS_IN_A_REQUEST = 120
+#: How many single edits are tried in all.
 _MOST_EDITS = 960
-#: So many of the edits that bring the work closest are each tried with a second edit.
+#: If no single edit is a repair, this many of the most promising are combined with a second edit.
 _MOST_FIRST_EDITS = 3
+#: How many second edits are tried after each of those first edits.
 _MOST_SECOND_EDITS = 360
-#: At most so many of the edits that cure the first case are tried on the others.
+#: Of the edits in one request that cure the screening case, this many are tried on all cases.
 _MOST_CANDIDATES = 30
 #: A repair must spoil no right answer, and cure this share of the wrong ones.
 _MOSTLY = 2 / 3
 
 
 class Repair(NamedTuple):
-    """``message`` is for the student. A *whole* repair makes the work right on every case.
+    """One or two edits that cure all or most of the wrong cases.
 
-    One that *may be a reordering* could also turn a right layer into the solution's layout, as by
-    exchanging two things that are concatenated. Two edits can always do that.
+    Attributes:
+        message: tells the student the line and the mistake.
+        may_only_reorder_weights: whether the repair is no proof of a mistake. A layer that computes
+            ``cat([b, a]) @ W`` for ``cat([a, b]) @ W`` is right, with the rows of W in another
+            order. An edit that exchanges two things may only undo that, and so may any two edits.
     """
 
     message: str
-    is_whole: bool
-    may_be_a_reordering: bool
+    cures_every_case: bool
+    may_only_reorder_weights: bool
 
 
 class _Cure(NamedTuple):
-    """An edit, with the number of wrong answers that it leaves."""
+    """The ``number`` of an edit, and how many answers are still wrong under it."""
 
     number: int
     failures: int
@@ -52,53 +62,64 @@ class _Cure(NamedTuple):
 def find_repair(attempt: Attempt, first_places: Sequence[str], tries_pairs: bool) -> Repair | None:
     """One edit that cures all or most wrong answers, or with ``tries_pairs`` two that cure all.
 
-    The edits of the lines at ``first_places`` are tried before the others.
+    The edits of the lines at ``first_places``, such as "line 9", are tried before the others.
     """
     search = _EditSearch(attempt, first_places)
     if cure := search.best_of(_MOST_EDITS):
-        return _repair(attempt, [search.slip(cure.number)], cure.failures)
+        return _repair(attempt, [search.describe(cure.number)], cure.failures)
     if not tries_pairs:
         return None
     for first in search.closest()[:_MOST_FIRST_EDITS]:
-        further = _EditSearch(attempt, first_places, after=first)
-        cure = further.best_of(_MOST_SECOND_EDITS)
+        second_search = _EditSearch(attempt, first_places, earlier_edit=first)
+        cure = second_search.best_of(_MOST_SECOND_EDITS)
         if cure and not cure.failures:
-            return _repair(attempt, [search.slip(first), further.slip(cure.number)], failures=0)
+            edits = [search.describe(first), second_search.describe(cure.number)]
+            return _repair(attempt, edits, failures=0)
     return None
 
 
-class _Slip(NamedTuple):
-    """What an edit undoes, and the line ``before`` and ``after`` it."""
+class _DescribedEdit(NamedTuple):
+    """An edit in words.
+
+    Attributes:
+        place: where the edited line is, such as "line 9".
+        old_line, new_line: the code of that line without the edit, and with it.
+        mistake: what the edit undoes, such as "`mean` is the wrong operation".
+        is_exchange: whether the edit only puts two things in the other order.
+    """
 
     place: str
-    before: str
-    slip: str
-    after: str
+    old_line: str
+    new_line: str
+    mistake: str
     is_exchange: bool
 
 
 class _EditSearch:
-    """Tries the edits of the work as it is, or as it is ``after`` another edit."""
+    """Tries edits of the work. With ``earlier_edit``, that edit is made before each of them."""
 
     def __init__(
-        self, attempt: Attempt, first_places: Sequence[str], after: int | None = None
+        self, attempt: Attempt, first_places: Sequence[str], earlier_edit: int | None = None
     ) -> None:
         self._attempt = attempt
         self._first_places = first_places
-        self._after = after
-        self._case = _first_case(attempt)
-        self._answers: dict[int, Answer] = {}  # To the first case, under each edit so far.
+        self._earlier_edit = earlier_edit
+        self._case = _screening_case(attempt)
+        #: The answer to the screening case under each edit so far, by the edit's number.
+        self._answers: dict[int, Answer] = {}
         self._is_in_time = True
 
     def best_of(self, count: int) -> _Cure | None:
         """Of the first ``count`` edits, one that cures all wrong answers, or else most of them."""
-        examination = EditsInOrder(self._first_places, self._after)
-        in_order = (self._attempt.work.examine(self._case, examination).value or [])[:count]
-        partial = None
-        for start in range(0, len(in_order), _EDITS_IN_A_REQUEST):
-            answers = self._answers_under(in_order[start : start + _EDITS_IN_A_REQUEST], self._case)
+        examination = EditsInOrder(self._first_places, self._earlier_edit)
+        all_edits = self._attempt.work.examine(self._case, examination).value or []
+        edits = all_edits[:count]
+        partial = None  # The first edit found that cures most wrong answers, but not all.
+        for start in range(0, len(edits), _EDITS_IN_A_REQUEST):
+            answers = self._answers_under(edits[start : start + _EDITS_IN_A_REQUEST], self._case)
             self._answers |= answers
-            cures = self._cures(self._accepted(answers, self._case)[:_MOST_CANDIDATES])
+            candidates = self._accepted(answers, self._case)[:_MOST_CANDIDATES]
+            cures = self._cures(candidates)
             best = min(cures, key=lambda cure: cure.failures, default=None)
             if best and not best.failures:
                 return best
@@ -108,24 +129,36 @@ class _EditSearch:
         return partial
 
     def closest(self) -> list[int]:
-        """The edits that gave a closer answer than the work's own, with the closest first."""
+        """The edits that brought the answer closer to the solution's, with the closest first."""
         if not self._is_in_time:  # The work is too slow for a second search.
             return []
         expected = self._attempt.key.expected(self._case)
-        own = closeness(expected, self._attempt.answers[self._case])
-        # Of the edits that gave one answer, only the first is kept.
-        first_of_alike = {each.fingerprint: n for n, each in reversed(self._answers.items())}
-        scores = {n: closeness(expected, self._answers[n]) for n in first_of_alike.values()}
-        return sorted((n for n in scores if scores[n] > own), key=lambda n: -scores[n])
+        unedited = closeness(expected, self._attempt.answers[self._case])
+        # Where several edits gave one answer, the earliest overwrites the others here.
+        edit_by_answer = {
+            answer.fingerprint: edit for edit, answer in reversed(self._answers.items())
+        }
+        scores = {
+            edit: closeness(expected, self._answers[edit]) for edit in edit_by_answer.values()
+        }
+        improving = [edit for edit in scores if scores[edit] > unedited]
+        return sorted(improving, key=lambda edit: -scores[edit])
 
-    def slip(self, number: int) -> _Slip:
-        found = self._attempt.work.examine(self._case, EditInWords(number, self._after)).value
-        words = {part: message_text(found[part]) for part in ("place", "before", "slip", "after")}
-        return _Slip(**words, is_exchange=bool(found["is_exchange"]))
+    def describe(self, number: int) -> _DescribedEdit:
+        examination = EditInWords(number, self._earlier_edit)
+        found = self._attempt.work.examine(self._case, examination).value
+        # The text comes from the student's process, so `message_text` makes it safe to show.
+        return _DescribedEdit(
+            place=message_text(found["place"]),
+            old_line=message_text(found["old_line"]),
+            new_line=message_text(found["new_line"]),
+            mistake=message_text(found["mistake"]),
+            is_exchange=bool(found["is_exchange"]),
+        )
 
     def _cures(self, candidates: Sequence[int]) -> list[_Cure]:
         """Those of these edits that spoil no right answer, and cure most wrong ones."""
-        failures = dict.fromkeys(candidates, 0)
+        failures = dict.fromkeys(candidates, 0)  # An edit is removed once it is ruled out.
         wrong = set(self._attempt.wrong)
         allowed = (1 - _MOSTLY) * len(wrong)
         for case in sorted(self._attempt.answers, key=lambda case: case.size):
@@ -146,47 +179,54 @@ class _EditSearch:
         """The answer under each of these edits that runs."""
         work = self._attempt.work
         weights = work.weights.get(case.variant, {})
-        found = work.examine(case, AnswersUnderEdits(numbers, weights, self._after)).value
-        if found is None or not found["finished"]:
+        found = work.examine(case, AnswersUnderEdits(numbers, weights, self._earlier_edit)).value
+        if found is None or not found["finished"]:  # None means that the examination failed.
             self._is_in_time = False
         texts = [] if found is None else found["answers"]
         return {number: Answer.from_json(json.loads(text)) for number, text in texts}
 
 
-def _first_case(attempt: Attempt) -> TaskCase:
-    """A wrong case that is quick, yet too large to be cured by chance."""
+def _screening_case(attempt: Attempt) -> TaskCase:
+    """A wrong case that is quick to run, yet too large to be cured by chance."""
     cases = without_extreme_features(attempt.wrong) or attempt.wrong
-    # In the first variant, widths differ, so that its weights are the surest to be in place.
+    # A case's variant says which constructor arguments built its layer. The first variant has
+    # unequal widths, so there the solution's weights most surely went to the right parameters.
     first_variant = min(case.variant for case in cases)
     cases = [case for case in cases if case.variant == first_variant]
-    return sorted(cases, key=lambda case: case.size)[len(cases) // 3]
+    by_size = sorted(cases, key=lambda case: case.size)
+    return by_size[len(by_size) // 3]
 
 
-def _repair(attempt: Attempt, slips: Sequence[_Slip], failures: int) -> Repair:
-    """The repair for one or two slips, which leaves ``failures`` cases wrong."""
-    first, *further = slips
-    message = f"{first.place} has `{first.before}`, where {first.slip}"
-    change = "With that mended"
-    if further:
-        message += _second_slip(first, further[0])
+def _repair(attempt: Attempt, edits: Sequence[_DescribedEdit], failures: int) -> Repair:
+    """The repair made of one or two edits, which leave ``failures`` cases wrong."""
+    first = edits[0]
+    has_two_edits = len(edits) == 2
+    has_a_line_to_show = first.new_line not in ("pass", first.old_line)
+
+    message = f"{first.place} has `{first.old_line}`, where {first.mistake}"
+    if has_two_edits:
+        message += _second_mistake(first, edits[1])
         change = "With both mended"
-    # The mended line completes a solution, so it is shown only if the teacher shows their own.
-    elif attempt.key.task.show_equation and first.after not in ("pass", first.before):
-        change = f"With `{first.after}` in its place"
+    elif has_a_line_to_show and attempt.key.task.show_equation:
+        # The mended line gives the solution away, which the teacher must have allowed.
+        change = f"With `{first.new_line}` in its place"
+    else:
+        change = "With that mended"
+
     count = len(attempt.answers)
     cases = f"{count - failures} of {count} cases" if failures else "every case"
     return Repair(
         f"{message}. {change}, it is right on {cases}",
-        is_whole=not failures,
-        may_be_a_reordering=first.is_exchange or bool(further),
+        cures_every_case=not failures,
+        may_only_reorder_weights=first.is_exchange or has_two_edits,
     )
 
 
-def _second_slip(first: _Slip, second: _Slip) -> str:
-    """The rest of the sentence. It quotes nothing that the first edit wrote."""
+def _second_mistake(first: _DescribedEdit, second: _DescribedEdit) -> str:
+    """The clause on the second edit. It quotes no code that the first edit wrote."""
     if second.place != first.place:
-        return f", and {second.place} has `{second.before}`, where {second.slip}"
-    quoted = second.slip.split("`")[1::2]  # What stands between backticks.
-    if all(code in first.before for code in quoted):
-        return f", and {second.slip}"
+        return f", and {second.place} has `{second.old_line}`, where {second.mistake}"
+    quoted = second.mistake.split("`")[1::2]  # What stands between backticks.
+    if all(code in first.old_line for code in quoted):
+        return f", and {second.mistake}"
     return ", and the line has a second slip"

@@ -30,7 +30,10 @@ class SideBySide:
         self._eval_mode = attempt.work.eval_mode
 
     def usable_cases(self, mode: Mode) -> list[TaskCase]:
-        """An ordinary case for each choice, if the solution runs in this mode and the work runs."""
+        """An ordinary case for each setting that the task lists, such as heads=2.
+
+        A case is left out if the solution fails on it in this mode, or the work does in eval mode.
+        """
         usable = []
         for case in self.attempt.key.cases.probe_per_combination:
             if (

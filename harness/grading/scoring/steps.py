@@ -20,12 +20,20 @@ from gnncheck.text import printable
 
 #: Equations that differ in more steps than this are unlike, and no one step is to blame.
 _MOST_STEPS = 4
+#: At most this many lines are named for one step.
 _MOST_PLACES = 2
+#: The text of an equation is cut off after this many characters.
 _MOST_CHARACTERS = 20_000
 
 
 class Step(NamedTuple):
-    """As "applies ReLU", "an activation" and "line 9: `x = x.relu()`". The place may be ""."""
+    """One ingredient of an equation.
+
+    Attributes:
+        words: what the step does, such as "applies ReLU".
+        kind: a vaguer name, such as "an activation", which does not give the solution away.
+        place: where the step is, such as "line 9: `x = x.relu()`", or "" if that is unknown.
+    """
 
     words: str
     kind: str
@@ -58,7 +66,8 @@ def work_description(key: Key, work: Work, case: TaskCase) -> Description:
 def solution_description(key: Key, case: TaskCase) -> Description:
     """The solution's equation and steps.
 
-    The key stores them, and so does a practice file, only if the teacher shows the equation.
+    What the key caches also goes into the file with which students practise. So the key caches the
+    equation only if the teacher lets students see it.
     """
     if key.task.show_equation:
         name = f"equation of case {key.cases.probe_per_combination.index(case)}"

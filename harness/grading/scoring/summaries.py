@@ -17,6 +17,7 @@ from gnncheck.grading.scoring.credit import OutputScore
 from gnncheck.grading.scoring.printing import structure_in_words
 from gnncheck.properties.laws.training import TRAINING
 
+#: An error message is cut off after this many characters.
 _QUOTED_CHARACTERS = 400
 #: A choice is blamed only if more wrong cases than this all have the same value for it.
 #: Fewer could share a value by chance.
@@ -52,7 +53,7 @@ def what_is_wrong(
     if len(attempt.key.outputs) > 1:
         sentences += _outputs_in_words(output_scores)
     if misshapen:
-        case = misshapen[len(misshapen) // 2]
+        case = misshapen[len(misshapen) // 2]  # The first cases are tiny, and so less typical.
         sentences.append(
             f"On one, {other_form(attempt.key.expected(case), attempt.answers[case])}."
         )
@@ -89,13 +90,16 @@ def _with_other_form(attempt: Attempt) -> list[TaskCase]:
     if not attempt.key.has_one_right_answer:  # Then any form may be right.
         return []
     answers, expected = attempt.answers, attempt.key.expected
-    results = [case for case in attempt.wrong if not answers[case].error]
-    return [
-        case
-        for case in results
-        if structure_in_words(answers[case]) != structure_in_words(expected(case))
-        and not answers[case].has_structure_of(expected(case))
-    ]
+    misshapen = []
+    for case in attempt.wrong:
+        answer, wanted = answers[case], expected(case)
+        if answer.error or answer.has_structure_of(wanted):
+            continue
+        # A result that differs only in a string is described as the right one is. Saying that it
+        # should have another form would then make no sense.
+        if structure_in_words(answer) != structure_in_words(wanted):
+            misshapen.append(case)
+    return misshapen
 
 
 def _outputs_in_words(output_scores: Sequence[OutputScore]) -> list[str]:
@@ -114,6 +118,7 @@ def _where(attempt: Attempt) -> str:
     teacher_wrote_cases = attempt.key.task.has_written_cases
     if teacher_wrote_cases:
         return ""
+    # A `mark_group` is a pair of the choices in words and the group.
     lost = dict.fromkeys(case.mark_group for case in attempt.wrong)
     if len(lost) == len({case.mark_group for case in attempt.answers}):
         return ": every kind of case"

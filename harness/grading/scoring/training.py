@@ -1,7 +1,12 @@
 """Checks that a student's layer, the *work*, does in training mode what the solution does.
 
-There are three checks: it runs, it is the solution apart from dropout, and its dropout is the
-solution's. Each returns the feedback on a fault, or None. Further dropout is no fault.
+There are three checks: the work runs, it equals the solution once dropout is switched off, and it
+has the solution's dropout. Each check returns the feedback on a fault, or None. Dropout in further
+places is no fault.
+
+``SideBySide`` calls both layers on the same case. In ``Mode.TRAINING`` an answer holds the results
+of two calls, which show whether a layer is random. ``examine(case, function)`` runs the function
+beside a layer, in that layer's process, and gives an answer whose ``plain`` is what it returned.
 """
 
 from gnncheck.grading.key.cases import TaskCase
@@ -29,7 +34,7 @@ _MAX_SAMPLED_CASES = 2
 
 
 class TrainingCheck:
-    """Tries the work on an ordinary case for each of the task's choices."""
+    """Tries the work on one ordinary case for each setting that the task lists, such as heads=2."""
 
     def __init__(self, both: SideBySide) -> None:
         self._both = both
@@ -48,14 +53,21 @@ class TrainingCheck:
         """Whether the work applies dropout after its last weight, and the solution does not."""
         for case in self._both.usable_cases(Mode.TRAINING):
             is_random = shows_randomness(self._both.work(case, Mode.TRAINING))
-            if is_random and self._work.examine(case, drops_its_output).plain is True:
-                name = f"output dropout of case {self._key.cases.probe_per_combination.index(case)}"
-                # A practice file lacks this fact, and gives an error in place of False.
-                if self._key.cached_examination(name, case, drops_its_output).plain is False:
-                    return True
+            if not is_random:
+                continue
+            # Each of the two answers is True, False, or None after an error, which proves nothing.
+            # The solution's is None when a student checks their work without the solution's code.
+            work_drops_output = self._work.examine(case, drops_its_output).plain
+            if work_drops_output is True and self._solution_drops_output(case) is False:
+                return True
         return False
 
+    def _solution_drops_output(self, case: TaskCase) -> object:
+        cache_name = f"output dropout of case {self._key.cases.probe_per_combination.index(case)}"
+        return self._key.cached_examination(cache_name, case, drops_its_output).plain
+
     def _crash(self, case: TaskCase) -> str | None:
+        """The feedback if the work fails in training mode, where the solution does not."""
         violation = self._both.violation(TRAINING, case)
         if violation is None:
             return None
@@ -68,7 +80,7 @@ class TrainingCheck:
             return None  # The task is marked by laws alone, so the work may differ.
         actual = both.work(case, Mode.TRAINING)
         if actual.error:
-            return None  # The law does not blame the work for it, and nothing is left to compare.
+            return None  # `_crash` found the work not to blame, and there is no result to compare.
 
         solution_is_random = shows_randomness(both.solution(case, Mode.TRAINING))
         if solution_is_random and not shows_randomness(actual):
@@ -76,7 +88,7 @@ class TrainingCheck:
         if both.are_close_in(Mode.TRAINING, case):
             return None
         if not both.agree_in_eval_mode(case):
-            return None  # It is wrong in any mode, and has already lost marks for that.
+            return None  # The work is wrong in any mode, and has already lost marks for that.
         if fault := self._difference_without_dropout(case):
             return fault
         return self._difference_in_dropout(case) if solution_is_random else None
@@ -88,7 +100,7 @@ class TrainingCheck:
         return None
 
     def _difference_in_dropout(self, case: TaskCase) -> str | None:
-        """The calls of torch's dropout decide if they can, and otherwise the distributions do."""
+        """Compare the calls of torch's dropout. If that is inconclusive, compare distributions."""
         if dropouts := self._calls_of_dropout(case):
             if dropouts.only_adds_some:
                 return None
@@ -103,7 +115,7 @@ class TrainingCheck:
         return None
 
     def _calls_of_dropout(self, case: TaskCase) -> Dropouts | None:
-        """The work's calls beside the solution's. None if they are not all that is random."""
+        """Both layers' calls of dropout. None if they are unknown, or something else is random."""
         wanted = solution_dropouts(self._key, case)
         if wanted.error or not self._both.only_dropout_is_random(case):
             return None
@@ -111,6 +123,6 @@ class TrainingCheck:
 
 
 def solution_dropouts(key: Key, case: TaskCase) -> Answer:
-    """The rate of each of the solution's dropouts, and what it is given."""
-    name = f"dropouts of case {key.cases.probe_per_combination.index(case)}"
-    return key.cached_examination(name, case, dropout_sites)
+    """For each of the solution's calls of dropout, its rate and a summary of its input."""
+    cache_name = f"dropouts of case {key.cases.probe_per_combination.index(case)}"
+    return key.cached_examination(cache_name, case, dropout_sites)

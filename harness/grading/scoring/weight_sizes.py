@@ -1,7 +1,7 @@
 """Says how a layer's weights differ in size from the solution's, if they could not be matched.
 
 An ``Attempt`` holds the student's *work*, and the *key* with the solution. Only the matrices that a
-call reads are counted, since biases and unused parameters are free.
+call reads are counted, since a student may add or leave out biases and unused parameters.
 """
 
 from collections import Counter
@@ -15,6 +15,7 @@ from gnncheck.grading.running.order_of_use import order_of_use
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.sandbox.channel import message_text
 
+#: The feedback names at most this many parameters.
 _MOST_NAMED = 3
 
 

@@ -82,7 +82,7 @@ def test_an_error_on_a_large_graph_is_a_crash_unless_the_solution_has_one(soluti
         spec=Spec(inputs={}, outputs={}),
         traits=Traits(probe=Graph(2)),
         layer=same_layer(lambda case, mode: Answer(error="IndexError")),
-        template=CASES[0],
+        base_case=CASES[0],
         returns_colouring=False,
         solution=lambda case, mode: solutions,
     )

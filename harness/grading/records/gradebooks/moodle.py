@@ -121,7 +121,7 @@ class MoodleWorksheet(Gradebook):
         groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
         for column in self._group_columns:
             for row in self.sheet.rows:
-                name = composed(row.cells[column].strip())
+                name = composed(row.cells[column].strip())  # In Unicode's NFC.
                 # Moodle may write "&" as "&amp;" before it drops the sign itself.
                 for folder in {_as_in_folder(name), _as_in_folder(html.escape(name, quote=False))}:
                     groups[folder][name].append(row)
@@ -138,7 +138,8 @@ class MoodleWorksheet(Gradebook):
         if self._is_in_english:
             column = self.sheet.column("Group")
             return [] if column is None else [column]
-        before_the_grade = (self.column - 2, self.column - 1)
+        grade_column = self.column
+        before_the_grade = (grade_column - 2, grade_column - 1)
         return [column for column in before_the_grade if column > _NAME_COLUMN]
 
     def _obstacle(self, row: Row) -> str | None:
@@ -147,6 +148,7 @@ class MoodleWorksheet(Gradebook):
         return "has a grade that is locked in Moodle" if is_locked else None
 
     def _table(self, marks: Mapping[int, str]) -> list[list[str]]:
+        """The cells of the whole worksheet, with the marks filled in."""
         return [self.sheet.header, *(self._with_mark(row, marks) for row in self.sheet.rows)]
 
     def _import_notes(self, submissions: Sequence[Submission]) -> list[str]:

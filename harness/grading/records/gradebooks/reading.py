@@ -1,4 +1,4 @@
-"""Opens the table of either platform."""
+"""Opens the teacher's gradebook, whether it was downloaded from Canvas or from Moodle."""
 
 from pathlib import Path
 
