@@ -14,12 +14,12 @@ CUT_SHORT = "is cut short, as by a save or a download that did not finish"
 _START_BYTES = 256
 #: An ONNX file has about ten fields at its top level.
 _MOST_ONNX_FIELDS = 10_000
-#: In a protobuf, the wire type of a field whose number is the length of the bytes that follow.
+#: In a protobuf, the wire type of a field that holds a length, and then that many bytes.
 _LENGTH_DELIMITED = 2
 
 
 def require_whole(path: Path) -> None:
-    """Raises InputError if a binary file is empty, is cut short, or stands in for another."""
+    """Raises InputError if a binary file is empty, cut short, or a stand-in as from Git LFS."""
     try:
         with path.open("rb") as file:
             start = file.read(_START_BYTES)
@@ -80,18 +80,18 @@ def _promised_by_safetensors(file: BinaryIO, size: int) -> int:
 
 
 def _onnx_ends_within_a_field(file: BinaryIO, size: int) -> bool:
-    """Whether the file ends inside a protobuf field, which is a tag and a number or a length."""
+    """Whether the file ends inside a protobuf field: a tag, and then a value or a length."""
     for _ in range(_MOST_ONNX_FIELDS):
         if file.tell() >= size:
             break
-        tag, number = _read_varint(file), _read_varint(file)
-        if tag is None or number is None:
+        tag, value = _read_varint(file), _read_varint(file)
+        if tag is None or value is None:
             return True
         wire_type = tag & 0b111
         if wire_type == _LENGTH_DELIMITED:
-            if file.tell() + number > size:
+            if file.tell() + value > size:
                 return True
-            file.seek(number, os.SEEK_CUR)
+            file.seek(value, os.SEEK_CUR)
     return False
 
 

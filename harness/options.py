@@ -71,7 +71,7 @@ class RealCall(NamedTuple):
 
 
 class RealCalls(NamedTuple):
-    """An example of several calls. The first shows how to call, and all give their graphs."""
+    """An example of several calls. The first shows how to call. Each adds its graphs to try."""
 
     calls: Sequence[RealCall]
 
@@ -101,7 +101,7 @@ class CallOptions(TypedDict, total=False):
     ]
     outputs: Annotated[
         Mapping[Any, str | Field | Kind] | None,
-        Option("How an output moves, as in dipole=vector or f=forces.", dict[str, str]),
+        Option("How an output rotates, as in dipole=vector or f=forces.", dict[str, str]),
     ]
     cutoff: Annotated[
         float | None, Option("The edges are all the pairs of atoms within this distance.", float)
@@ -118,7 +118,7 @@ class CallOptions(TypedDict, total=False):
         _target("call(model, graphs), which runs the model on a list of Data.", is_built=False),
     ]
     transform: Annotated[
-        Callable[[Any], Any] | None, _target("Makes derived inputs again from each Data.")
+        Callable[[Any], Any] | None, _target("A function of a Data that recomputes derived inputs.")
     ]
     device: Annotated[Any, Option("cpu, cuda or cuda:N. By default, where the weights are.", str)]
 

@@ -97,12 +97,13 @@ class Runner:
         workers: how many jobs run at once on this machine.
         scheduler: the address of a Dask scheduler, whose workers then run the jobs.
         timeout: seconds that a job may go without finishing or reporting progress.
-        preload: modules to import once for all jobs. A process's first run fixes them.
+        preload: modules to import once for all jobs. Where jobs are forked from a server, only the
+            first runner that this process uses decides what that server imports.
         reuse: without a fork, a process takes seconds to start, so let it take further jobs.
         lone: there is one job, and no other follows. It is then forked from this very process,
             which saves starting a server to fork from.
-        setup: called in each new process before any item reaches its memory. Such a process takes
-            further jobs, also where there is a fork. It is not called on a cluster.
+        setup: called in each new process before any item reaches its memory. A process with a setup
+            is always reused for further jobs. The setup is not called on a cluster.
     """
 
     workers: int = 1
@@ -299,8 +300,9 @@ class _Process:
             context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
         self.connection, theirs = context.Pipe()
         # A setup must run before the item reaches the child's memory, so the order is sent later.
-        first = runner.setup or order
-        self._process = context.Process(target=_serve, args=(theirs, runner.preload, first))
+        first_order = order if runner.setup is None else None
+        arguments = theirs, runner.preload, runner.setup, first_order
+        self._process = context.Process(target=_serve, args=arguments)
         with theirs:
             try:
                 self._process.start()
@@ -357,9 +359,12 @@ def _failed_start(preload: Sequence[str]) -> InputError:
 
 
 def _serve(
-    connection: "Connection[Any, Any]", preload: Sequence[str], first: bytes | Callable[[], object]
+    connection: "Connection[Any, Any]",
+    preload: Sequence[str],
+    setup: Callable[[], object] | None,
+    order: bytes | None,
 ) -> None:
-    """In the child: run ``first``, a pickled job or a setup, and then each job that is sent.
+    """In the child: run ``setup`` and the job in ``order`` if given, and then each job sent.
 
     The child lives until it is killed, so that its own children can be found.
     """
@@ -373,10 +378,9 @@ def _serve(
         traceback.print_exc()
         _hand_in(_Event.RAISED, _failed_start(preload))
         return
-    if isinstance(first, bytes):
-        order = first
-    else:
-        first()
+    if setup is not None:
+        setup()
+    if order is None:
         order = _next_order(connection)
     while True:
         try:

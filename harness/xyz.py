@@ -69,7 +69,7 @@ def read_structures(path: Path) -> list[Any]:
     """The ``Atoms`` of an XYZ or extended XYZ file."""
     try:
         with path.open("rb") as file:
-            refuse_placeholder(path, file.peek())
+            refuse_placeholder(path, file.peek())  # Such as a Git LFS pointer in place of the file.
             # Only a title has letters beyond ASCII, so a stray byte costs nothing.
             text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
             frames = islice(_frames(text), MOST_STRUCTURES)

@@ -51,6 +51,6 @@ def _draw(drawing: Drawing) -> Markup:
 
 
 def _histogram(figure: Figure) -> list[tuple[int, str, int]]:
-    """Each colour of a round, with its fill and how many nodes have it."""
+    """Each colour in one round of colour refinement, with its fill and how many nodes have it."""
     counts = Counter(colour for colour in figure.colours or () if colour is not None)
     return [(colour, fill_of(colour), counts[colour]) for colour in sorted(counts)]

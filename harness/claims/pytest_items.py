@@ -2,7 +2,7 @@
 
 A claim first tries all its small cases, in its *sweep*, and then cases drawn at random, in its
 *search*. Here the search is a ``@given`` test, so that Hypothesis's statistics and its database of
-failures work as usual.
+failures work as usual. A claim's *premise* is what a case must meet to say anything about it.
 """
 
 import re
@@ -44,6 +44,7 @@ def claim_tests(
     """Tests of the claims with these ids or topics. Assign them to a name that pytest collects.
 
     ``test_gin = claim_tests("gin", components={"GINLayer": MyGIN})`` tries your own layer.
+    ``part`` keeps only the claims of part 1 of the course, up to GIN, or of part 2, beyond it.
     """
     return _ClaimTests(ClaimOptions(names, part, components=components or {}))
 

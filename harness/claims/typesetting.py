@@ -1,4 +1,4 @@
-"""Typesets the formulas of the slides as MathML.
+"""Typesets formulas as MathML, for the page that presents each claim as a slide.
 
 A formula is written in Unicode, as it reads. ``_`` and ``^`` lower and raise what follows, braces
 group, and ``{a}/{b}`` is a fraction. Two or more Latin letters are a name, so ``P X`` is a product
@@ -42,7 +42,10 @@ def with_formulas(sentence: str) -> Markup:
 
 
 def with_subscripts(prose: str) -> Markup:
-    """The prose as HTML, with x_j lowered. A terminal shows it too, so it has no other markup."""
+    """Plain text as HTML, with subscripts such as that of x_j lowered.
+
+    The same text is also printed in a terminal, so it is written with no other markup.
+    """
     return Markup(_SUBSCRIPTED.sub(r"\1<sub>\2</sub>", str(escape(prose))))
 
 
@@ -55,6 +58,8 @@ def _row(tokens: deque[str]) -> Box:
         while tokens and tokens[0] in scripts:
             position = tokens.popleft()
             scripts[position] = _atom(tokens)
+        # An operator gets a space on each side where a factor stands, as in "2 tr L". It gets none
+        # before a bracket, as in "tr(L)".
         is_operator = base.box_type is BoxType.NAME or base.text == "Σ"
         if is_operator and parts and parts[-1].box_type in _FACTORS:
             parts.append(boxes.SPACE)

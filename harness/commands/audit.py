@@ -43,11 +43,13 @@ def audit(
     require_writable(json)
     with scratch_for_a_run([json] if json else []) as folder:
         stop_file = folder / "stop"
-        # The file guard keeps its records in the scratch folder. With none, there is no guard.
+        # A guard stops the script from changing files that it did not make. The guard keeps its
+        # records in this folder, and is switched off if it gets none.
         guard_folder = None if allow_writes else folder
         job = AuditJob(Script(words, as_module, guard_folder), budget, stop_file)
         with _stopping_at_ctrl_c(stop_file):
-            # With torch preloaded, the worker would cut the script down to one thread.
+            # The runner imports nothing beforehand. If it imported torch, it would also limit the
+            # script to one thread. `lone` says that no other job follows, so it starts faster.
             [(_, report)] = run_jobs(
                 run_audit_job,
                 [job],

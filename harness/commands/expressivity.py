@@ -39,9 +39,10 @@ def expressivity(
             signless-spectrum.
         pairs: graph6 or sparse6 files in which graphs 1 and 2 are a pair, 3 and 4 the next.
         graphs: A graph6 or sparse6 file whose graphs are compared all against all.
-        classes: A file with the class of each of --graphs, one a line, for the best accuracy.
+        classes: A file with the class of each of --graphs, one a line. The report then gives the
+            best accuracy that a classifier could reach.
         rounds: Stop a colour test after this many rounds, not when it is stable.
-        max_memory: Gigabytes that a file's graphs may take, and an exact test for one graph.
+        max_memory: A limit in gigabytes, on the graphs of one file and on testing one graph.
         draws: How many sets of weights the model gets: its own, then random ones.
         seed: Fixes the weights and the relabellings.
         workers: How many processes share the graphs.

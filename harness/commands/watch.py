@@ -62,8 +62,10 @@ def watch(
     configured = {name: value for name, value in configured.items() if name not in _FROM_THE_SCRIPT}
     settings = merged(configured, given)
 
+    # gnncheck itself writes these files, so the guard below must let them be changed.
     own_files = [Path(each) for each in (json, html, settings.get("store")) if each]
     with scratch_for_a_run(own_files) as folder:
-        # The file guard keeps its records in the scratch folder. With none, there is no guard.
+        # A guard stops the script from changing files that it did not make. The guard keeps its
+        # records in this folder, and is switched off if it gets none.
         job = ScriptJob(Script(words, as_module, None if allow_writes else folder), model, settings)
         return run_and_present([job], json, html, run=run_script_job, timeout=_TIMEOUT)

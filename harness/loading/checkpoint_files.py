@@ -13,7 +13,8 @@ import torch
 from gnncheck.damaged_files import CUT_SHORT, ZIP_SIGNATURE, is_safetensors, require_whole
 from gnncheck.reference.errors import InputError
 
-#: All that a pickle may call. Each of these only puts data together.
+#: All that a pickle may call. Each of these only puts data together. The classes of storage are not
+#: listed, since torch looks those up itself.
 _BUILDERS = {
     ("collections", "OrderedDict"),
     ("torch", "Size"),
@@ -53,7 +54,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def load_tensors(path: Path | str) -> Any:
-    """``torch.load`` with every other object skipped. Saved reproductions call it by this name."""
+    """``torch.load``, but it skips every object that is neither a tensor nor plain data.
+
+    Saved reproductions call this function by its name.
+    """
     _refuse_archive_of_code(Path(path))
     reader = SimpleNamespace(__name__=__name__, Unpickler=_DataUnpickler, load=_unpickle_data)
     with Path(path).open("rb") as file:

@@ -20,7 +20,7 @@ from gnncheck.reference.errors import InputError, listing
 _COMPILED = "_orig_mod."
 #: The search for tables stops after this many dicts and lists.
 _MOST_CONTAINERS = 100_000
-#: Of torch's error, which may list every weight.
+#: How many characters of torch's error to show. That error may list every weight.
 _SHOWN_CHARACTERS = 400
 
 
@@ -65,7 +65,7 @@ class _Wanted:
         by_memory: dict[Hashable, list[str]] = defaultdict(list)
         for name, weight in self.weights.items():
             by_memory[_memory_of(weight)].append(name)
-        #: All the names of each weight. One that is tied has several.
+        #: All the names of each weight. A weight that layers share has several.
         self._aliases = list(by_memory.values())
 
     def sources_in(self, state: _StateDict) -> dict[str, str]:
@@ -73,7 +73,7 @@ class _Wanted:
         sources = {
             self._own_names.get(name, name): stored for name, stored in state.stored_names().items()
         }
-        # safetensors stores a tied weight under just one of its names.
+        # safetensors stores a shared weight under just one of its names.
         for names in self._aliases:
             present = [name for name in names if name in sources]
             if present:
@@ -127,6 +127,7 @@ def load_weights(model: Any, source: Path | str) -> LoadedWeights:
     sources = wanted.sources_in(chosen)
     if any(model_name != stored for model_name, stored in sources.items()):
         weights = {model_name: chosen.table[stored] for model_name, stored in sources.items()}
+        # `for saved in [...]` loads the file once, and not again for every key.
         code = f"{{key: saved[name] for saved in [{code}] for key, name in {sources!r}.items()}}"
     try:
         model.load_state_dict(weights)
@@ -183,7 +184,7 @@ def _has_shape(weight: Any) -> bool:
 
 
 def _memory_of(weight: Any) -> Hashable:
-    """A key that is equal for tied weights, whether they are one parameter or two on one memory."""
+    """A key that is equal for shared weights, be they one parameter or two on one memory."""
     is_dense = _has_shape(weight) and weight.layout == torch.strided
     if is_dense and weight.data_ptr():
         return weight.data_ptr(), weight.shape, weight.stride()

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from gnncheck.reference.errors import InputError
 
-#: A larger file that has not changed is linked, and not written again.
+#: A file of the commit is normally written out by git. One that is larger than this, and is still
+#: the same in the work tree, is linked to the work tree's file instead.
 _LARGE_BYTES = 10_000_000
-#: A file of the work tree up to this size is copied, where a larger one is linked.
+#: Where a file is taken from the work tree, as an untracked one is, it is copied up to this size.
 _COPIED_BYTES = 100_000
 #: The modes by which git marks a symbolic link and a submodule.
 _LINK, _SUBMODULE = "120000", "160000"

@@ -66,7 +66,7 @@ def _file_of(target: Target) -> Path:
     """Where the target is defined today."""
     if target.is_file:
         return Path(target.source).resolve()
-    target.definition()
+    target.definition()  # This imports the target's module.
     file = getattr(sys.modules[target.source], "__file__", None)
     if file is None or file.startswith(INSTALLED):
         raise InputError(

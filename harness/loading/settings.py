@@ -39,7 +39,8 @@ _PATHS = ("store", "weights", "spec")
 def is_target(name: str, value: Any) -> bool:
     """Whether a setting names code to load, and not a file that is only read.
 
-    Such a file is a *record*, which has a model's saved weights and outputs, or one of structures.
+    Two sorts of file are only read: a *record* of a model's weights and outputs, and an XYZ file of
+    atomic structures.
     """
     is_record = name == "same" and names_a_record(value)
     return name in _TARGETS and not is_record and not is_structure_file(value)
@@ -85,7 +86,7 @@ def read_spec(path: Path) -> Spec:
         if path.stat().st_size > _MAX_SPEC_BYTES:
             raise InputError(f"it is larger than {_MAX_SPEC_BYTES // 10**6} MB")
         content = path.read_bytes()
-        refuse_placeholder("it", content)
+        refuse_placeholder("it", content)  # Such as a Git LFS pointer in place of the file.
         return Spec.from_dict(json.loads(content))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None

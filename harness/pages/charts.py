@@ -9,30 +9,55 @@ from gnncheck.pages.svg import svg, text, text_width
 from gnncheck.properties.claims.drawings import Chart, Series, Table
 from gnncheck.reference.graphs.graph import Array
 
-#: In pixels: a chart's size, and where its axes end.
+# All sizes and coordinates are in pixels. As usual in SVG, y counts downwards from the top.
 _WIDTH, _HEIGHT = 200, 125
+#: The coordinates of the four edges of the plotting area.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 26, 188, 20, 108
+#: An axis is divided into at most this many steps.
 _MOST_TICKS = 5
-#: The room at each end of the x axis: for bars in its own units, and else as a share of its span.
-_BAR_MARGIN, _MARGIN = 0.5, 0.03
+#: The room at each end of the x axis of a bar chart, in that axis's units.
+_BAR_MARGIN = 0.5
+#: The room at each end of any other x axis, as a share of its span.
+_MARGIN = 0.03
 #: Of the room at one x, the bars take this share.
 _BAR_SHARE = 0.8
-#: In pixels: font sizes, and the space between a mark and its text.
-_SMALL_FONT, _GAP = 9, 4
-#: In pixels: the thickness of a grid line and of a series' line, and the height of a bar for 0.
-_GRID_LINE, _SERIES_LINE, _LOWEST_BAR = 0.7, 2, 1.5
-#: In pixels: the heights at which the x axis has its numbers and its name.
-_X_NUMBERS, _X_NAME = _BOTTOM + 11, _BOTTOM + 3
-#: In pixels: the legend's height on the page, the side of a sample, and the space after an entry.
-_LEGEND, _SAMPLE, _AFTER_ENTRY = 7, 8, 6
-#: In pixels: a table's rows, the space around a cell's text, and the side of a cell without text.
-_ROW_HEIGHT, _PADDING, _SMALL_CELL = 18, 10, 9
-#: Of the series in turn. Those who confuse red and green can tell them apart.
+#: The font size of the axes' numbers and of the legend.
+_SMALL_FONT = 9
+#: The space between a mark and its text.
+_GAP = 4
+#: The thickness of a grid line.
+_GRID_LINE = 0.7
+#: The thickness of a series' line.
+_SERIES_LINE = 2
+#: Even the bar for 0 is this high, so that it can be seen.
+_LOWEST_BAR = 1.5
+#: The y coordinate of the numbers on the x axis.
+_X_NUMBERS = _BOTTOM + 11
+#: The y coordinate of the x axis's name.
+_X_NAME = _BOTTOM + 3
+#: The y coordinate of the legend.
+_LEGEND = 7
+#: The length of the sample of a series' style in the legend.
+_SAMPLE = 8
+#: The space after an entry in the legend.
+_AFTER_ENTRY = 6
+
+#: The height of a table's row.
+_ROW_HEIGHT = 18
+#: The space around a cell's text, on both sides together.
+_PADDING = 10
+#: The width and height of a cell in a table that has no text.
+_SMALL_CELL = 9
+
+#: The colours of the series, in turn. Those who confuse red and green can tell them apart.
 _COLOURS = ("#1565c0", "#e66a00", "#1b1b1b")
 _GREY, _PALE_GREY = "#555", "#ddd"
-#: A cell's hue for each sign. Then its least lightness in percent: behind text, and without any.
+#: The hues of a positive and of a negative cell.
 _BLUE, _RED = 212, 15
-_DARKEST_BEHIND_TEXT, _DARKEST = 70, 35
+#: The least lightness of a cell in percent, if the table has text.
+_DARKEST_BEHIND_TEXT = 70
+#: The least lightness of a cell in percent, if the table has no text.
+_DARKEST = 35
 
 
 def draw_chart(chart: Chart) -> Markup:
@@ -52,10 +77,10 @@ def draw_chart(chart: Chart) -> Markup:
 
     shapes = []
     for value in _ticks(low[1], span[1]):
-        height = on_page(np.array([0, value]))[1]
+        _, tick_y = on_page(np.array([0, value]))
         colour = _GREY if value == 0 else _PALE_GREY
-        shapes.append(_line(np.array([(_LEFT, height), (_RIGHT, height)]), colour, _GRID_LINE))
-        shapes.append(_tick(value, _LEFT - _GAP, height, anchor="end"))
+        shapes.append(_line(np.array([(_LEFT, tick_y), (_RIGHT, tick_y)]), colour, _GRID_LINE))
+        shapes.append(_tick(value, _LEFT - _GAP, tick_y, anchor="end"))
     if not has_bars:
         for value in _ticks(low[0], span[0]):
             across = on_page(np.array([value, 0]))[0]

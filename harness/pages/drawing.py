@@ -12,12 +12,18 @@ from gnncheck.pages.svg import svg, text, text_width
 from gnncheck.reference.graphs.graph import Array, Graph
 
 _MAX_DRAWN_NODES = 300
-#: In pixels, and the same in every drawing: a node's radius, a usual edge, and the nearest that
-#: two nodes' centres should come.
-_RADIUS, _EDGE_LENGTH, _NEAREST = 11, 44, 28
-#: In pixels: the width past which connected components start a new row, which suits a phone, and
-#: the greatest width of a single component.
-_ROW_WIDTH, _WIDEST = 250, 900
+#: A node's radius. All sizes are in pixels, and are the same in every drawing.
+_RADIUS = 11
+#: The length of a usual edge.
+_EDGE_LENGTH = 44
+#: The nearest that two nodes' centres should come.
+_NEAREST = 28
+#: Past this width, which suits a phone, connected components start a new row.
+_ROW_WIDTH = 250
+#: The greatest width of a single component.
+_WIDEST = 900
+#: A spring layout that would have to be enlarged by more than this factor counts as crowded.
+_MOST_ENLARGEMENT = 2
 #: A drawing is rotated to make one edge horizontal. At most this many edges are tried.
 _MAX_ROTATIONS = 50
 #: A graph with few edges is laid out from several starts, until no edge crosses a node.
@@ -65,6 +71,7 @@ def draw_graph(
     margin = np.full(2, 2.0 * _RADIUS)  # Across, and up.
     points = _layout(n, tuple(graph.edges()))  # [nodes, 2]
     if values:
+        # The values need room too. Part of their width fits into the usual margin.
         margin += [max(map(text_width, values)) - 4, 6]
         points = points * _ROOM_FOR_VALUES
     points = points + margin
@@ -94,7 +101,7 @@ def _value(value: str, node: int, points: Array, graph: Graph) -> Markup:
     obstacles = np.concatenate([np.delete(points, node, axis=0), *along_edges])
     is_own = np.linalg.norm(obstacles - points[node], axis=1) < _RADIUS
     room = cdist(places, obstacles[~is_own]).min(axis=1, initial=_EDGE_LENGTH)
-    x, y = places[room.round().argmax()]
+    x, y = places[room.round().argmax()]  # With rounding, the first of nearly equal places wins.
     return text(value, x, y, colour="#0d47a1")
 
 
@@ -146,13 +153,14 @@ def _component_layout(structure: "nx.Graph[int]", nodes: list[int]) -> Array:
     points = _laid_flat(points, edge_vectors)
     points *= _EDGE_LENGTH / np.linalg.norm(edge_vectors, axis=1).mean()
 
-    # The drawing is enlarged until no two nodes are too near, unless a circle would be smaller.
+    # The drawing is enlarged until no two nodes are too near. The nodes go on a circle instead if
+    # the graph is dense, or if the drawing is crowded and a circle would be smaller.
     nearest = max(pdist(points).min(), 1e-6)
     enlargement = max(1, _NEAREST / nearest)
     diameter = _NEAREST / np.sin(np.pi / len(nodes))  # Of a circle with room for all the nodes.
     circle_is_smaller = diameter < min(enlargement * np.ptp(points), _WIDEST)
     is_tangled = 2 * len(edge_vectors) >= _TANGLED_DEGREE * len(nodes) and diameter <= _WIDEST
-    if is_tangled or (enlargement > 2 and circle_is_smaller):
+    if is_tangled or (enlargement > _MOST_ENLARGEMENT and circle_is_smaller):
         points = _on_a_circle(len(nodes), max(diameter, 2 * _EDGE_LENGTH))
     else:
         points *= min(enlargement, _WIDEST / np.ptp(points))

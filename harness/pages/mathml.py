@@ -20,7 +20,7 @@ _ATTRIBUTES = {
 }
 
 
-@lru_cache(maxsize=64)  # The members of a group mostly have one equation.
+@lru_cache(maxsize=64)  # Students with the same mistake mostly have the same equation.
 def safe_mathml(source: str) -> Markup | None:
     """The formula, written anew from its elements. None if it holds anything but notation."""
     may_define_entities = "<!" in source

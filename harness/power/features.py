@@ -1,11 +1,15 @@
-"""Gives a graph the arrays that a model takes, so that its expressivity can be measured.
+"""Gives a graph the arrays that a model takes, so that the model's expressivity can be measured.
 
-A graph keeps its own features where it has them. Any that it lacks are the same constant at every
-node or edge, since random values would tell any two graphs apart.
+A graph keeps its own features where it has them. Any array that it lacks is filled with one
+constant, since random values would tell any two graphs apart. So a bare graph of 5 nodes, for a
+model that takes ``x`` of width 3, gets an ``x`` of ones with the shape [5, 3].
 
-A ``Feature`` is one named array that the model takes, with a *source* that draws its values.
-``Shown`` is a source that draws from given rows. Here it is given a single row: the constant.
-A graph's node array ``label``, if it has one, numbers the nodes' categories from 0.
+A ``Feature`` is one named array that the model takes. ``feature.rows`` is its level, such as
+"node", and ``feature.source`` draws its values. ``Shown(array)`` is a source that draws rows of
+that array.
+
+If a graph's nodes have categories, such as chemical elements, then an earlier step has numbered
+those categories from 0, and stored the numbers in the node array ``label``.
 """
 
 from dataclasses import replace
@@ -23,12 +27,16 @@ from gnncheck.reference.graphs.graph import Array, Graph
 _WEIGHT_NAMES = ("edge_weight", "weight", "edge_attr")
 
 
+#: Where PyG keeps the atomic number of each node.
+_ATOMIC_NUMBERS = "z"
+
+
 def declared_role(argument: str, role: str, graph: Graph) -> str | None:
     """The entry of ``inputs=``, such as ``edge:3``, that passes a graph's array as an argument.
 
     ``role`` says what the argument holds. Gives None if the graph has no such array.
     """
-    if role == "batch":
+    if role == "batch":  # A batch vector is made for each call, and is no array of a graph.
         return None
     if role == "edge_weight":
         found = [graph.edge[name] for name in (argument, *_WEIGHT_NAMES) if name in graph.edge]
@@ -57,6 +65,7 @@ class FeatureAttacher:
         self._spec = spec
         self._labels = labels
         self._rng = np.random.default_rng(0)
+        # Each feature's source now draws only one constant row.
         self._features = [_with_constant_values(feature) for feature in spec.schema.features]
         self._usual = [self._usual_names(feature) for feature in self._features]
 
@@ -79,21 +88,23 @@ class FeatureAttacher:
         if feature.name in points:
             return ("pos",)
         # Names such as x and edge_attr go to the first feature of the nodes, or of the edges.
-        with_same_rows = (each for each in self._features if each.rows == feature.rows)
-        is_first = feature is next(each for each in with_same_rows if each.name not in points)
-        holds_floats = isinstance(feature.source, Shown) and feature.source.rows.dtype.kind == "f"
+        level = feature.rows
+        on_same_level = (each for each in self._features if each.rows == level)
+        is_first = feature is next(each for each in on_same_level if each.name not in points)
+        holds_floats = _constant_row(feature).dtype.kind == "f"
 
-        if feature.rows == "edge":
-            if holds_floats and not feature.shape:
+        if level == "edge":
+            has_one_number_an_edge = not feature.shape
+            if holds_floats and has_one_number_an_edge:
                 return _WEIGHT_NAMES
             return ("edge_attr",) if is_first else ()
-        if feature.rows == "node":
+        if level == "node":
             names = ("x", "label") if is_first else ()
-            return names if holds_floats else ("z", *names)
+            return names if holds_floats else (_ATOMIC_NUMBERS, *names)
         return ()
 
     def _given_values(self, feature: Feature, usual: tuple[str, ...], graph: Graph) -> Array | None:
-        """The graph's own values for a feature, in the model's form, or None if it has none."""
+        """The graph's own values for a feature, as the model takes them, or None if it has none."""
         arrays = graph.arrays(feature.rows) if self._labels else {}
         takes_labels = "label" in usual
         names = [feature.name, *usual]
@@ -103,20 +114,23 @@ class FeatureAttacher:
         if name is None:
             return None
 
-        assert isinstance(feature.source, Shown)
-        model_row = feature.source.rows  # [1, ...]: one row, as the model takes it.
+        model_row = _constant_row(feature)
         values = arrays[name]
         is_numeric = values.dtype.kind in "biuf"  # Booleans, integers or floats.
-        is_category = values.ndim == 1 and values.dtype.kind != "f" and model_row.size > 1
+        # One whole number for each node is passed as it is to a model that takes one number. For a
+        # wider model it can only be meant as a category.
+        has_one_whole_number_a_row = values.ndim == 1 and values.dtype.kind != "f"
+        is_category = has_one_whole_number_a_row and model_row.size > 1
         needs_encoding = name == "label" or is_category or not is_numeric
         if takes_labels and needs_encoding and "label" in arrays:
+            # The categories may be strings or any numbers. `label` has them numbered from 0.
             return _encoded(arrays["label"], model_row)
         if not is_numeric:
             raise InputError(f"the graphs' {name} does not hold numbers")
-        return _in_model_form(name, values, feature, model_row)
+        return _shaped_for_model(name, values, feature, model_row)
 
 
-def _in_model_form(name: str, values: Array, feature: Feature, model_row: Array) -> Array:
+def _shaped_for_model(name: str, values: Array, feature: Feature, model_row: Array) -> Array:
     """The graph's array ``name``, with each row in the shape and the dtype of ``model_row``."""
     row_axes = {"graph": 0, "pair": 2}.get(feature.rows, 1)  # How many axes count the rows.
     leading = values.shape[:row_axes]  # (), (N, N), or else (N,) or (E,).
@@ -132,14 +146,22 @@ def _in_model_form(name: str, values: Array, feature: Feature, model_row: Array)
     return fitted
 
 
+def _constant_row(feature: Feature) -> Array:
+    """``[1, ...]``: the row that a constant feature draws, in the model's shape and dtype."""
+    assert isinstance(feature.source, Shown)
+    return feature.source.rows
+
+
 def _with_constant_values(feature: Feature) -> Feature:
+    # A feature of pairs of nodes may have a second source, for the pair of a node with itself.
     diagonal = None if feature.diagonal is None else _constant(feature.diagonal)
     return replace(feature, source=_constant(feature.source), diagonal=diagonal)
 
 
 def _constant(source: Source) -> Shown:
-    """A source that always gives one row: all ones if the source allows that, or else any."""
+    """A source that always gives one row: all ones if that is valid, or else a positive row."""
     row = source.draw(1, np.random.default_rng(0), Style("positive"))
+    # `simplify` yields only valid rows, and a row of ones is among those that it tries.
     for simpler in source.simplify(row):
         if (simpler == 1).all():
             return Shown(simpler)
@@ -147,7 +169,7 @@ def _constant(source: Source) -> Shown:
 
 
 def _encoded(labels: Array, model_row: Array) -> Array:
-    """The numbers of labels, as categories for an embedding or else as one-hot rows."""
+    """The nodes' labels as integers if the model takes integers, and otherwise as one-hot rows."""
     shape = len(labels), *model_row.shape[1:]
     if model_row.dtype.kind != "f":
         return np.repeat(labels, model_row.size).reshape(shape)

@@ -30,7 +30,7 @@ class GraphSet:
 
     Attributes:
         packed: all the graphs, in compact form. It has only their edges and node labels.
-        originals: the user's own objects, with all their arrays. None for a file.
+        users_graphs: the user's own objects, with all their arrays. None for a file.
         targets: the number of each graph's class in a labelled data set.
         pair_names: what the built-in pairs are called.
     """
@@ -38,7 +38,7 @@ class GraphSet:
     name: str
     packed: Packed
     in_pairs: bool
-    originals: Sequence[Any] | None = None
+    users_graphs: Sequence[Any] | None = None
     targets: Array | None = None
     pair_names: Sequence[str] = field(default=())
 
@@ -51,16 +51,16 @@ class GraphSet:
                 "no partner. To compare all against all, use --graphs"
             )
 
-    def within(self) -> Array:
+    def comparison_groups(self) -> Array:
         """A number for each graph. Two graphs are compared if their numbers are equal."""
         count = len(self.packed)
         return np.arange(count) // 2 if self.in_pairs else np.zeros(count, np.int64)
 
     def graph(self, index: int) -> Graph:
         """One graph with its own arrays, and the numbers of its labels, if any, as ``label``."""
-        if self.originals is None or isinstance(self.originals[index], str | bytes):
+        if self.users_graphs is None or isinstance(self.users_graphs[index], str | bytes):
             return self.packed[index]
-        graph = as_graph(self.originals[index])
+        graph = as_graph(self.users_graphs[index])
         if self.packed.labels is None:
             return graph
         start, stop = self.packed.node_starts[index : index + 2]
@@ -98,7 +98,7 @@ def _pair_set(name: str, source: Any, labels: str | bool, max_memory: float) -> 
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError(f"{name}: item {number} is not a pair (g, h) of graphs")
     graphs = [graph for pair in pairs for graph in pair]
-    return GraphSet(name, Collection.of(graphs, labels), in_pairs=True, originals=graphs)
+    return GraphSet(name, Collection.of(graphs, labels), in_pairs=True, users_graphs=graphs)
 
 
 def graph_set(source: Any, labels: str | bool, classes: Any, max_memory: float) -> GraphSet:
@@ -128,7 +128,7 @@ def graph_set(source: Any, labels: str | bool, classes: Any, max_memory: float) 
                 "give one for each graph, with no header"
             )
         targets = number_rows(np.fromiter(values, object))
-    return GraphSet(name, packed, in_pairs=False, originals=graphs, targets=targets)
+    return GraphSet(name, packed, in_pairs=False, users_graphs=graphs, targets=targets)
 
 
 def ladder_sets() -> list[GraphSet]:
@@ -139,7 +139,9 @@ def ladder_sets() -> list[GraphSet]:
     for rung, pairs in ladder().items():
         graphs = [graph for pair in pairs.values() for graph in pair]
         packed = Collection.of(graphs)
-        sets.append(GraphSet(rung, packed, in_pairs=True, originals=graphs, pair_names=list(pairs)))
+        sets.append(
+            GraphSet(rung, packed, in_pairs=True, users_graphs=graphs, pair_names=list(pairs))
+        )
     return sets
 
 

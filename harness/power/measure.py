@@ -55,7 +55,7 @@ def expressivity(
         labels: the node attribute to start from. True takes ``x`` or else ``label``, if any, and
             False leaves only the structure.
         rounds: stop a colour test after so many rounds.
-        max_memory: gigabytes that a file's graphs may take, and an exact test for one graph.
+        max_memory: a limit in gigabytes, on the graphs of one file and on testing one graph.
         draws: how many sets of weights a model gets: its own, then random ones.
         weights: a state dict to load into a target.
     """
@@ -135,7 +135,7 @@ def _test_sets(
             source.packed,
             test,
             rounds=rounds,
-            within=source.within() if source.in_pairs else None,
+            within=source.comparison_groups() if source.in_pairs else None,
             max_memory=max_memory,
             spread=partial(
                 map_in_parallel,
@@ -154,6 +154,6 @@ def _ignored_by(test: str, sets: Sequence[GraphSet]) -> list[str]:
     is_spectral = test not in RULES  # RULES has the tests that refine colours.
     if is_spectral and any(source.packed.labels is not None for source in sets):
         notes.append("A spectrum does not see the node labels.")
-    if any(source.originals and source.graph(0).edge for source in sets):
+    if any(source.users_graphs and source.graph(0).edge for source in sets):
         notes.append("The test does not see edge features. A model that does may separate more.")
     return notes

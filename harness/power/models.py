@@ -95,12 +95,15 @@ class ModelRun:
         if runner.is_parallel:
             _require_portable(self._observer)
         graphs: list[Graph] = []
-        within = []  # For each set, numbers that are equal for the graphs to compare.
+        within = []  # For each set, a group id for each graph. Only groupmates are compared.
         places = []  # For each set, where its graphs are in the one list.
         for source in self._sets:
+            # A set from a file may still be graph6 text. Decode all of it at once.
             source = replace(source, packed=Collection.of(source.packed))
             start, count = len(graphs), len(source.packed)
-            within.append(start + source.within())
+            within.append(
+                start + source.comparison_groups()
+            )  # The offset keeps the sets' ids apart.
             places.append(start + np.arange(count))
             graphs += [self._features.attach(source.graph(index)) for index in range(count)]
 

@@ -3,6 +3,8 @@
 A *draw* is one set of weights: 0 is the model's own, and the others are random. A *copy* is a graph
 with new node numbers, run with the weights and features nudged in their last digits. So the outputs
 on two copies differ by noise alone, and a real gap between graphs must be larger.
+
+The method ``model.copy(setup)`` is another matter: it gives a private instance of the model.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -129,7 +131,8 @@ class Observer:
 
     @cached_property
     def _isolated(self) -> bool:
-        """Whether each call needs a new copy of the model, because it keeps state."""
+        """Whether each call needs a fresh instance of the model, because it keeps state."""
+        # Here and below the weights get noise, since weights at zero could hide the effect.
         return keeps_state(self.model.copy(replace(self.setup, perturbation_seed=1)))
 
     @cached_property
@@ -154,9 +157,9 @@ def _uses_numpy(model: TorchModel) -> bool:
     """Whether the model takes or gives NumPy arrays, or is seen to use NumPy during a call."""
     plain = model.copy(Setup(precise=False))
     with quietly(0, plain.caller.device):
-        copy = plain.own
+        instance = plain.own
         with CoarsestFloats() as seen:
-            plain.caller(copy, plain.binding.probes[0], before=seen.restart)
+            plain.caller(instance, plain.binding.probes[0], before=seen.restart)
     return seen.saw_numpy or any(field.array == "numpy" for field in model.spec.fields)
 
 

@@ -6,6 +6,10 @@ after a test that separates them, and holds pairs that the test of the rung belo
 
 A set of graphs is compared either all against all or, if ``source.in_pairs``, only in consecutive
 pairs: 0 with 1, 2 with 3, and so on.
+
+A ``Partition`` gives the same *class* to graphs that were not told apart. It calls a graph
+*unusable* if it gave no output, and *unsure* if noise leaves its class in doubt. The label that a
+data set gives a graph is called its *target*.
 """
 
 from collections.abc import Sequence
@@ -69,10 +73,6 @@ class ExamplePair(NamedTuple):
 class SetResult:
     """The counts for one set. ``pairs`` is ``separated + tied + inconclusive``."""
 
-    # The partition gives the same *class* to graphs that were not told apart. It calls a graph
-    # *unusable* if it gave no output, and *unsure* if noise leaves its class in doubt. The class
-    # that a labelled data set gives a graph is here called its *target*.
-
     source: GraphSet
     partition: Partition
 
@@ -111,7 +111,7 @@ class SetResult:
 
     @cached_property
     def best_accuracy(self) -> float | None:
-        """The share of graphs that are right if all tied graphs get their commonest class."""
+        """The share of graphs that are right if all tied graphs get their commonest target."""
         classes, targets = self.partition.classes, self.source.targets
         if targets is None or self.inconclusive:
             return None
@@ -279,6 +279,7 @@ class ExpressivityReport:
         above = next((rung for rung in self.sets if rung.separated < rung.pairs), None)
         if above and not above.tied:
             sentences.append(f"Whether it reaches {above.name} is inconclusive.")
+        # The lowest rung is the test that only compares the graphs' degrees.
         return sentences or ["It is below degrees: it ties a pair whose degrees differ."]
 
     def _separated_up_to(self, rung: str | None) -> int:

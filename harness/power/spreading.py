@@ -21,8 +21,9 @@ Result = TypeVar("Result")
 #: The most jobs in a wave. More than one for each worker evens out the load.
 _JOBS_PER_WORKER = 2
 _JOBS_PER_CLUSTER = 64
-#: Seconds of work that repay starting a job. A model's job must load and bind the model again.
+#: Seconds of work that repay starting a job, for an exact test of isomorphism.
 TEST_JOB_SECONDS = 0.3
+#: The same for a model, which each job must load and bind again.
 MODEL_JOB_SECONDS = 2.0
 #: Batches wait for a worker in memory, so only so many graphs are handed out at a time.
 _GRAPHS_PER_WAVE = 1_000_000
@@ -101,7 +102,9 @@ def _shared_out(
 
 def _job_count(runner: Runner, worthwhile_jobs: int) -> int:
     """How many jobs to start, given how many would repay their start. 0 means to work here."""
-    if runner.scheduler is not None:
+    if (
+        runner.scheduler is not None
+    ):  # The user asked for the cluster, so even little work goes there.
         return min(max(worthwhile_jobs, 2), _JOBS_PER_CLUSTER)
     if worthwhile_jobs < 2:
         return 0

@@ -132,7 +132,7 @@ def read_counterexamples(path: Path) -> list[Counterexample]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB")
         content = path.read_bytes()
-        refuse_placeholder("it", content)
+        refuse_placeholder("it", content)  # Such as a Git LFS pointer in place of the file.
         stored = _stored_counterexamples(json.loads(content))
         return [Counterexample.from_dict(each) for each in stored]
     except OSError as error:

@@ -17,7 +17,9 @@ from gnncheck.reports.wording import counted
 if TYPE_CHECKING:
     from gnncheck import Equation
 
+#: At most this many of a counterexample's graphs are described.
 _SHOWN_GRAPHS = 2
+#: At most this many unused inputs and weights are named.
 _SHOWN_UNUSED = 8
 
 
@@ -30,8 +32,8 @@ class Result:
         examples: how many cases were tried.
         decisive: on how many of them the law clearly held or was clearly broken.
         required: False for a law that can only give advice on this model.
-        advice: what else it found, each as the failure that it would be under ``strict``.
-        equations: for a failure of ``equivalent``, those of the model and of the reference.
+        advice: further findings that fail nothing. The option ``strict`` makes them failures.
+        equations: if the law ``equivalent`` failed, the equations of the two models.
     """
 
     law: str
@@ -71,9 +73,11 @@ class Result:
         if found.sides:  # The two outputs that differ, by labels such as "alone" and "in a batch".
             sides = ", ".join(f"{label} {value}" for label, value in found.sides.items())
             text = f"{text}: {sides}"
-        # Only a comparison of two models has `other_source`, the line where the second one parts
-        # from the first. Its change is one such as a kind of edge outside the domain.
-        if found.change and found.other_source:
+        # `change` is normally what a law did to the input, such as renumbering the nodes, which the
+        # law's name already says. Where two models are compared, it says on which inputs they
+        # differ, such as "with self-loops", and the reader needs that first.
+        compares_two_models = bool(found.other_source)  # The line at fault in the second model.
+        if found.change and compares_two_models:
             text = f"{found.change}, {text}"
         if found.source:
             text = f"{text} ({found.source})"
@@ -139,7 +143,7 @@ class Report:
         spec: what the inputs and outputs were taken to be. ``binding`` says it in one line.
         results: one for each required law.
         advice: results for findings that the author may have intended. The report stays ``ok``.
-        also_held: the laws that other models must keep, and that this one kept unasked.
+        also_held: results for laws that are not required of this model, but held anyway.
         not_tried: what the check left out, in plain lines.
         unused: inputs and weights that never changed an output.
         error: why the model could not be checked at all, on the command line.
@@ -164,7 +168,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether it was checked, and no law failed or was inconclusive."""
+        """Whether the model was checked, and no law failed or was inconclusive."""
         return self.error is None and not self.having(Status.FAILED, Status.INCONCLUSIVE)
 
     def having(self, *statuses: Status) -> list[Result]:
@@ -214,7 +218,7 @@ class Report:
 
     @property
     def remarks(self) -> list[str]:
-        """The notes. Unused inputs and weights head them, unless there is a counterexample."""
+        """The notes. If there is no counterexample, a line on unused inputs comes first."""
         has_counterexample = any(each.counterexample for each in (*self.results, *self.advice))
         if self.unused and not has_counterexample:
             return [f"never changed an output: {listing(self.unused, _SHOWN_UNUSED)}", *self.notes]

@@ -71,6 +71,7 @@ def _features_to_show(
         values = feature.of(graph)
         if field is not None and field.type is not None and field.rows == feature.rows:
             # The model is given only the rows of the field's own node or edge type.
+            # `field.sides` says what each of the field's leading axes counts.
             rows_of_its_type = field.sides[0]
             values = spec.batch([graph]).array(rows_of_its_type, feature.name)
         if len(values):

@@ -38,12 +38,12 @@ class ClaimCase:
         return graph
 
 
-#: What a sweep or a strategy may give: a case, one graph, or a tuple of graphs or of multisets.
+#: What a claim's inputs may give: a case, one graph, or a tuple of graphs or of multisets.
 CaseLike: TypeAlias = ClaimCase | Graph | tuple[Graph, ...] | tuple[Multiset, ...]
 
 
 def as_case(drawn: CaseLike) -> ClaimCase:
-    """The case for whatever a sweep or a strategy gave."""
+    """The case for whatever a claim's inputs gave."""
     if isinstance(drawn, ClaimCase):
         return drawn
     if isinstance(drawn, Graph):

@@ -1,7 +1,8 @@
 """What a claim's test may ask to have drawn, as plain values. The pages say how it looks.
 
-A ``Figure`` sets the scene. A ``Chart`` or a ``Table`` gives results, so a slide holds it back
-until its verdict is shown. The caption is not held back, and should give nothing away.
+Each claim can be presented as a slide, which first asks whether the claim is true. A ``Figure``
+sets the scene. A ``Chart`` or a ``Table`` gives results, so a slide holds it back until its verdict
+is shown. The caption is not held back, and should give nothing away.
 """
 
 from collections.abc import Sequence

@@ -22,6 +22,7 @@ def awkwardness(case: ClaimCase) -> int:
     It counts against a case if its sizes are far from ``_CLEAREST_SIZE``, if it has many parts, and
     if its graphs are directed or have isolated nodes.
     """
+    # A multiset takes longer to read the more items it has, and the more different colours.
     sizes = [len(items) + len(set(items)) for items in case.multisets]
     sizes += [value for value in case.values.values() if isinstance(value, int)]
     for graph in case.graphs:
@@ -61,7 +62,8 @@ def show_renumbered(
 ) -> None:
     """The graph under both numberings. Each node keeps its place and its colour.
 
-    ``before`` and ``after`` are values to write beside the nodes, both in the first order.
+    ``before`` and ``after`` are values to write beside the nodes. Both are indexed by the original
+    node numbers.
     """
     colours = range(graph.num_nodes)
     trial.show(

@@ -29,7 +29,8 @@ class WorkedCase:
     """A case, such as a counterexample, with the test's notes and rows of figures.
 
     Attributes:
-        remarks: those of the notes that list no numbers. A slide leaves the others to its figures.
+        remarks: those of the notes that list no numbers. When the claim is presented as a slide,
+            only these are shown, since its figures already have the numbers.
         legend: how to read the figures, if that needs saying.
     """
 

@@ -102,8 +102,9 @@ class ClaimRun:
         self._random = Random(f"{claim.id} {seed}")
         self._substitutes: dict[object, Substitute] = {}
         self._tally: Counter[tuple[Stage, Verdict]] = Counter()
-        #: Of the cases that held, the best one to show as an example, and how poor it is.
+        #: Of the cases that held, the best one to show as an example.
         self._clearest: ClaimCase | None = None
+        #: How many of the test's preferences that case misses, and then its `awkwardness`.
         self._least_poor = (0, 0)
         #: The case that is being judged, to name it if the test crashes.
         self._trying: ClaimCase | None = None
@@ -261,11 +262,12 @@ class ClaimRun:
             self._judge(case, trial)
         except Exception as error:  # The case stands without its explanation.
             trial.note("Explaining it failed: {}.", repr(error))
-        # That two sides agree is left to the figures. By how much they differ is not.
+        # For a failure, add a note of how much the two sides differ.
         if verdict is Verdict.BROKEN and trial.difference:
             trial.note("{}", trial.difference)
 
         figures = tuple(trial.figures)
+        # A `Figure` is a drawn graph. If the test drew only charts and tables, its input is added.
         if not any(isinstance(drawing, Figure) for row in figures for drawing in row):
             figures = plain_figures(case) + figures
         return WorkedCase(

@@ -1,6 +1,8 @@
 """Shows the numbers behind a claim: beside a graph's nodes, in tables, and as bars.
 
-Each ``show_`` function does nothing unless the trial is explaining a case.
+A claim's test is handed a ``Trial``, which collects its figures. The test runs on many cases, but
+``trial.explaining`` is true only for the one that is shown. Otherwise the ``show_`` functions do
+nothing.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,9 +26,12 @@ _MOST_NUMBERED_ROWS = 8
 _MOST_DIGITS = 6
 #: A whole number below this is written in full.
 _LONGEST_WHOLE = 1e7
-#: The decimal places that are kept to drop rounding: in a number that is written, in two that are
-#: told apart, and in the gap between two.
-_WRITTEN_PLACES, _VALUE_PLACES, _GAP_PLACES = 10, 9, 8
+#: A number is rounded to this many decimals before it is written, so that 1e-16 shows as 0.
+_WRITTEN_PLACES = 10
+#: Two numbers that agree to this many decimals need not be written differently.
+_VALUE_PLACES = 9
+#: Gaps are rounded to this many decimals, to drop the error that rounding the numbers adds.
+_GAP_PLACES = 8
 #: The shade of a number that differs.
 _DIFFERS = -0.5
 

@@ -47,6 +47,8 @@ class Trial:
         explaining: True only in the last run of a case that is shown. Notes and figures are
             dropped otherwise, so test this before working out costly ones.
         difference: in words, the last comparison that did not agree, or "".
+        notes: the sentences of the explanation.
+        remarks: those notes that list no numbers. A slide shows only these, beside its figures.
         legend: a sentence on how to read the figures, which is shown only beside them.
         drawbacks: how many times ``prefer_as_example`` found the case a poor example.
     """

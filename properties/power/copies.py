@@ -2,6 +2,9 @@
 
 That vector, the *summary*, does not depend on the order of the nodes or edges. So two graphs can be
 compared by their summaries, and the gap between copies of one graph shows how large the noise is.
+
+Two questions about the model decide how it is run: whether it keeps state between calls, and
+whether several graphs may share one call. The functions that answer them are here too.
 """
 
 from collections.abc import Sequence
@@ -18,7 +21,8 @@ from gnncheck.properties.engine.sharing import fits_one_call, is_same_together
 from gnncheck.properties.engine.tolerance import Tolerance
 from gnncheck.reference.graphs.graph import Array, Graph
 
-#: Outputs that say something about one graph. A loss does, when the graph is alone in its call.
+#: The levels of the outputs that say something about one graph. BATCH is among them, since an
+#: output of the whole call, such as a loss, does so when the graph is alone in its call.
 COMPARABLE = frozenset(Level) - {Level.QUERY, Level.UNKNOWN}
 #: How many random linear combinations of the columns a summary has.
 _MIXTURES = 4
@@ -33,7 +37,10 @@ def relabelled(graph: Graph, rng: np.random.Generator) -> Graph:
 
 
 def with_self_queries(graph: Graph, schema: Schema) -> Graph:
-    """For a link predictor, query each node with itself. Other queries would add structure."""
+    """For a link predictor, query each node with itself. Other queries would add structure.
+
+    The queries only let the model run. Its answers to them are not compared.
+    """
     if not schema.has_queries:
         return graph
     return graph.with_queries([np.arange(graph.num_nodes)] * 2)
@@ -42,9 +49,9 @@ def with_self_queries(graph: Graph, schema: Schema) -> Graph:
 def summary(output: Output) -> Array:
     """One vector that depends only on the multiset of the rows of each part of an output.
 
-    A small change in the rows must change the vector no more. Sorting whole rows would fail that,
-    since rounding could change their order. So each column is sorted alone. A few mixtures of the
-    columns are sorted too, and they show which values share a row.
+    A small change in the rows must give an equally small change in the vector. Sorting whole rows
+    would fail that, since rounding could change their order. So each column is sorted alone. A few
+    mixtures of the columns are sorted too, and they show which values share a row.
     """
     pieces = [np.empty(0)]
     for part in output.values():

@@ -52,17 +52,17 @@ def separate(observe: Observe, within: Array, draws: int, epsilon: float) -> Par
         ranges = _OutputRanges(epsilon)
         waiting = classes
         classes = []
-        for copies in _STAGES:
+        for copy_numbers in _STAGES:
             if not waiting:
                 break
             which = np.concatenate(waiting)
-            ranges.add(which, observe(draw, copies, which))
+            ranges.add(which, observe(draw, copy_numbers, which))
             if draw == 0:
                 # Drop the graphs on which the model fails, or their classes could never split.
                 unusable[list(ranges.failed)] = True
                 waiting = [members[~unusable[members]] for members in waiting]
 
-            decided, waiting = _split_where_certain(ranges, waiting, copies.stop)
+            decided, waiting = _split_where_certain(ranges, waiting, num_copies=copy_numbers.stop)
             for members in decided:
                 if len(members) > 1:  # A graph that is alone needs no further draws.
                     classes.append(members)
@@ -79,7 +79,7 @@ def separate(observe: Observe, within: Array, draws: int, epsilon: float) -> Par
 
 
 def _split_where_certain(
-    ranges: "_OutputRanges", classes: Sequence[Array], copies: int
+    ranges: "_OutputRanges", classes: Sequence[Array], num_copies: int
 ) -> tuple[list[Array], list[Array]]:
     """Split each class for which this many copies are enough.
 
@@ -89,7 +89,7 @@ def _split_where_certain(
     undecided = []
     for members in classes:
         parts = ranges.split(members)
-        if len(parts) > 1 and not ranges.is_split_certain(members, len(parts), copies):
+        if len(parts) > 1 and not ranges.is_split_certain(members, len(parts), num_copies):
             undecided.append(members)
         else:
             decided += parts
@@ -109,15 +109,16 @@ class _OutputRanges:
     def add(self, which: Array, observed: Sequence[Array | None]) -> None:
         """Widen the ranges of these graphs by their outputs on more copies."""
         self._graphs_in_last_stage = len(which)
-        for graph, copies in zip(which.tolist(), observed, strict=True):
-            if copies is None:
+        for graph, outputs in zip(which.tolist(), observed, strict=True):  # Each is [copies, D].
+            if outputs is None:
                 self.failed.add(graph)
                 continue
-            known = self._ranges.get(graph, copies)
-            if known.shape[1] != copies.shape[1]:  # The output changed its size.
+            known = self._ranges.get(graph, outputs)
+            if known.shape[1] != outputs.shape[1]:  # The output changed its size.
                 self.failed.add(graph)
                 continue
-            both = np.concatenate([known, copies])
+
+            both = np.concatenate([known, outputs])
             low = both.min(axis=0)  # [D]
             high = both.max(axis=0)
             self._ranges[graph] = np.array([low, high])
@@ -143,11 +144,11 @@ class _OutputRanges:
             parts += [members[alike[part]] for part in _clusters(centre, radius)]
         return parts
 
-    def is_split_certain(self, members: Array, parts: int, copies: int) -> bool:
-        """Whether so many copies rule out that the class split by luck."""
-        if copies == _EARLY_COPIES and self._graphs_in_last_stage >= _MANY_GRAPHS:
+    def is_split_certain(self, members: Array, parts: int, num_copies: int) -> bool:
+        """Whether this many copies rule out that the class split by luck."""
+        if num_copies == _EARLY_COPIES and self._graphs_in_last_stage >= _MANY_GRAPHS:
             return len(self.split(members, self._worst_noise)) == parts
-        return copies == _STAGES[-1].stop
+        return num_copies == _STAGES[-1].stop
 
     def agree(self, members: Array) -> bool:
         """Whether the outputs are equal up to noise, and the noise is no more than rounding."""
@@ -177,14 +178,14 @@ def _clusters(centre: Array, radius: Array) -> Iterator[Array]:
     waiting = [np.arange(len(centre))]
     while waiting:
         group = waiting.pop()
-        sides = _sides_of_gaps(centre[group], radius[group]) if len(group) > 1 else None
-        if sides is None:
+        counts = _count_gaps_below(centre[group], radius[group]) if len(group) > 1 else None
+        if counts is None:
             yield group
         else:
-            waiting += [group[part] for part in groups_of(number_rows(sides))]
+            waiting += [group[part] for part in groups_of(number_rows(counts))]
 
 
-def _sides_of_gaps(centre: Array, radius: Array) -> Array | None:
+def _count_gaps_below(centre: Array, radius: Array) -> Array | None:
     """How many gaps lie below each box, along each of a few coordinates. None if there are none."""
     low = centre - radius[:, None]  # [boxes, D]
     high = centre + radius[:, None]
@@ -200,6 +201,6 @@ def _sides_of_gaps(centre: Array, radius: Array) -> Array | None:
 
     coordinates = gaps.sum(axis=0).argsort()[-_COORDINATES_AT_ONCE:]
     gaps_below = gaps[:, coordinates].cumsum(axis=0)  # In sorted order, from the second box on.
-    sides = np.zeros((len(centre), len(coordinates)), int)
-    np.put_along_axis(sides, order[1:, coordinates], gaps_below, axis=0)
-    return sides
+    counts = np.zeros((len(centre), len(coordinates)), int)
+    np.put_along_axis(counts, order[1:, coordinates], gaps_below, axis=0)
+    return counts

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 
 from broken_components import always, numbered, with_input
 from gnncheck import reference as real
-from gnncheck.properties.claims.beyond.ties import strong_ties, tied_by
+from gnncheck.properties.claims.beyond.ties import small_and_hard_ties, tied_by
 from gnncheck.properties.claims.catalogue import all_claims, find_claim
 from gnncheck.properties.claims.search import run_claim
 from gnncheck.reference import wl_test
@@ -188,7 +188,7 @@ def test_a_network_that_ignores_its_edges_proves_no_bound(monkeypatch):
 
 
 def test_only_real_ties_count_as_examples():
-    pairs = list(strong_ties())
+    pairs = list(small_and_hard_ties())
     ties = sum(wl_test(*pair, test="fwl2") for pair in pairs)
     result = run_claim(find_claim("ppgn.bounded_by_fwl2"), profile="quick")
     assert result.swept == ties == 4
@@ -197,7 +197,8 @@ def test_only_real_ties_count_as_examples():
 
 def test_the_sweep_tells_local_wl2_from_fwl2():
     assert any(
-        wl_test(*p, test="local-wl2") and not wl_test(*p, test="fwl2") for p in strong_ties()
+        wl_test(*p, test="local-wl2") and not wl_test(*p, test="fwl2")
+        for p in small_and_hard_ties()
     )
 
 

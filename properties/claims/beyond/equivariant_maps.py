@@ -20,6 +20,7 @@ from gnncheck.reference.graphs.graph import Graph
 def node_counts(fewest: int, most: int) -> Inputs:
     """A graph with no edges, of which only the size is used."""
     sized = [Graph(n) for n in range(fewest, most + 1)]
+    # There are few sizes to draw, so only this share of the usual number of random cases is tried.
     return Inputs(sweep=lambda: sized, strategy=st.sampled_from(sized), effort=0.15)
 
 

@@ -10,7 +10,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from gnncheck.properties.claims.beyond.ties import WL_TIES, strong_ties, tied_by
+from gnncheck.properties.claims.beyond.ties import WL_TIES, small_and_hard_ties, tied_by
 from gnncheck.properties.claims.case import ClaimCase
 from gnncheck.properties.claims.claim import Inputs, holds, refuted
 from gnncheck.properties.claims.drawings import Figure, Table
@@ -30,7 +30,7 @@ _TESTS = ("wl", "distance-wl", "local-wl2", "fwl2", "fwl3")
     "hierarchy.ordered",
     "Each of wl, distance-wl, local-wl2, fwl2 and fwl3 splits whatever the one before it splits.",
     Inputs(
-        sweep=lambda: chain(atlas_pairs(6, sharing=degree_sequence), strong_ties()),
+        sweep=lambda: chain(atlas_pairs(6, sharing=degree_sequence), small_and_hard_ties()),
         strategy=same_size_pairs() | WL_TIES.strategy | tied_by("local-wl2").strategy,
         effort=0.25,
     ),
@@ -43,9 +43,8 @@ def ordered(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(g.num_nodes == h.num_nodes)
     split = [not wl_test(g, h, test=test) for test in _TESTS]
     trial.note("Split by: {}.", dict(zip(_TESTS, split, strict=True)))
-    trial.prefer_as_example(
-        any(split) and not all(split)
-    )  # The example to show is one where they disagree.
+    tests_disagree = any(split) and not all(split)
+    trial.prefer_as_example(tests_disagree)
     answers = [["splits" if splits else "ties"] for splits in split]
     trial.show(Table("from the weakest test to the strongest", answers, rows=_TESTS))
     return all(stronger for weaker, stronger in pairwise(split) if weaker)

@@ -56,6 +56,7 @@ def full_average_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     """In every term the nodes can be told apart, so the network can see cycles. Averaging removes
     the numbering and keeps that.
     """
+    # A wide network with a strongly curved activation makes the two averages differ clearly.
     network = trial.module(RelationalPooling(WIDTH, 2 * HIDDEN, num_layers=2, activation="sine"))
     why = "With ids, a node sees when two of its neighbours share a neighbour."
     return stays_within(case, trial, network, "wl", why)

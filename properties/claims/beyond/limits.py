@@ -97,7 +97,8 @@ def depth_bounds_sight(case: ClaimCase, trial: Trial) -> bool:
     radius = depth + extra_hop
     ball = {node: distance for node, distance in distances.items() if distance <= radius}
     other = _other_surroundings(trial, graph, ball, radius)
-    trial.prefer_as_example(len(ball) < graph.num_nodes and max(distances.values()) > radius > 1)
+    has_nodes_beyond_ball = max(distances.values()) > radius
+    trial.prefer_as_example(has_nodes_beyond_ball and radius > 1)
     show_balls(trial, graph, other, ball)
     trial.note("Here L = {}, with layers of the kind {}.", depth, kind)
 

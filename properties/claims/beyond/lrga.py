@@ -61,10 +61,11 @@ def equals_dense_form(case: ClaimCase, trial: Trial) -> bool:
     trial.assume(attended.any())
     expected = layer.mix(torch.cat([x, attended, t, layer.gnn(x, edges)], dim=1))
     y = layer(x, edges)
-    trial.prefer_as_example(n == 5 and bool(u.any(dim=0).all() and v.any(dim=0).all()))
+    has_no_zero_column = bool(u.any(dim=0).all() and v.any(dim=0).all())
+    trial.prefer_as_example(n == 5 and has_no_zero_column)
     show_at_nodes(trial, case.graph, {"the layer": y, "by the n × n matrix": expected})
     if trial.explaining:
-        trial.show(shaded("U", u), shaded("Vᵀ", v.T), shaded("UVᵀ/η", scores))
+        trial.show(shaded("U", u), shaded("Vᵀ", v.T), shaded("UVᵀ/η", scores / eta))
     if not trial.same(y, expected):
         return False
 

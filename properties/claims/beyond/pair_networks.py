@@ -1,8 +1,9 @@
 """Claims about the networks that keep a vector for each pair of nodes, and not for each node.
 
 They are the 2-IGN, of equivariant linear maps; PPGN and RingGNN, which add matrix products; the
-sparse WL-GNN; and structural message passing (SMP). Most claims ask whether an exact test *bounds*
-a network: whether graphs that the test ties, or cannot tell apart, always get one output.
+sparse WL-GNN; and structural message passing (SMP), which calls its vectors U. Most claims ask
+whether an exact test *bounds* a network: whether graphs that the test ties, or cannot tell apart,
+always get one output.
 
 ``keeps_tie`` asks that of a network that should be bounded, and ``stays_within`` of one that should
 not. ``trial.component`` gives the user's class in place of ours, if there is one, and
@@ -160,6 +161,7 @@ def sparse_wl_bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
 
 
 def _sparse_wl(trial: Trial) -> SparseWLGNN:
+    # A wide network with a strongly curved activation makes untied graphs differ clearly.
     return trial.module(
         trial.component(SparseWLGNN)(WIDTH, 2 * HIDDEN, _SHALLOW, activation="sine")
     )

@@ -4,7 +4,9 @@ Its layer takes the mean, standard deviation, min and max of a node's messages. 
 leave each as it is, multiply it by log(degree + 1)/δ, or divide it by that: twelve aggregates.
 
 Each claim is a test of one case, and its docstring says why the claim holds or is refuted. The
-``trial`` makes seeded tensors and modules, and compares results up to rounding.
+``trial`` makes seeded tensors and modules, and compares results up to rounding. Users may put their
+own network in PNA's place. ``trial.component(PNA)`` is then theirs, and ``trial.is_replaced(PNA)``
+is true.
 """
 
 from fractions import Fraction

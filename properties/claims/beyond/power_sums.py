@@ -18,7 +18,11 @@ from gnncheck.reference.lectures.aggregation_readout import readout
 
 
 def multiset_pairs(most_items: int, sharing: Callable[[Multiset], Hashable]) -> Inputs:
-    """Two multisets of one size. The sweep has those over 0 to 4 that agree in ``sharing``."""
+    """Pairs of multisets of one size: first a list of small ones, the *sweep*, then random ones.
+
+    The small multisets hold the numbers 0 to 4. Two are paired only if the function ``sharing``,
+    such as ``sum``, gives both the same value.
+    """
 
     def sweep() -> Iterator[tuple[Multiset, Multiset]]:
         for size in range(1, most_items + 1):

@@ -1,4 +1,10 @@
-"""Claims about networks on sets, such as Deep Sets, ρ(Σ φ(x)). A set is a graph with no edges."""
+"""Claims about networks on sets, such as Deep Sets, ρ(Σ φ(x)). A set is a graph with no edges.
+
+A claim's function gives True if its statement is true of one case, and its docstring says why.
+``@holds`` expects that of every case, and ``@refuted`` expects a counterexample. The ``trial``
+gives seeded tensors and weights, and collects the notes and figures for the case that a report
+shows.
+"""
 
 import numpy as np
 
@@ -44,7 +50,7 @@ def two_equivariant_maps(case: ClaimCase, trial: Trial) -> bool:
 @refuted(
     "sets.two_power_sums_suffice",
     "With φ(x) = (x, x²), the sum tells apart different multisets of one size.",
-    multiset_pairs(most_items=3, sharing=sum),
+    multiset_pairs(most_items=3, sharing=sum),  # The small pairs among these have equal sums.
 )
 def two_power_sums_suffice(case: ClaimCase, trial: Trial) -> bool:
     """The sum and the sum of squares fix the mean and the variance. Three numbers have a third

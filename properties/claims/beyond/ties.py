@@ -3,6 +3,9 @@
 Claims about a network's power are tried on these. Colour refinement, or WL, ties some graphs of 6
 nodes. Stronger tests need known families: strongly regular graphs, such as the rook's, Shrikhande's
 and Chang's, and the pairs that Cai, Fürer and Immerman (CFI) build from any base graph.
+
+``Inputs`` takes a *sweep*, which lists the cases to try in order, and a Hypothesis strategy for
+more. Its *effort* is the share of the usual number of random cases that is drawn.
 """
 
 from collections.abc import Iterator
@@ -27,13 +30,13 @@ _EXTRA_NODES = 3
 
 
 def small_ties(max_nodes: int = 7) -> Iterator[Pair]:
-    """Every pair that colour refinement ties, up to this size. The atlas ends at 7 nodes."""
+    """Every pair that colour refinement ties, up to this size. networkx lists graphs up to 7."""
     for n in range(_FEWEST_TIED_NODES, max_nodes + 1):
         yield from hard_pairs.all_wl_tied_pairs(n)
 
 
-def strong_ties() -> Iterator[Pair]:
-    """The small ties, which the tests on pairs of nodes all split, then larger ones."""
+def small_and_hard_ties() -> Iterator[Pair]:
+    """The small pairs that colour refinement ties, then some that stronger tests tie too."""
     yield from small_ties()
     yield hard_pairs.rook_and_shrikhande()
     hexagon_with_a_triangle = Graph.from_edges(6, [*cycles(6).edges(), (0, 2), (2, 4), (0, 4)])
@@ -64,12 +67,13 @@ def tied_by(test: str, effort: float = 0.15) -> Inputs:
 
     Such a test ties no two graphs of up to 8 nodes, so the inputs come from the known families.
     """
+    # The strategies are deferred, so that importing the claims does not build them.
     pairs = st.deferred(
         lambda: strongly_regular_pairs() | cfi_pairs(tied_by=test, max_nodes=_CFI_NODES)
     )
     coins = st.binary(min_size=_EXTRA_NODES, max_size=_EXTRA_NODES)
     grown = st.builds(_grown, pairs, graphs(max_nodes=_EXTRA_NODES), coins)
-    return Inputs(sweep=strong_ties, strategy=pairs | grown, effort=effort)
+    return Inputs(sweep=small_and_hard_ties, strategy=pairs | grown, effort=effort)
 
 
 #: Pairs that colour refinement ties.

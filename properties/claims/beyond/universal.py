@@ -47,6 +47,7 @@ def _embeddings(trial: Trial, members: Sequence[Graph]) -> dict[str, Tensor]:
     colours = joined(color_refinement(*members).colours)
     codes = torch.nn.functional.one_hot(trial.index(colours)).double()
     hidden_channels, num_layers = 8, 3
+    # The sine and the gain keep untied graphs well apart. New weights would lose that gain.
     ppgn = PPGN(WIDTH, hidden_channels, num_layers, activation="sine", gain=2)
     network = trial.module(ppgn, redraw_weights=False)
     return {
@@ -105,7 +106,8 @@ def fits_iff_separates(case: ClaimCase, trial: Trial) -> bool:
         targets = trial.tensor(np.stack([by_class, by_graph], axis=1))
         fits_classes, fits_graphs = _fitted(trial, embedding, targets)
         cells.append([str(count), yes_or_no(fits_classes), yes_or_no(fits_graphs)])
-        trial.figures.clear()  # The table grows by a row for each test.
+        # The table is drawn again with each new row, so that an early return still has one.
+        trial.figures.clear()
         caption = "can a head fit a value for each class, or for each graph?"
         trial.show(Table(caption, list(cells), rows=_TESTS[: len(cells)], columns=_COLUMNS))
 

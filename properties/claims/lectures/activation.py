@@ -64,7 +64,7 @@ def injective(case: ClaimCase, trial: Trial) -> bool:
 
     # In floats, where rounding may send two close numbers to one.
     x = trial.tensor([low, high])
-    y = trial.component(leaky_relu)(x, float(slope))
+    y = trial.component(leaky_relu)(x, float(slope))  # The user's own function, if they gave one.
     trial.note("At slope {}, the values {} become {}.", slope, x, y)
 
     increases = low_image < high_image

@@ -31,6 +31,8 @@ from gnncheck.reference.ops.shift import SHIFTS, shift_operator
 
 #: The number of taps, where a claim does not depend on it.
 _TAPS = 3
+#: Eigenvalues this far apart can be told apart in a chart.
+_READABLE_SPACING = 0.3
 
 
 @holds(
@@ -105,7 +107,8 @@ def spectral_response(case: ClaimCase, trial: Trial) -> bool:
 
     x_hat = fourier_transform(basis, x)  # [n, in]
     y_hat = fourier_transform(basis, layer(x, edges))  # [n, out]
-    trial.prefer_as_example(shift == "laplacian" and bool((eigenvalues.diff() > 0.3).all()))
+    dots_stand_apart = bool((eigenvalues.diff() > _READABLE_SPACING).all())
+    trial.prefer_as_example(shift == "laplacian" and dots_stand_apart)
     show_response(trial, layer, case.graph, x, (eigenvalues, basis))
     return trial.same(y_hat, torch.einsum("ia,iab->ib", x_hat, response))
 

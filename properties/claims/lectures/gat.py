@@ -2,6 +2,7 @@
 
 The edge from j to i gets the score ρ(a·[x_i H' ‖ x_j H']), where ρ is the leaky ReLU. A softmax
 over the edges into i turns the scores into the coefficients α_ij. Each *head* has its own weights.
+The matrix S = [α_ij] is called a *shift*, since it moves features along the edges.
 
 Each test says whether its statement is true on one case. ``@holds`` expects that on every case, and
 ``@refuted`` expects a counterexample. The ``trial`` gives seeded tensors, compares results, and may
@@ -189,7 +190,10 @@ def is_shift_by_attention(case: ClaimCase, trial: Trial) -> bool:
 def _shifted_by_users_layer(
     trial: Trial, layer: GATLayer, shifts: Tensor, x: Tensor, width: int
 ) -> Tensor:
-    """S X H plus any bias, for a layer of this output width whose weights have unknown names."""
+    """S X H plus any bias, for a layer of this output width whose weights have unknown names.
+
+    This works only for a layer that ends in no σ. For any other, the claim is left out.
+    """
     # A node that hears only itself gives xH plus the bias.
     n = len(x)
     loops = trial.index([range(n), range(n)])

@@ -3,6 +3,15 @@
 Most compare it with colour refinement, in which each round gives a node a new colour for its own
 colour and the multiset of its neighbours'. The WL test *splits* two graphs if their histograms of
 colours come to differ, and *ties* them otherwise.
+
+A claim's function gives True if its statement is true of one case, and its docstring says why.
+``@holds`` expects that of every case, and ``@refuted`` expects a counterexample. ``Inputs`` takes a
+*sweep*, which lists all small cases, and a Hypothesis strategy for more.
+
+The ``trial`` gives seeded tensors, and ``trial.assume`` drops a case that fails a premise.
+``trial.component(x)`` is the user's replacement for ``x`` if there is one, and otherwise ``x``.
+``trial.module`` converts a module to float64, and gives it random weights unless told not to. Notes
+and figures are kept only for the one case that a report shows.
 """
 
 from collections.abc import Sequence
@@ -50,7 +59,9 @@ from gnncheck.reference.isomorphism.refinement import color_refinement, wl_test
 from gnncheck.reference.lectures.aggregation_readout import readout
 from gnncheck.reference.lectures.gin import GIN, GINLayer
 
+#: The aggregators of GIN and of its two weaker variants.
 _VARIANTS = ("sum", "mean", "max")
+#: The width of the hidden layers.
 _HIDDEN = 4
 
 
@@ -97,8 +108,8 @@ def _exact_rounds(
     return history
 
 
-def _splits(case: ClaimCase, trial: Trial, aggr: str = "sum") -> bool:
-    """Whether some weights tell apart two graphs that the WL test does."""
+def _some_weights_split(case: ClaimCase, trial: Trial, aggr: str = "sum") -> bool:
+    """Whether some weights tell the two graphs apart. The premise is that the WL test does."""
     g, h = case.graphs
     trial.assume(g.num_nodes == h.num_nodes and not wl_test(g, h))
     union = Graph.join(case.graphs)
@@ -110,9 +121,10 @@ def _splits(case: ClaimCase, trial: Trial, aggr: str = "sum") -> bool:
     stable_from = history.index(history[-1])
     for row in round_figures(case.graphs, by_graph[: stable_from + 2], step="layer"):
         trial.show(*row)
+    if any(sorted(of_g) != sorted(of_h) for of_g, of_h in by_graph):
+        return True
     trial.note("Refinement splits these two graphs. The layer ties them, for all weights.")
-
-    return any(sorted(of_g) != sorted(of_h) for of_g, of_h in by_graph)
+    return False
 
 
 @holds(
@@ -192,9 +204,11 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     by_layers = _exact_rounds(trial, union, rounds=len(by_refinement) - 1)
 
     if by_layers != by_refinement and len(case.graphs) == 2:
-        # The claim fails here. But a pair is kept as the counterexample only if the layers tie the
-        # two whole graphs. Nodes that merely merge are shown better by a case with one graph.
-        trial.assume(not _splits(case, trial))
+        # The layers merged some nodes that refinement keeps apart, so the claim fails. A case with
+        # one graph shows such nodes more clearly. So a pair is dropped, unless it shows more: that
+        # the layers cannot tell the two whole graphs apart.
+        layers_tie_the_graphs = not _some_weights_split(case, trial)
+        trial.assume(layers_tie_the_graphs)
         return False
 
     trial.show(*row_of_rounds(union, by_refinement, "round", "refinement"))
@@ -231,7 +245,7 @@ def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
 
 def _variant_reaches_wl(case: ClaimCase, trial: Trial, aggr: str) -> bool:
     trial.require(trial.takes(GINLayer, "aggr"), "your layer takes no choice of aggregator")
-    return _splits(case, trial, aggr)
+    return _some_weights_split(case, trial, aggr)
 
 
 def _require_epsilon(trial: Trial) -> None:
@@ -303,6 +317,10 @@ def zero_epsilon_injective(case: ClaimCase, trial: Trial) -> bool:
 
 
 def _rational_epsilon_fails(case: ClaimCase, trial: Trial) -> bool:
+    """Tests the statement as the lectures teach it, which the erratum below expects to be false.
+
+    That statement is that where ε = 0 merges nodes, a rational ε such as 1/2 merges some too.
+    """
     trial.assume(not _injective(case, trial, eps=0))
     trial.note("ε = 0 merges these nodes. ε = 1/2 is rational, and keeps them apart.")
     return not _injective(case, trial, eps=0.5)
@@ -316,6 +334,7 @@ def _rational_epsilon_fails(case: ClaimCase, trial: Trial) -> bool:
         taught="ε must be irrational, or a node's own features merge with its neighbours'.",
         corrected="On one-hot colours ε = 1/2 is enough: only the node's own entry is not a whole "
         "number. An irrational ε matters for the codes N⁻ᶜ, and no float is irrational.",
+        # N⁻ᶜ is the lectures' other way to encode colour c: as one number, for fewer than N nodes.
         test=_rational_epsilon_fails,
     ),
 )

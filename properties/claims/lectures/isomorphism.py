@@ -61,7 +61,7 @@ def _edited(graph: Graph, trial: Trial) -> list[Graph]:
 
 
 def show_degrees(trial: Trial, graphs: Mapping[str, Graph]) -> None:
-    """The named graphs with each node's degree, in front of any other figures, and those sorted."""
+    """Draw the graphs with their degrees before any other figure, and list the degrees sorted."""
     if not trial.explaining:
         return
     row = [coloured(g, g.degrees().tolist(), f"{name}, with degrees") for name, g in graphs.items()]

@@ -81,10 +81,11 @@ def sees_only(
     edges = trial.edges(graph)
     y = layer(x, edges)
     not_reaching_all = np.flatnonzero(beyond.any(axis=1)).tolist()
-    # The node to show reaches as many others as any that does not reach them all.
+    # Of the nodes that do not reach all others, show the one that reaches the most.
     shown = max(not_reaching_all, key=lambda node: within_reach[node].sum())
     one_hop_further = within_reach[shown] @ one_hop
-    trial.prefer_as_example((one_hop_further & beyond[shown]).any())
+    has_node_just_out_of_reach = (one_hop_further & beyond[shown]).any()
+    trial.prefer_as_example(has_node_just_out_of_reach)
 
     for node in not_reaching_all:
         changed = x.clone()

@@ -10,7 +10,7 @@ random values, drops a case that fails a premise (``assume``), and collects note
 ``trial.component(x)`` is the user's replacement for ``x`` if there is one, and otherwise ``x``.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -95,6 +95,13 @@ def dense_invariant(case: ClaimCase, trial: Trial) -> bool:
     return commutes_with_relabelling(trial, lambda x, _: layer(x), case.graph, per_node=False)
 
 
+def _small_block_choices() -> Iterator[ClaimCase]:
+    """Every way to give each of 2 to 5 nodes one of two blocks."""
+    for n in range(2, 6):
+        for choices in product((0, 1), repeat=n):
+            yield ClaimCase(multisets=(choices,))
+
+
 def _block_choices(choices: list[int], all_equal: bool) -> ClaimCase:
     """A case that says which block each node gets. Random choices would seldom be all equal."""
     if all_equal:
@@ -106,7 +113,7 @@ def _block_choices(choices: list[int], all_equal: bool) -> ClaimCase:
     "readout.dense_invariant_iff_blocks_equal",
     "With ρ the identity, a dense readout is invariant exactly when C's n blocks are equal.",
     Inputs(
-        sweep=lambda: ((choices,) for n in range(2, 6) for choices in product((0, 1), repeat=n)),
+        sweep=_small_block_choices,
         strategy=st.builds(_block_choices, multisets(min_size=2), st.booleans()),
     ),
 )

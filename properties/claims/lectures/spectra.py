@@ -198,7 +198,8 @@ def moments_separate(case: ClaimCase, trial: Trial) -> bool:
     cospectral = bool(largest_gap <= EQUAL_EIGENVALUES)
     first, second = spectral_moments(g), spectral_moments(h)
     show_compared(trial, "tr(Lᵏ) for each k", {"G": first, "H": second}, range(len(first)))
-    trial.prefer_as_example(first[:3] == second[:3])
+    low_moments_agree = first[:3] == second[:3]
+    trial.prefer_as_example(low_moments_agree)
     same_moments = first == second
     return same_moments == cospectral and spectral_test(g, h) == cospectral
 
