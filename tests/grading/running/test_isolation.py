@@ -140,7 +140,7 @@ def test_a_secret_among_closed_libraries_is_not_opened_to_nobody(world, monkeypa
 
 @pytest.mark.parametrize("missing", ["means for files", "seccomp"])
 def test_unprotected_files_need_trust(world, missing, monkeypatch):
-    means = Policy.means if missing == "seccomp" else ()
+    means = Policy.ways_to_hide_files if missing == "seccomp" else ()
     if missing == "seccomp":
         monkeypatch.setattr(linux, "seccomp", lambda **_: os.stat("/no libseccomp"))
     with (
