@@ -21,11 +21,11 @@ class Level(StrEnum):
     NODE = "node"
     EDGE = "edge"
     PAIR = "pair"  # Two axes.
-    QUERY = "query"
+    QUERY = "query"  # The pairs of nodes that a link predictor scores.
     GRAPH = "graph"  # One row.
-    POOLED = "pooled"  # The nodes of a smaller graph. Each column is sorted, so order is moot.
+    POOLED = "pooled"  # The nodes of a smaller graph, compared with each column sorted.
     BATCH = "batch"  # One row for the whole call, such as a loss.
-    UNKNOWN = "unknown"  # One sorted row for the whole call, since its order means nothing known.
+    UNKNOWN = "unknown"  # Rows that match no count. All their values are compared as a sorted list.
 
 
 class Rows(NamedTuple):
@@ -44,7 +44,7 @@ WHOLE_CALL = "batch"
 class Entries(NamedTuple):
     """A matrix as its entries: ``index`` is ``[2, K]``, and all others hold ``absent``.
 
-    One that states its ``shape`` stores every one of them, even a zero.
+    If it states its ``shape``, a sparse matrix made from it stores every entry, even a zero.
     """
 
     index: Array  # type: ignore[assignment]
@@ -89,7 +89,8 @@ class GraphBatch:
         """Picks the rows of one type from those of the whole set."""
         if rows.type is None:
             return slice(None)
-        # The seeds of a sampled subgraph pass for a type, unless a real one has their name.
+        # The seed nodes of a sampled subgraph are picked as if they were a type of node, unless the
+        # graph has a real type of that name.
         if rows.type == SEED_TYPE and SEED_TYPE not in self.types:
             return np.asarray(self.array(NODES, IS_SEED) == 1)
         return np.asarray(self.array(Rows(rows.name), TYPE) == self.types[rows.type])

@@ -3,6 +3,9 @@
 Its *rows* say what there is one row for, such as nodes. Its *kind* says what the values mean, such
 as real numbers or the ends of edges. Its *layout* says how the graphs of a batch share the array,
 such as end to end or padded. From these, a field builds its array for any graphs.
+
+A *set* is anything that arrays have a row for: the nodes, the edges, or further things such as
+faces.
 """
 
 from __future__ import annotations
@@ -119,7 +122,7 @@ class Field(Notated):
             ``"EdgeIndex"``, ``"Index"``, or the name of a sparse class of SciPy.
         mirrored: both directions of an undirected edge or pair get the same values.
         never_all: values that never fill one graph's whole array. With ``(0,)``, a mask always
-            picks some row, and weights never sum to zero.
+            picks some row, and weights are never all zero.
         placeholder: the example's values only show a shape, so new ones are not drawn like them.
         requires_grad: the model needs it to require a gradient.
         differentiable: its gradient is checked. By default that of features, and not of points.
@@ -157,8 +160,8 @@ class Field(Notated):
         object.__setattr__(self, "rows", str(self.rows))
         if not isinstance(self.never_all, tuple):
             raise InputError(f"never_all is a tuple such as (0,), got {self.never_all!r}")
-        if self.never_all and self.rows in (Level.PAIR, Level.GRAPH):
-            raise InputError(f"a field of {self.rows} rows cannot have never_all")
+        if self.never_all and self.rows == Level.GRAPH:
+            raise InputError("a field with one row for each graph cannot have never_all")
         if self.shape is not None:
             object.__setattr__(self, "shape", tuple(self.shape))
             if not all(type(size) is int and size >= 0 for size in self.shape):

@@ -15,7 +15,7 @@ from gnncheck.generators.notation import Notated
 from gnncheck.generators.spec.batch import NODES, Entries, GraphBatch, Rows
 from gnncheck.reference.graphs.graph import Array
 
-#: What the rows of an array count: one set, or two for a matrix.
+#: What an array's leading axes count: the nodes for ``[N, F]``, and the nodes twice for ``[N, N]``.
 Sides = tuple[Rows, ...]
 
 
@@ -35,7 +35,7 @@ class Layout(Notated):
         return tuple(map(batch.count, sides))
 
     def arrange(self, values: Array | Entries, batch: GraphBatch, sides: Sides) -> Any:
-        """From the rows of the union, or the entries of its matrix, to what the model takes."""
+        """What the model takes, from the rows of all graphs end to end, or a matrix's entries."""
         if not isinstance(values, Entries):
             return values
         shape = *map(batch.count, sides), *values.values.shape[1:]
@@ -141,7 +141,7 @@ class Sparse(Layout):
     def arrange(self, values: Array | Entries, batch: GraphBatch, sides: Sides) -> SparseArray:
         if not isinstance(values, Entries):
             return SparseArray(np.array(values.nonzero()), values[values != 0], values.shape)
-        if values.shape is not None:
+        if values.shape is not None:  # Each entry is an edge, and is stored even if it is zero.
             return SparseArray(values.index, values.values, values.shape)
         kept = values.values != 0
         return SparseArray(values.index[:, kept], values.values[kept], self.leading(batch, sides))
@@ -149,7 +149,7 @@ class Sparse(Layout):
 
 @dataclass(frozen=True, repr=False)
 class Listed(Layout):
-    """A list with an array for each graph. References count across the whole call.
+    """A list with an array for each graph. Indices in it count across the whole call.
 
     For an output, ``[*]`` in its path stands for the graph's place in the list.
     """

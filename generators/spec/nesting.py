@@ -151,6 +151,7 @@ def rebuilt(
 
 
 def require_leaf(path: str, part: Any) -> None:
+    """Raise InputError unless the part is a field, a constant or an attribute."""
     if not isinstance(part, _LEAVES):
         raise InputError(f"{path} in the spec is {part!r}: use a Field, or Constant({part!r})")
 

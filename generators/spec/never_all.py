@@ -10,10 +10,16 @@ import numpy as np
 
 from gnncheck.generators.features import ORDINARY, Feature
 from gnncheck.generators.node_types import TYPE
+from gnncheck.generators.spec.field import Field
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: So many rows are drawn in search of another value.
 _DRAWS = 64
+
+
+def rows_that_count(field: Field) -> str:
+    """The rows that the rule is about. For a matrix with values on the edges, those edges."""
+    return "edge" if field.kind.shows_edges else field.rows
 
 
 class NeverAll(NamedTuple):
@@ -33,7 +39,8 @@ class NeverAll(NamedTuple):
     def mended(self, graph: Graph, rng: np.random.Generator) -> Graph:
         """The graph with one random row changed, if it breaks the rule and has a row to change."""
         rows = self._rows(graph)
-        if self.admits(graph) or not len(rows):
+        # Among all pairs of nodes, only a tiny graph breaks it, and that one is left out.
+        if self.admits(graph) or not len(rows) or self.feature.rows == "pair":
             return graph
         row, values = rng.choice(rows), self.feature.of(graph).copy()
         values[row] = self._other_value(rng)
@@ -43,7 +50,7 @@ class NeverAll(NamedTuple):
 
     def _rows(self, graph: Graph) -> Array:
         if self.type is None:
-            return np.arange(graph.size(self.feature.rows))
+            return np.arange(len(self.feature.of(graph)))
         return np.flatnonzero(graph.arrays(self.feature.rows)[TYPE] == self.type)
 
     def _other_value(self, rng: np.random.Generator) -> float:

@@ -68,7 +68,7 @@ class Schema:
 
     @cached_property
     def free_features(self) -> list[Feature]:
-        """Those that may change alone: not the positions of atoms, nor what follows from them."""
+        """The features that may change alone, unlike atoms' positions and edges' lengths."""
         bound = self.space.names if self.space else set()
         return [each for each in self.features if each.name not in bound]
 
@@ -92,7 +92,7 @@ class Schema:
 
     @cached_property
     def samples(self) -> list[Graph]:
-        """Some of the user's graphs as inputs, large ones in pieces."""
+        """Some of the user's graphs, as inputs. A large one is replaced by small subgraphs."""
         rng = np.random.default_rng(0)
         chosen = []
         for place in self._sampled(rng):
@@ -124,16 +124,17 @@ class Schema:
 
     @cached_property
     def structures(self) -> list[Graph]:
-        """The samples without their features, if new structure must be cut from them.
+        """The samples without their features, if new graphs must be cut from them. Else empty.
 
-        Random triplets or parents would break rules that no example spells out. A graph's root, or
-        a plain list of chosen nodes, has no such rules and can be drawn.
+        An index such as triplets or parents keeps rules that we cannot know, and random ones would
+        break them. A graph's root, or a plain list of chosen nodes, has no such rules and can be
+        drawn.
         """
         tables = [each for each in self.references if each.rows != "graph"]
-        sets_of_chosen_nodes = {each.rows for each in tables if self._lists_nodes(each)}
-        # The counts differ if any table is no such list, or if two lists share a set, as pairs do.
-        can_be_drawn = len(sets_of_chosen_nodes) == len(tables)
-        if can_be_drawn:
+        are_all_plain_lists = all(map(self._lists_nodes, tables))
+        # Two lists with the same rows are the ends of pairs, which may keep rules.
+        share_rows = len({each.rows for each in tables}) < len(tables)
+        if are_all_plain_lists and not share_rows:
             return []
         kept = {TYPE, *(each.name for each in tables)}
         usable = [graph for graph in self.samples if self._keeps_references(graph)]
@@ -168,7 +169,10 @@ class Schema:
         return self.make_input(structure, rng)
 
     def make_input(self, graph: Graph, rng: np.random.Generator, style: Style = ORDINARY) -> Graph:
-        """An input with this structure, or of this size if structure cannot be drawn."""
+        """An input with this graph's nodes and edges, and newly drawn arrays.
+
+        If the model's graphs must be cut from the user's, only the size of ``graph`` is used.
+        """
         if self.space is not None:
             graph = self.space.resized(graph, self.domain.fewest_nodes, style, rng)
         if self.variations is not None:
@@ -295,7 +299,8 @@ class Schema:
             graph = self.space.repair(graph)
         if self.references:
             graph = references.repair(graph, self.references)
-        # A set that is sorted by references comes after those that they name.
+        # Sorting the nodes changes the numbers in an index. So a set that is sorted by an index,
+        # as faces may be by their first corner, is sorted last.
         for rows in sorted(self.order, key=lambda rows: self.order[rows] in graph.refs):
             if rows == "edge" and self.order[rows] in EDGE_ORDERS:
                 graph = EDGE_ORDERS[self.order[rows]].arranged(graph)
@@ -323,7 +328,8 @@ class Schema:
         return graph if graph.num_nodes and self._keeps_references(graph) else None
 
     def _keeps_references(self, graph: Graph) -> bool:
-        # Few edges make no triplet, but a mesh with no face is no mesh.
+        """Whether each index keeps its rules, and no further set is empty."""
+        # A graph with few edges may have no triplet of them, whereas a mesh needs a face.
         may_be_empty = {each.rows for each in self.references if each.into == "edge"}
         for rows in self.sets:
             if not graph.size(rows) and rows not in may_be_empty:
@@ -350,7 +356,11 @@ class Schema:
         return self.domain.admits(graph)
 
     def describes(self, graph: Graph, any_edges: bool = False) -> bool:
-        """Whether a graph from elsewhere has every array, in range, and edges of a known kind."""
+        """Whether a graph from elsewhere, such as a stored counterexample, fits as it is.
+
+        It must have every array, with values in range. Unless ``any_edges``, it must have no
+        one-way edges, loops or repeats that both the domain and the user's graphs lack.
+        """
         if bool(self.num_node_types) != (TYPE in graph.node):
             return False
         for each in self.arrays:
@@ -370,7 +380,10 @@ class Schema:
         return known.widened([graph]) == known
 
     def jitter(self, graph: Graph, seed: int, size: float) -> Graph:
-        """Scale each column a little, alike in every graph, so that tied features stay tied."""
+        """Scale each column of features a little, to change how the model rounds.
+
+        The factors depend only on the seed, so values that were equal, in any graphs, stay equal.
+        """
         for feature in self.free_features:
             if feature.source.continuous:
                 rng = np.random.default_rng([seed, crc32(feature.name.encode())])

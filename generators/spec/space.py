@@ -83,7 +83,10 @@ class Space:
 
     @staticmethod
     def can_rebuild(fields: Sequence[Field]) -> bool:
-        """Whether there are edges, and they carry nothing that a new list would lose."""
+        """Whether the edges can be found anew from the positions.
+
+        They cannot if they have features of their own, or if some index may point at them.
+        """
         for field in fields:
             if isinstance(field.kind, Ref | OnEdges):
                 return False
@@ -196,11 +199,14 @@ class Space:
         return self._with_derived(graph)
 
     def resized(self, graph: Graph, least: int, style: Style, rng: np.random.Generator) -> Graph:
-        """A bare structure, cut down to a size that is worth its cost for atoms."""
+        """A graph without features, cut down to a number of atoms that is quick to run.
+
+        The corpus's sizes are meant for sparse graphs, and atoms have many neighbours each.
+        """
         if self.atoms is None:
             return graph
         size = graph.num_nodes
-        if style.pattern != "random":
+        if style.pattern != "random":  # A corner case.
             size = min(size, int(rng.choice(_AWKWARD_SIZES)))
         elif _LARGE <= size < _BULK:
             size = MOST_LOOSE

@@ -23,7 +23,7 @@ from gnncheck.generators.spec.batch import GraphBatch, Level
 from gnncheck.generators.spec.field import MAX_WIDTH, Field
 from gnncheck.generators.spec.layouts import Listed, Padded, Single
 from gnncheck.generators.spec.nesting import PerGraph, PygData
-from gnncheck.generators.spec.never_all import NeverAll
+from gnncheck.generators.spec.never_all import NeverAll, rows_that_count
 from gnncheck.generators.spec.printing import part_in_words, spec_as_code
 from gnncheck.generators.spec.schema import Schema
 from gnncheck.generators.spec.space import Space
@@ -161,7 +161,7 @@ class Spec(Notated):
 
     @cached_property
     def points(self) -> list[Field]:
-        """The positions of the nodes: those so named, or else the one field of that shape."""
+        """The nodes' positions: the fields of kind ``Point``, or else the only one that may be."""
         if points := self.fields_of(Point, Level.NODE):
             return points
         spatial = [field for field in self.fields_of(Scalar, Level.NODE) if field.could_be_spatial]
@@ -169,7 +169,10 @@ class Spec(Notated):
 
     @property
     def doubts(self) -> list[str]:
-        """For each guess that may be wrong, the other reading and the option that settles it."""
+        """For each guess that may be wrong, the other reading and the option that settles it.
+
+        While there are any, a law that fails is only inconclusive.
+        """
         parts = [*(part for _, part in self.walk()), *self.outputs.values()]
         guesses = [getattr(part, "guess", None) for part in parts]
         doubts = [*(guess.doubt for guess in guesses if guess), self.doubt]
@@ -190,7 +193,7 @@ class Spec(Notated):
 
     @property
     def has_free_edges(self) -> bool:
-        """Whether it has edges that can change alone, as a list of near atoms cannot."""
+        """Whether any edges will do. They will not if they must join the atoms within a cutoff."""
         space = self.schema.space
         return self.has_edges and (space is None or space.radius is None)
 
@@ -225,8 +228,10 @@ class Spec(Notated):
 
     def _union_is_an_input(self) -> bool:
         """Whether two graphs side by side are a valid input, for a model that takes only one."""
+        # The union would need one value for the graph, and would have two.
         if any(field.rows == Level.GRAPH for field in self.fields):
             return False
+        # The model could not tell from where the second graph's indices count.
         if any(isinstance(field.kind, Ref) and field.kind.local for field in self.fields):
             return False
         # End to end, two lists of events that are sorted by time no longer are.
@@ -277,12 +282,13 @@ class Spec(Notated):
     def _never_all(self, arrays: Mapping[tuple[str, str], Any]) -> Iterator[NeverAll]:
         """A rule for each value in a field's ``never_all``. ``arrays`` is by rows and name."""
         for field in self.fields:
-            feature = arrays.get((field.rows, field.name))
+            feature = arrays.get((rows_that_count(field), field.name))
             if isinstance(feature, Feature):
                 for value in field.never_all:
-                    yield NeverAll(feature, value, self._type_numbers.get(field.sides[0].type))
+                    yield NeverAll(feature, value, self._type_numbers.get(field.row_set.type))
 
     def _variations(self) -> Variations | None:
+        """For a model that is made for one graph, the ways in which that graph may be varied."""
         for field in self.fields:
             if isinstance(field.kind, OwnNodes) and self.examples:
                 return Variations(self.examples[0], field.kind.holds_graph)

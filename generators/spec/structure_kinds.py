@@ -1,8 +1,8 @@
 """Kinds of input that follow from a graph's structure: edge lists, batch vectors, masks and counts.
 
 A *kind* says what an array's values mean. Each class here computes them in ``values``, for all the
-graphs of a call end to end, and names them in ``describe``, for reports. ``field.sides[0]`` is the
-set that the array has a row for, such as the nodes.
+graphs of a call end to end, and names them in ``describe``, for reports. A *set* is anything that
+arrays have a row for, such as the nodes or the edges, and ``field.row_set`` is the field's own.
 """
 
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Ends(Kind):
         return (2,) if self.end is None else ()
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
-        ends = batch.ends(field.sides[0])
+        ends = batch.ends(field.row_set)
         return ends.T if self.end is None else ends[self.end]
 
     def describe(self, field: Field) -> str:
@@ -64,7 +64,7 @@ class OwnEdges(Ends):
         return ()
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
-        return batch.array(field.sides[0], OWN)
+        return batch.array(field.row_set, OWN)
 
     def describe(self, field: Field) -> str:
         return "some of its own edges"
@@ -123,7 +123,7 @@ class Owner(Kind):
     marks_graphs = True
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
-        return batch.owner(field.sides[0])
+        return batch.owner(field.row_set)
 
     def describe(self, field: Field) -> str:
         return f"graph of each {field.rows}"
@@ -136,7 +136,7 @@ class Members(Kind):
     marks_graphs = True
 
     def values(self, field: Field, batch: GraphBatch) -> Array:
-        return np.arange(batch.count(field.sides[0]))
+        return np.arange(batch.count(field.row_set))
 
     def describe(self, field: Field) -> str:
         return f"each graph's {field.rows}s"
@@ -179,7 +179,7 @@ class Mask(Kind):
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
         if field.rows != Level.PAIR:
-            return np.full((batch.count(field.sides[0]), *field.row_shape), not self.inverted)
+            return np.full((batch.count(field.row_set), *field.row_shape), not self.inverted)
         pairs = pairs_within_graphs(batch)
         return Entries(pairs, np.full((pairs.shape[1], *field.row_shape), not self.inverted))
 

@@ -28,7 +28,7 @@ class Drawn(Kind):
         raise NotImplementedError
 
     def source_like(self, shape: tuple[int, ...], shown: Array | None) -> Source:
-        """The rows of the user's own graphs, where they are of this kind, are the better source."""
+        """Where to draw rows from: those that the user has ``shown``, if they are of this kind."""
         source = self.source(shape)
         if shown is None:
             return source
@@ -55,7 +55,7 @@ class Drawn(Kind):
 
     def values(self, field: Field, batch: GraphBatch) -> Array | Entries:
         if field.rows != Level.PAIR:
-            return batch.array(field.sides[0], field.name)
+            return batch.array(field.row_set, field.name)
         blocks = [graph.pair[field.name].reshape(-1, *field.row_shape) for graph in batch.graphs]
         return Entries(pairs_within_graphs(batch), np.concatenate(blocks))
 
@@ -67,7 +67,11 @@ class Drawn(Kind):
 
 
 def _mask_rule(field: Field, examples: GraphBatch) -> MaskRule | None:
-    """What an array that chooses nodes does in every example. Labels choose too, if some are -1."""
+    """If the array is a mask of nodes that no example leaves empty, the rule that keeps it so.
+
+    Labels count as a mask if some are -1, since a loss then skips those nodes. Other masks and
+    weights get such a rule only through the field's ``never_all``.
+    """
     if field.rows != Level.NODE or field.type is not None or prod(field.row_shape) != 1:
         return None
     arrays = [graph.node[field.name] for graph in examples.graphs if field.name in graph.node]
@@ -99,9 +103,10 @@ def pairs_within_graphs(batch: GraphBatch) -> Array:
 def shown_rows(
     examples: GraphBatch, rows: str, name: str, type: Any = None, most: int | None = 2000
 ) -> Array | None:
-    """At ``most`` so many finite rows of an array in the user's graphs, or None if they have none.
+    """The rows of one array in the user's graphs, end to end, or None if they have none.
 
-    For a pair array, ``"pair"`` gives the entries off the diagonal and ``"diagonal"`` the others.
+    It gives a random ``most`` of them, without any that hold NaN or infinity. For an array of
+    pairs, ``rows="pair"`` gives the entries off the diagonal, and ``"diagonal"`` the others.
     """
     rng = np.random.default_rng(0)
 

@@ -20,6 +20,7 @@ from gnncheck.generators.edge_orders import EDGE_ORDERS, EdgeOrder
 from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
+from gnncheck.generators.spec.never_all import rows_that_count
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, shown_rows
@@ -41,10 +42,8 @@ def with_edge_convention(trials: Trials, spec: Spec) -> Spec:
     both have this order must give the same outputs.
     """
     has_unordered_edge_list = spec.fields_of(Ends, Level.EDGE) and "edge" not in spec.order
-    order_may_be_chance = (
-        sum(graph.num_edges for graph in spec.examples) < FEWEST_ROWS_TO_SHOW_ORDER
-    )
-    if not has_unordered_edge_list or order_may_be_chance:
+    edges_shown = sum(graph.num_edges for graph in spec.examples)
+    if not has_unordered_edge_list or edges_shown < FEWEST_ROWS_TO_SHOW_ORDER:
         return spec
     for name, order in EDGE_ORDERS.items():
         if not all(map(order.holds, spec.examples)):
@@ -85,7 +84,7 @@ def with_mask_conventions(trials: Trials, spec: Spec) -> Spec:
     ``(loss * mask).sum() / mask.sum()`` needs it, and so does a mean with weights of which some are
     zero. Any other model is still tried on empty masks, and on graphs with no edges.
     """
-    for field in spec.fields_of(Drawn):
+    for field in spec.fields:
         for value in _values_that_no_example_is_full_of(spec, field):
             narrower = _with_never_all(spec, field.name, value)
             if _breaks_if_full_of(trials, narrower, field, value):
@@ -96,11 +95,12 @@ def with_mask_conventions(trials: Trials, spec: Spec) -> Spec:
 def untried_conventions(spec: Spec) -> list[str]:
     """Lines for the report, on the graphs that the conventions of nodes and masks rule out."""
     lines = []
-    for field in spec.fields_of(Drawn):
-        if field.rows == Level.NODE and field.name == spec.order.get("node"):
+    for field in spec.fields:
+        is_node_feature = field.rows == Level.NODE and isinstance(field.kind, Drawn)
+        if is_node_feature and field.name == spec.order.get("node"):
             lines.append(f"nodes that are not sorted by {field.name}")
         for value in field.never_all:
-            edgeless = ", and graphs with no edges" if field.rows == Level.EDGE else ""
+            edgeless = ", and graphs with no edges" if rows_that_count(field) == "edge" else ""
             lines.append(f"graphs in which {field.name} is {value} throughout{edgeless}")
     return lines
 
@@ -110,28 +110,36 @@ def _values_that_no_example_is_full_of(spec: Spec, field: Field) -> list[int]:
 
     That is 0, or a label's -1. A boolean mask may be used inverted, so there it is 1 as well.
     """
-    is_one_column = prod(field.row_shape) == 1 and field.rows not in (Level.PAIR, Level.GRAPH)
-    holds_categories = (names.role_of(names.last_word(field.name)) or "").endswith("category")
-    if not is_one_column or holds_categories or _feature_of(spec, field).mask is not None:
+    if not _may_act_as_mask(spec, field):
         return []
+    rows = rows_that_count(field)
     arrays = [
-        shown_rows(spec.batch([graph]), field.rows, field.name, field.type, most=None)
+        shown_rows(spec.batch([graph]), rows, field.name, field.type, most=None)
         for graph in spec.examples
     ]
     shown = [array for array in arrays if array is not None]
     if not shown or len(shown) < len(arrays):  # An example with no rows has an empty mask.
         return []
     lowest = min(array.min() for array in shown)
-    marks_unlabelled = field.label and field.is_discrete and lowest < 0
+    marks_unlabelled = field.label and shown[0].dtype.kind == "i" and lowest < 0
     values = [int(lowest)] if lowest == 0 or marks_unlabelled else []
     if field.dtype == "bool":
         values.append(1)
     return [value for value in values if all((array != value).any() for array in shown)]
 
 
-def _feature_of(spec: Spec, field: Field) -> Feature:
-    """The array that graphs carry for a field whose values are drawn."""
-    return next(f for f in spec.schema.features if (f.rows, f.name) == (field.rows, field.name))
+def _may_act_as_mask(spec: Spec, field: Field) -> bool:
+    """Whether one number is drawn for each row, and no rule yet keeps it from being empty."""
+    features = _features_of(spec, field)
+    is_one_number = bool(features) and prod(field.row_shape) == 1 and field.rows != Level.GRAPH
+    holds_categories = (names.role_of(names.last_word(field.name)) or "").endswith("category")
+    has_a_rule = any(each.mask is not None for each in features)  # A mask of nodes always has.
+    return is_one_number and not holds_categories and not has_a_rule
+
+
+def _features_of(spec: Spec, field: Field) -> list[Feature]:
+    """The drawn arrays that a graph carries for a field. A matrix's diagonal is a second."""
+    return [feature for feature in spec.schema.features if feature.name == field.name]
 
 
 def _with_never_all(spec: Spec, name: str, value: int) -> Spec:
@@ -150,8 +158,9 @@ def _breaks_if_full_of(trials: Trials, spec: Spec, field: Field, value: int) -> 
         calls = trials.successful_calls(spec, [[graph]])
         return bool(calls) and all(np.isfinite(each).all() for each in calls[0].arrays.values())
 
-    graph, feature = trials.graph(spec, _SIZES[0]), _feature_of(spec, field)
-    filled = feature.put(graph, np.full_like(feature.of(graph), value))
+    graph = filled = trials.graph(spec, _SIZES[0])
+    for feature in _features_of(spec, field):
+        filled = feature.put(filled, np.full_like(feature.of(graph), value))
     return not is_sound_on(filled) and is_sound_on(graph)
 
 

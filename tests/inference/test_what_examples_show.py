@@ -43,6 +43,27 @@ def test_what_a_model_divides_by_never_sums_to_zero(model, m, value):
     assert Spec.from_dict(report.spec.to_dict()).inputs["m"].never_all == (value,)
 
 
+@pytest.mark.parametrize("as_matrix", [True, False])
+def test_a_mask_of_pairs_is_never_empty(as_matrix):
+    def model(x, edges, m):
+        h = edges @ x if as_matrix else neighbour_sum(x, edges)
+        return (m.to(x.dtype) @ h).sum(0) / m.sum()
+
+    adjacency = torch.zeros(7, 7).index_put(tuple(ring()), torch.ones(14))
+    chosen = ring()[:, SOME_EDGES] if as_matrix else FIVE_PAIRS
+    mask = torch.zeros(7, 7, dtype=torch.bool).index_put(tuple(chosen), torch.tensor(True))
+    example = X, adjacency if as_matrix else ring(), mask
+    assert gnncheck.check(model, example=example, laws=["finite"])["finite"].status == "passed"
+
+
+def test_labels_of_edges_are_never_all_missing():
+    def model(x, edge_index, edge_label):
+        return mean_over_edges(x, edge_index, edge_label >= 0)
+
+    example = X, ring(), torch.tensor([-1, -1, 0, -1, 2, -1, 1] * 2)
+    assert gnncheck.check(model, example=example, laws=["finite"])["finite"].status == "passed"
+
+
 def test_a_mask_of_one_node_type_is_never_empty():
     def model(data):
         users, items = data["user", "buys", "item"].edge_index
@@ -72,7 +93,7 @@ def test_a_mask_that_is_never_empty_hides_no_division_by_a_degree():
 
 def test_never_all_is_refused_where_it_could_not_be_kept():
     with pytest.raises(gnncheck.InputError, match="cannot have never_all"):
-        Field("pair", Category(2), never_all=(0,))
+        Field("graph", Category(2), never_all=(0,))
 
 
 def scores(x, edge_index, p, q):

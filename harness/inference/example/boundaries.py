@@ -113,13 +113,11 @@ def _as_boundaries(leaf: Leaf, n: int, are_graphs_known: bool) -> tuple[Field, A
 
 def read_counts(leaf: Leaf, structure: Structure) -> None:
     """Read a leaf that counts each graph's edges or faces, or says where those start."""
-    has_joined_graphs = (
-        structure.has_graph_boundaries and not structure.is_padded and not structure.node_types
-    )
-    is_index_vector = leaf.holds_integers and len(leaf.shape) == 1
-    if not (has_joined_graphs and is_index_vector):
+    if not structure.has_graph_boundaries or structure.is_padded or structure.node_types:
         return
-    if leaf.declaration or is_used_as_category(leaf) or names.is_label(leaf.name):
+    if not leaf.holds_integers or len(leaf.shape) != 1:
+        return
+    if leaf.is_declared or is_used_as_category(leaf) or names.is_label(leaf.name):
         return
     if leaf.shape[0] == structure.num_graphs:  # [3, 2]
         rows, counts = "graph", leaf.array

@@ -68,7 +68,7 @@ def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
     vectors = [
         leaf
         for leaf in unread(leaves)
-        if leaf.holds_integers and len(leaf.shape) == 1 and leaf.shape[0] and not leaf.declaration
+        if leaf.holds_integers and len(leaf.shape) == 1 and leaf.shape[0] and not leaf.is_declared
     ]
     for offsets, neighbours in permutations(vectors, 2):
         n = offsets.shape[0] - 1

@@ -45,12 +45,8 @@ def read_derived(leaf: Leaf, structure: Structure) -> None:
     """
     has_plain_edges = not structure.node_types and not structure.is_padded and structure.edges.size
     is_one_column = leaf.is_dense and bool(leaf.shape) and leaf.shape[1:] in ((), (1,))
-    if (
-        not has_plain_edges
-        or not is_one_column
-        or leaf.declaration
-        or leaf.suggested_role == "node"
-    ):
+    is_known_as_other = leaf.is_declared or leaf.suggested_role == "node"
+    if not has_plain_edges or not is_one_column or is_known_as_other:
         return
     possible_sets = structure.possible_sets(leaf, leaf.shape[0])
     if not possible_sets:
@@ -176,9 +172,9 @@ def _as_tuples(value: Any) -> Any:
 def _has_a_node_more_or_less(leaf: Leaf, structure: Structure) -> bool:
     """Whether it is like ``[B, N + 1, F]`` or ``[B, N - 1, F]`` beside ``[B, N, F]``."""
     is_stacked = structure.is_padded and len(leaf.shape) > 2
-    return (
-        is_stacked and abs(leaf.shape[1] - structure.node_axis_length) == 1 and not leaf.declaration
-    )
+    if not is_stacked or leaf.is_declared:
+        return False
+    return abs(leaf.shape[1] - structure.node_axis_length) == 1
 
 
 def _spatial_kind(leaf: Leaf, field: Field) -> Kind:

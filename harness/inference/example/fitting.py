@@ -138,12 +138,11 @@ def _kind_of(rows: Array | None) -> Drawn:
         if skips_a_value and len(options) <= _MOST_OPTIONS:
             return OneOf(tuple(options))
     counts = rows.max(axis=0).astype(int) + 1
-    by_column = (
-        rows.ndim == 2
-        and 1 < len(counts) <= _MOST_COUNTED_COLUMNS
-        and len(set(counts.tolist())) > 1
-    )
-    return Category(tuple(counts.tolist()) if by_column else int(high) + 1, int(low))
+    # As in OGB's atom features, each column may have its own number of categories.
+    has_few_columns = rows.ndim == 2 and len(counts) <= _MOST_COUNTED_COLUMNS
+    if has_few_columns and len(set(counts.tolist())) > 1:
+        return Category(tuple(counts.tolist()), int(low))
+    return Category(int(high) + 1, int(low))
 
 
 def is_one_hot(rows: Array) -> bool:
@@ -199,19 +198,19 @@ def _fitted_ref(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
 def _sorted_tables(spec: Spec) -> dict[str, str]:
     """For each set whose rows every example sorts by an index, the name of that index.
 
-    Such rows stay sorted, as segment operations need.
+    Nodes may be sorted by their cluster, say. They then stay so, as segment operations need.
     """
     order: dict[str, str] = {}
     for field in spec.fields_of(Ref):
-        if field.rows in (Level.GRAPH, Level.QUERY, Level.EDGE) or field.row_shape:
+        assert isinstance(field.kind, Ref)
+        is_vector_into_another_set = not field.row_shape and field.kind.into != field.rows
+        if field.rows in (Level.GRAPH, Level.QUERY, Level.EDGE) or not is_vector_into_another_set:
             continue
-        if field.kind.into != field.rows:  # type: ignore[attr-defined]
-            arrays = [graph.arrays(field.rows)[field.name] for graph in spec.examples]
-            is_sorted = all((np.diff(values) >= 0).all() for values in arrays)
-            if is_sorted and any(
-                len(a) >= FEWEST_ROWS_TO_SHOW_ORDER and a[0] != a[-1] for a in arrays
-            ):
-                order.setdefault(field.rows, field.name)
+        arrays = [graph.arrays(field.rows)[field.name] for graph in spec.examples]
+        are_sorted = all((np.diff(values) >= 0).all() for values in arrays)
+        is_no_chance = any(len(a) >= FEWEST_ROWS_TO_SHOW_ORDER and a[0] != a[-1] for a in arrays)
+        if are_sorted and is_no_chance:
+            order.setdefault(field.rows, field.name)
     return order
 
 
@@ -257,12 +256,16 @@ def untried_repeats(spec: Spec) -> list[str]:
     """
     lines = []
     for rows in spec.schema.sets:
+        # The pairs may be one index of [K, 2], or two of [K].
         ends = [each for each in spec.schema.references if (each.rows, each.into) == (rows, "node")]
-        tables = [np.hstack([end.table(g) for end in ends]) for g in spec.examples if ends]
-        if not tables or tables[0].shape[1] != 2:
+        if not ends or not spec.examples:
             continue
-        repeats_at_end = (any(has_repeats(table[:, [end]]) for table in tables) for end in (0, 1))
-        if not all(repeats_at_end):
+        tables = [np.hstack([end.table(graph) for end in ends]) for graph in spec.examples]
+        if tables[0].shape[1] != 2:
+            continue
+        repeats_a_source = any(has_repeats(table[:, :1]) for table in tables)
+        repeats_a_target = any(has_repeats(table[:, 1:]) for table in tables)
+        if not (repeats_a_source and repeats_a_target):
             names = " and ".join(end.name for end in ends)
             lines.append(f"pairs in {names} that share a source or a target: yours do not")
     return lines

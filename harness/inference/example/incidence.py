@@ -32,7 +32,7 @@ _MOST_FILLED = 0.8
 
 
 def read_incidences(leaves: Sequence[Leaf], structure: Structure, watch: Watcher) -> None:
-    """Read each unread leaf that is an incidence matrix, adding any new set to ``frame``.
+    """Read each unread leaf that is an incidence matrix, and add any new set to ``structure``.
 
     A new set may explain a further matrix, as with ``[N, edges]`` and then ``[edges, faces]``, so
     this repeats until no more are found.

@@ -78,11 +78,9 @@ class Leaf:
     @property
     def tensor(self) -> torch.Tensor:
         """The values as the rules see them, with ``moved_axis`` applied."""
-        return (
-            self.original_tensor
-            if self.moved_axis is None
-            else self.original_tensor.movedim(*self.moved_axis)
-        )
+        if self.moved_axis is None:
+            return self.original_tensor
+        return self.original_tensor.movedim(*self.moved_axis)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,9 +93,8 @@ class Leaf:
     @property
     def is_sparse_matrix(self) -> bool:
         """``[N, M]``, or ``[N, M, F]`` with features in each entry."""
-        return (
-            not self.is_dense and self.original_tensor.dim() - self.original_tensor.dense_dim() == 2
-        )
+        tensor = self.original_tensor
+        return not self.is_dense and tensor.dim() - tensor.dense_dim() == 2
 
     @property
     def is_one_array(self) -> bool:
@@ -222,7 +219,7 @@ class Leaf:
 
     def guess(self, reason: str, doubt: str = "") -> Guess | None:
         """The record of why it was read so, or None if the user declared it."""
-        return None if self.declaration else Guess(reason, doubt)
+        return None if self.is_declared else Guess(reason, doubt)
 
     def read_as(self, rows: str, kind: Kind, reason: str, doubt: str = "", **settings: Any) -> None:
         """Set ``part`` to ``Field(rows, kind, **settings)``, with the leaf's own dtype and form.

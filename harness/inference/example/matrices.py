@@ -69,7 +69,7 @@ class _Channel(NamedTuple):
 
 
 def read_matrices(leaves: Sequence[Leaf], structure: Structure, has_edge_list: bool) -> None:
-    """Read each unread leaf that is a matrix. With no edge list, also set ``frame.edges``."""
+    """Read each unread leaf that is a matrix. With no edge list, also set ``structure.edges``."""
     has_other_inputs = len(unread(leaves)) > 1 or has_edge_list
     matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, structure, has_other_inputs)]
     channels = {leaf: _channels(leaf, structure) for leaf in matrices}
@@ -102,7 +102,7 @@ def _edges_shown_by(channels: Sequence[_Channel], structure: Structure) -> Array
 
 def _has_a_table_for_each_pair(leaf: Leaf, structure: Structure) -> bool:
     """Whether it is ``[B, N, N, steps, F]``, as the features along each shortest path are."""
-    if not structure.is_padded or leaf.declaration:
+    if not structure.is_padded or leaf.is_declared:
         return False
     is_stack_of_pairs = leaf.shape[:3] == (
         structure.num_graphs,
@@ -134,18 +134,17 @@ def _is_matrix(leaf: Leaf, structure: Structure, has_other_inputs: bool) -> bool
     has_channels = _channel_axis(leaf.shape, structure) is not None
     if one_graph != (structure.node_axis_length, structure.node_axis_length) and not has_channels:
         return False
-    if leaf.declaration:
+    if leaf.is_declared:
         return leaf.declared_role.endswith("adjacency")
     if leaf.known_node_axes is not None:
         return len(leaf.known_node_axes) == 2
     if not leaf.is_dense or leaf.suggested_role == "adjacency" or has_channels:
         return True
-    if (
-        leaf.suggested_role in ("node", "positions") and has_other_inputs
-    ):  # Features as wide as the graph.
+    is_named_as_features = leaf.suggested_role in ("node", "positions")
+    if is_named_as_features and has_other_inputs:  # With F equal to N by chance.
         return False
-    has_gaps = bool((leaf.array == 0).any())
-    return has_gaps or np.allclose(leaf.array, leaf.array.swapaxes(-1, -2))
+    has_zeros = bool((leaf.array == 0).any())
+    return has_zeros or np.allclose(leaf.array, leaf.array.swapaxes(-1, -2))  # Or is symmetric.
 
 
 def _channels(leaf: Leaf, structure: Structure) -> list[_Channel]:
@@ -188,8 +187,8 @@ def _blocked_value(matrix: torch.Tensor, leaf: Leaf, structure: Structure) -> fl
         leaf.name, names.MASK_WORDS
     )
     # True means "blocked" if the first node's pair with itself is False, and most pairs are True.
-    true_blocks = is_boolean_mask and not values[0] and 2 * len(nonzero) > len(values)
-    return other if true_blocks or other <= _BLOCKING_BIAS else 0.0
+    true_means_blocked = is_boolean_mask and not values[0] and 2 * len(nonzero) > len(values)
+    return other if true_means_blocked or other <= _BLOCKING_BIAS else 0.0
 
 
 def _kind_of(channel: _Channel, edges: Array) -> Kind:

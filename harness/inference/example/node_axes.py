@@ -149,21 +149,14 @@ def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: StackShape) -> b
 
 def _shows_one_graph(leaf: Leaf, stack: StackShape, long_shape: tuple[int, ...]) -> bool:
     """Whether a leaf of two axes shows that the first axis of ``long_shape`` counts no graphs."""
-    if (
-        leaf.is_like_adjacency(rank=2) and leaf.suggested_role == "adjacency"
-    ):  # [N, N] beside [N, steps, F]
+    if leaf.suggested_role == "adjacency" and leaf.is_like_adjacency(rank=2):
         return True
     if len(leaf.shape) != 2 or not leaf.original_tensor.is_floating_point():
         return False
-    rows = leaf.shape[0]
-    is_beside_channels_first = (
-        rows == stack.max_nodes and rows != stack.num_graphs
-    )  # [N, F], [C, N, N]
-    is_beside_channels_last = long_shape[:2] == (rows, rows)  # [N, F], [N, N, C]
-    is_matrix_of_first_axis = leaf.shape == (
-        stack.num_graphs,
-        stack.num_graphs,
-    )  # [N, N], [N, steps, F]
+    rows, (first_axis, n) = leaf.shape[0], stack
+    is_beside_channels_first = rows == n and rows != first_axis  # [N, F] beside [C, N, N]
+    is_beside_channels_last = long_shape[:2] == (rows, rows)  # [N, F] beside [N, N, C]
+    is_matrix_of_first_axis = leaf.shape == (first_axis, first_axis)  # [N, N] beside [N, steps, F]
     return is_beside_channels_first or is_beside_channels_last or is_matrix_of_first_axis
 
 

@@ -113,9 +113,8 @@ class PairList(NamedTuple):
                 f"own. If not, say inputs={{{first.path!r}: 'edge_index'}}."
             )
         if self.is_matrix:
-            are_ones = (
-                len(first.shape) == 2 and (stored_entries(first.original_tensor).values == 1).all()
-            )
+            entries = stored_entries(first.original_tensor)
+            are_ones = len(first.shape) == 2 and (entries.values == 1).all()
             kind = SparseEdges(None if are_ones else Scalar(), self.transposed)
             settings: dict[str, Any] = {"shape": first.shape[2:], "layout": sparse_layout(first)}
             first.read_as(rows, kind, "Its entries are the edges", type=type, **settings)
@@ -266,9 +265,8 @@ def _in_two_arrays(
         if first.shape != second.shape or is_taken:
             continue
         candidate = _as_two_ends(first, second, index_targets)
-        if any(candidate.indexed_sizes) and (
-            is_used_as_category(first) or is_used_as_category(second)
-        ):
+        has_a_category = is_used_as_category(first) or is_used_as_category(second)
+        if any(candidate.indexed_sizes) and has_a_category:  # Such as neighbours and edge types.
             continue
         are_adjacent = vectors.index(second) == vectors.index(first) + 1
         may_go_by_values = is_first and not found and are_adjacent
@@ -295,11 +293,8 @@ def _are_named_as_ends(source: Leaf, target: Leaf) -> bool:
     """
     if names.are_ends(source.name, target.name):
         return True
-    return (
-        source.forms_a_pair_with(target)
-        and not is_used_as_category(source)
-        and not is_used_as_category(target)
-    )
+    has_a_category = is_used_as_category(source) or is_used_as_category(target)
+    return source.forms_a_pair_with(target) and not has_a_category
 
 
 def _are_the_only_two_into_a_set(

@@ -152,9 +152,8 @@ def _set_pointed_into(leaf: Leaf, target: IndexedSet, structure: Structure) -> R
         structure.sizes.setdefault(_declared_set(leaf), target.size)
         return _declared_set(leaf)
     found = structure.sets_of_size(target.size)
-    if (
-        structure.is_padded
-    ):  # The model may index one graph, the flattened stack, or its real nodes.
+    if structure.is_padded:
+        # The model may index one graph, the flattened stack, or all the real nodes.
         n = structure.node_axis_length
         if target.size in (n, structure.num_graphs * n, structure.num_nodes):
             found = [NODES]

@@ -64,7 +64,7 @@ Nodes = Literal["first", "last", "of one graph"] | KnownNodes
 
 
 def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Structure:
-    """Set each leaf's ``part``, and return the frame. ``watch`` runs the model on the call."""
+    """Set each leaf's ``part``, and return the structure. ``watch`` runs the model on the call."""
     leaves = list(example.leaves)
     if isinstance(nodes, KnownNodes):
         for leaf in leaves:
@@ -196,14 +196,12 @@ def _read_repeated_ends(leaves: Sequence[Leaf], structure: Structure) -> None:
     each molecule. With one molecule the two are equal. Other models do not, so the rule asks for
     positions.
     """
-    if (
-        not any(leaf.suggested_role == "positions" for leaf in leaves)
-        or structure.edges.shape[1] < 2
-    ):
+    has_positions = any(leaf.suggested_role == "positions" for leaf in leaves)
+    if not has_positions or structure.edges.shape[1] < 2:
         return
     for end, nodes in enumerate(structure.edges):
         for leaf in unread(leaves):
-            if leaf.holds_integers and not leaf.declaration and np.array_equal(leaf.array, nodes):
+            if leaf.holds_integers and not leaf.is_declared and np.array_equal(leaf.array, nodes):
                 leaf.read_as("edge", Ends(end), "It repeats the edges")
 
 

@@ -76,11 +76,9 @@ class Structure:
 
     @property
     def num_graphs(self) -> int:
-        return (
-            len(self.real_nodes)
-            if self.real_nodes is not None
-            else int(self.graph_of_node.max(initial=0)) + 1
-        )
+        if self.real_nodes is not None:
+            return len(self.real_nodes)
+        return int(self.graph_of_node.max(initial=0)) + 1
 
     @property
     def node_axis_length(self) -> int:
@@ -136,16 +134,16 @@ def group_of_each(counts: Sequence[int] | Array) -> Array:
     return np.repeat(np.arange(len(counts)), counts)
 
 
-def rows_of(leaf: Leaf, mask: Array | None = None) -> Array:
+def rows_of(leaf: Leaf, real_nodes: Array | None = None) -> Array:
     """A read leaf's values as ``[rows, ...]``: dense, with its rows first and no padding.
 
-    ``mask`` says which nodes of padded graphs are real.
+    ``real_nodes`` says which nodes of padded graphs are real.
     """
     if isinstance(leaf.part.kind, SparseEdges):
         return to_array(stored_entries(leaf.original_tensor).values)
     values = leaf.part.rows_first(to_array(leaf.original_tensor.to_dense()))
-    if isinstance(leaf.part.layout, Padded) and mask is not None:
-        return np.asarray(values[mask])
+    if isinstance(leaf.part.layout, Padded) and real_nodes is not None:
+        return np.asarray(values[real_nodes])
     return values[None] if leaf.part.layout == Single() else np.atleast_1d(values)
 
 

@@ -28,41 +28,42 @@ def typed_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Struct
 
     ``lists`` has the edge list of each relation.
     """
-    linked = [kind for each in lists for kind in (each.relation[0], each.relation[-1])]
+    linked = [node_type for each in lists for node_type in (each.relation[0], each.relation[-1])]
     # A type that no relation names is known by sharing a dictionary with one that is named.
-    holders = {_holder(leaf) for leaf in leaves if leaf.dict_key in linked}
+    dicts_by_type = {_path_of_dict(leaf) for leaf in leaves if leaf.dict_key in linked}
     filed = [
         leaf.dict_key
         for leaf in leaves
-        if isinstance(leaf.dict_key, str) and _holder(leaf) in holders
+        if isinstance(leaf.dict_key, str) and _path_of_dict(leaf) in dicts_by_type
     ]
     node_types = dict.fromkeys([*filed, *linked])
-    sizes = {kind: _count_of_type(kind, leaves, lists) for kind in node_types}
+    sizes = {node_type: _count_of_type(node_type, leaves, lists) for node_type in node_types}
     return _read_structure(leaves, {each.relation: each for each in lists}, sizes)
 
 
-def _count_of_type(kind: str, leaves: Sequence[Leaf], lists: Sequence[PairList]) -> int:
+def _count_of_type(node_type: str, leaves: Sequence[Leaf], lists: Sequence[PairList]) -> int:
     """How many nodes of this type there are, by the edges and by the leaves filed under it."""
     least = 1
     for each in lists:
         types_at_ends = each.relation[0], each.relation[-1]
         for end_type, nodes in zip(types_at_ends, each.pairs, strict=True):
-            if end_type == kind:
+            if end_type == node_type:
                 least = max(least, int(nodes.max(initial=0)) + 1)
 
-    filed = [leaf for leaf in leaves if leaf.dict_key == kind and leaf.name != "ptr"]
+    filed = [leaf for leaf in leaves if leaf.dict_key == node_type and leaf.name != "ptr"]
     count = count_nodes(filed, least)
     arrays = [leaf for leaf in filed if leaf.shape]
     if arrays and all(leaf.shape[0] < count for leaf in arrays):
-        raise InputError(f"the edges name {kind} {least - 1}, but {arrays[0].path} has fewer rows")
+        raise InputError(
+            f"the edges name {node_type} {least - 1}, but {arrays[0].path} has fewer rows"
+        )
     return count
 
 
-def _holder(leaf: Leaf) -> str:
-    """The path of the dictionary that files it: ``x_dict`` for ``x_dict['user']``."""
-    return (
-        leaf.path.removesuffix(f".{leaf.dict_key}").removesuffix(f".{leaf.name}").rpartition("[")[0]
-    )
+def _path_of_dict(leaf: Leaf) -> str:
+    """The path of the dict that files it: ``x_dict`` for ``x_dict['user']``."""
+    path = leaf.path.removesuffix(f".{leaf.dict_key}").removesuffix(f".{leaf.name}")
+    return path.rpartition("[")[0]
 
 
 def bipartite_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Structure | None:
@@ -121,11 +122,8 @@ def _between(
         if is_edges and each.fits(*sizes) and not may_be_edge_features:
             found.append(each)
     for leaf in unread(leaves):
-        if (
-            leaf.is_sparse_matrix
-            and leaf.shape[:2] in (sizes, sizes[::-1])
-            and not leaf.is_declared
-        ):
+        has_those_sizes = leaf.shape[:2] in (sizes, sizes[::-1])
+        if leaf.is_sparse_matrix and has_those_sizes and not leaf.is_declared:
             found.append(PairList.of_matrix(leaf, transposed=leaf.shape[:2] != sizes))
 
     # A sparse matrix that is left over, and holds no features, means that there are more than two
@@ -145,9 +143,9 @@ def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
             if leaf.path.endswith(f"[{place}]") and _length(leaf) == sizes[place]:
                 leaf.dict_key = side
     for first, second in pairwise(leaves):
-        are_features = (
-            first.forms_a_pair_with(second) and len(first.shape) == len(second.shape) == 2
-        )
+        if not first.forms_a_pair_with(second):
+            continue
+        are_features = len(first.shape) == len(second.shape) == 2
         if are_features and np.array_equal(first.array[: sizes[1]], second.array):
             second.pending_doubt = (
                 f"{second.path} repeats the first rows of {first.path}, so the targets may "
@@ -158,12 +156,15 @@ def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
 def _read_structure(
     leaves: Sequence[Leaf], lists: dict[Any, PairList], sizes: dict[Any, int]
 ) -> Structure:
-    """Read the edge lists and batch vectors, and build the frame. ``sizes`` is by node type."""
+    """Read the edge lists and batch vectors, and build the structure from them.
+
+    ``lists`` is by relation, and ``sizes`` has the number of nodes of each type.
+    """
     for relation, each in lists.items():
         each.read_as("edge", relation)
     for leaf in unread(leaves):
         name = leaf.name if leaf.in_pyg_data else leaf.path.partition("[")[0].removesuffix("_dict")
         if leaf.dict_key in sizes and leaf.holds_integers and name == "batch":
             leaf.read_as("node", Owner(), "By its name", type=leaf.dict_key)
-    known = {Rows("node", kind): size for kind, size in sizes.items()}
+    known = {Rows("node", node_type): size for node_type, size in sizes.items()}
     return structure_of(leaves, tuple(sizes), tuple(lists), known)
