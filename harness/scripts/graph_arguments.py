@@ -19,7 +19,7 @@ _INTEGER_DTYPES = (
 )
 
 
-def holds_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def has_graph_argument(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether there is a graph object, an adjacency matrix, a batch vector, or likely edges."""
     given = (*args, *kwargs.values())
     if any(isinstance(value, BaseData) or is_library_graph(value) for value in given):

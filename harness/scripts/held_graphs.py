@@ -23,7 +23,7 @@ def keeps_graph(module: nn.Module, args: tuple[Any, ...]) -> bool:
     untrained = {path: array for path, array in held.items() if not array.requires_grad}
     if any(is_sparse_matrix(array) for array in untrained.values()):
         return True
-    # A frozen convolution's kernels are stacks of squares too.
+    # A dense graph is known by being square. So are a frozen convolution's kernels: skip those.
     plain = [array for array in untrained.values() if not isinstance(array, nn.Parameter)]
     if any(map(is_dense_adjacency, plain)) or possible_edge_lists(untrained):
         return True

@@ -49,7 +49,8 @@ class ScriptJob:
 def run_script_job(job: ScriptJob) -> NoReturn:
     """Run the script, and check its model.
 
-    A stopped script is never unwound, so this cannot return. The report goes to ``finish_job``.
+    The script stays blocked in the middle of a call while another thread checks the model. That
+    thread gives the report to ``finish_job``, which ends the process, so this never returns.
     """
     _Watch(job).start()
 
@@ -226,7 +227,8 @@ def _command_for(job: ScriptJob, law: str, strict: bool) -> str:
     flags = as_flags({**kept, "laws": own_laws[:1] or [law], "strict": strict})
     if job.model:
         flags = ["--model", job.model, *flags]
-    if job.script.scratch is None:
+    has_file_guard = job.script.scratch is not None
+    if not has_file_guard:
         flags.append("--allow-writes")
     return shlex.join(["gnncheck", "watch", *flags, "--", *job.script.command_line])
 

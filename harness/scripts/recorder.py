@@ -16,7 +16,7 @@ from torch import nn
 
 from gnncheck.containers import leaves, tensors
 from gnncheck.options import RealCall
-from gnncheck.scripts.graph_arguments import holds_graph
+from gnncheck.scripts.graph_arguments import has_graph_argument
 from gnncheck.scripts.held_graphs import keeps_graph
 from gnncheck.scripts.running import describe_error
 from gnncheck.torch_models.copies import ModelCopy
@@ -274,13 +274,14 @@ class CallRecorder:
         """Whether the returned value could be a model's output.
 
         A method other than ``forward`` must have run a submodule and returned more than scalars.
-        That rules out the loss of a ``training_step``, unless --model names that method.
+        That rules out the loss of a ``training_step``, unless --model names that method, or the
+        module holds its graph: a recommender's script may call nothing but its loss.
         """
         if value is None:
             return False
         if done.method == "forward" or self._wanted is not None:
             return True
-        if done.keeps_graph:  # Its loss may be all that is ever called.
+        if done.keeps_graph:
             return any(tensor.grad_fn is not None for tensor in _tensors_in(value))
         called_a_submodule = len(done.ran) > 1
         return called_a_submodule and any(tensor.dim() > 0 for tensor in _tensors_in(value))
@@ -325,7 +326,7 @@ def _takes_graph(module: nn.Module, method: str, call: RealCall) -> bool:
         return True
     is_torchs_own = type(module).__module__.startswith("torch.nn.")
     try:
-        return not is_torchs_own and holds_graph(*call)
+        return not is_torchs_own and has_graph_argument(*call)
     except Exception:  # Any object may be an argument, and the script must not notice us.
         return False
 

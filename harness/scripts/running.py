@@ -1,8 +1,8 @@
 """Runs a script in this process, under the file guard, and stops it without unwinding it.
 
-The *file guard* catches each *danger*: a change to a protected file that is about to be made. To
-stop the script, its thread is blocked for ever. No exception is raised in it, so none of its
-``except`` or ``finally`` blocks run.
+A file is *protected* if the script did not make it in this run. The *file guard* catches each
+*danger*: a change to such a file that is about to be made. To stop the script, its thread is
+blocked for ever. No exception is raised in it, so its ``except`` and ``finally`` blocks do not run.
 """
 
 import logging
@@ -102,7 +102,7 @@ class Run:
         sys.modules["__main__"] = self._script_module
         self.stop(stop)
 
-    def keep_in_sight(self) -> None:
+    def forbid_compiling_and_spawning(self) -> None:
         """Switch compiling off, which would hide calls, and stop if training moves elsewhere."""
         import torch
 
@@ -121,7 +121,7 @@ class Run:
 
     def stop(self, stop: Stop) -> NoReturn:
         """Block the calling thread for ever. The first call also starts ``on_stop``."""
-        sys.settrace(None)
+        sys.settrace(None)  # A watcher's trace would block this thread before `on_stop` starts.
         mute_signal_handlers()
         if self._stopping.acquire(blocking=False):
             self.is_stopped = True

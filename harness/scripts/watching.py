@@ -40,7 +40,7 @@ class ScriptWatcher:
 
     def install(self) -> None:
         """Start watching. Call this on the script's thread, since a trace is for one thread."""
-        self._run.keep_in_sight()
+        self._run.forbid_compiling_and_spawning()
         register_optimizer_step_post_hook(self._after_step)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: sys.settrace(None))
@@ -79,7 +79,7 @@ class ScriptWatcher:
         return any(self._is_named or each.weights for each in self.recorder.ranked())
 
     def _after_call(self) -> None:
-        self._run.remember_main_module()
+        self._run.remember_main_module()  # Now, since the script may end before its next call.
         if not self._has_model():
             return
         model = self.recorder.ranked()[0]

@@ -21,8 +21,8 @@ from torch_geometric.nn import GAT, GCN, GraphSAGE, global_mean_pool
 from torch_geometric.utils import subgraph, to_dense_adj, to_undirected
 
 import gnncheck
-from gnncheck.scripts.auditing.evidence.items import TrainedItems
-from gnncheck.scripts.auditing.following.follower import Follower
+from gnncheck.scripts.auditing.evidence.id_sets import TrainedIds
+from gnncheck.scripts.auditing.tracking.tracker import Tracker
 
 NODES = 90
 TRAIN, VAL, TEST = torch.arange(NODES).split([20, 30, 40])
@@ -483,7 +483,7 @@ def test_an_audit_changes_no_number_even_if_it_breaks(monkeypatch):
     start = torch.utils.data.DataLoader.__iter__
     _, alone = outcome(nullcontext())
     assert outcome(gnncheck.audit())[1] == alone
-    monkeypatch.setattr(Follower, "follow", lambda *_: 1 / 0)
+    monkeypatch.setattr(Tracker, "track", lambda *_: 1 / 0)
     run, numbers = outcome(gnncheck.audit())
     assert numbers == alone
     assert "ZeroDivisionError" in run.report.notes[0]
@@ -492,7 +492,7 @@ def test_an_audit_changes_no_number_even_if_it_breaks(monkeypatch):
 
 
 def test_items_remember_their_first_step():
-    items = TrainedItems()
+    items = TrainedIds()
     for step, each in enumerate(([3, 1], [1, 2], [3, 1])):
         items.add(np.array(each), step)
     assert (items.before(1).tolist(), items.all().tolist()) == ([1, 3], [1, 2, 3])

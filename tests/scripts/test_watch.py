@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from gnncheck.scripts.graph_arguments import holds_graph
+from gnncheck.scripts.graph_arguments import has_graph_argument
 
 PRELUDE = """
 import logging, os, subprocess, sys, torch
@@ -402,14 +402,14 @@ def test_graphs_are_told_from_other_arguments():
     others = [(x,), (torch.eye(6),), (x, torch.arange(6)), (x, x + 1), ("text", 3)]
     others += [(ends,), (x, torch.tensor([0, 1, 1, 0, 1, 0]))]
     others += [(torch.full((4, 9), 500), torch.ones(4, 9, dtype=torch.long))]  # Tokens and a mask.
-    assert all(holds_graph(arguments, {}) for arguments in graphs)
-    assert not any(holds_graph(arguments, {}) for arguments in others)
+    assert all(has_graph_argument(arguments, {}) for arguments in graphs)
+    assert not any(has_graph_argument(arguments, {}) for arguments in others)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.uint32], ids=str)
 def test_indices_may_have_any_integer_dtype(dtype):
     x = torch.zeros(6, 3)
     edges, batch = torch.tensor([[0, 1], [5, 2]]), torch.tensor([0, 0, 0, 1, 1, 1])
-    assert holds_graph((x, edges.to(dtype)), {})
-    assert holds_graph((x, batch.to(dtype)), {})
-    assert not holds_graph((x, torch.arange(6).to(dtype)), {})
+    assert has_graph_argument((x, edges.to(dtype)), {})
+    assert has_graph_argument((x, batch.to(dtype)), {})
+    assert not has_graph_argument((x, torch.arange(6).to(dtype)), {})

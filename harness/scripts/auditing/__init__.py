@@ -1,5 +1,5 @@
-"""Audits a whole experiment: one run of a script, observed, with nothing declared.
+"""Audits a whole experiment: one run of a training script, observed, with nothing declared.
 
-``following`` watches torch's calls, ``evidence`` keeps what was trained on and what was scored,
-and ``rules`` judges that. Each imports only from those before it.
+``tracking`` follows the script's tensors, ``evidence`` keeps what was trained on and what was
+scored, and ``rules`` judges that. Each imports only from those before it.
 """

@@ -1,4 +1,7 @@
-"""The job behind ``gnncheck audit``: run a script under an audit, in a worker process."""
+"""The job behind ``gnncheck audit``: run a script under an audit, in a worker process.
+
+A file guard stops the script at any *danger*: a change to a file that the script did not make.
+"""
 
 import threading
 import time
@@ -42,15 +45,16 @@ class _AuditedRun:
         from gnncheck.scripts.auditing.session import Audit
 
         self._job = job
+        # Writing the report runs none of the user's code, so the guard lets it go ahead.
         self._run = Run(job.script, self._finish, on_late_danger=lambda danger: None)
-        self._audit = Audit(on_late_call=_hold_unless_importing)
+        self._audit = Audit(on_call_after_end=_hold_unless_importing)
         self._observing = ExitStack()
 
     def start(self) -> NoReturn:
         self._run.start(self._before_first_line)
 
     def _before_first_line(self) -> None:
-        self._run.keep_in_sight()
+        self._run.forbid_compiling_and_spawning()
         threading.Thread(target=self._stop_when_told, daemon=True).start()
         self._observing.enter_context(self._audit.observing())
 
@@ -70,15 +74,15 @@ class _AuditedRun:
     def _report(self, name: str, stop: Stop) -> Report:
         """The audit's report, with a word on how the script ended if it did not reach its end."""
         report = self._audit.finish(name, is_cut_short=stop != ENDED)
-        way_on = f". {ALLOW_WRITES}, or give it a new folder for its output" if stop.danger else ""
+        advice = f". {ALLOW_WRITES}, or give it a new folder for its output" if stop.danger else ""
         if (stop.failed or stop.danger) and not self._audit.saw_anything:
-            raise InputError(f"nothing was trained or scored before {stop.why}{way_on}")
-        if stop.failed or stop.danger:  # The user did not choose this end, so no pass is whole.
+            raise InputError(f"nothing was trained or scored before {stop.why}{advice}")
+        if stop.failed or stop.danger:  # The user did not choose this end, so it is no full pass.
             unfinished = Result(
                 law="script_runs",
                 status=Status.INCONCLUSIVE,
                 statement="The script runs to its end.",
-                reason=f"the rest of the script was not seen, since {stop.why}{way_on}",
+                reason=f"the rest of the script was not seen, since {stop.why}{advice}",
             )
             return replace(report, results=[*report.results, unfinished])
         if stop != ENDED:
@@ -88,6 +92,9 @@ class _AuditedRun:
 
 
 def _hold_unless_importing() -> None:
-    """Keep a stopped script from going on, but not with an import that the report may need."""
+    """Block the thread of a stopped script, unless it holds an import's lock.
+
+    The report may need to import the same library, and would wait for ever.
+    """
     if not is_importing_library():
         hold_thread()

@@ -1,4 +1,10 @@
-"""Stands between a script and torch: it makes each call unchanged, and then takes note of it."""
+"""Stands between a training script and torch. It makes each call unchanged, and then reports it.
+
+A call that computes tensors goes to the ``Tracker``, which notes how each was computed. Backward
+passes, optimisers' steps and values that leave torch, as by ``item()``, go to the ``Collector``.
+That works out from the notes what each model was trained on and what it scored, and hands on this
+evidence as a ``TrainingRun``.
+"""
 
 import os
 import threading
@@ -8,7 +14,6 @@ from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
 from functools import partial, wraps
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
@@ -20,66 +25,71 @@ from torch.optim.optimizer import (
 from torch.utils.data import DataLoader
 
 from gnncheck.instruments.recorder import FunctionCalls, name_of, tensors_in
-from gnncheck.scripts.auditing.evidence.record import Record
-from gnncheck.scripts.auditing.evidence.trials import Trial
-from gnncheck.scripts.auditing.following.batches import (
-    follow_batch,
-    is_plain_collation,
-    number_by_contents,
-)
-from gnncheck.scripts.auditing.following.follower import Follower
-from gnncheck.scripts.auditing.following.loaders import pass_over
-from gnncheck.scripts.auditing.following.metrics import MetricWatch
-from gnncheck.scripts.auditing.following.notes import Call, Notes
+from gnncheck.scripts.auditing.evidence.collector import Collector
+from gnncheck.scripts.auditing.evidence.library_calls import LibraryCall, LibraryCallWatch
+from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
+from gnncheck.scripts.auditing.tracking.loaders import is_pyg_collation, pass_over, track_pyg_batch
+from gnncheck.scripts.auditing.tracking.notes import Call, Notes
+from gnncheck.scripts.auditing.tracking.tracker import Tracker
 
 
 class _Kind(Enum):
     IGNORED = auto()
     COMPUTES = auto()
-    READS_OUT = auto()
-    DRAWS = auto()
+    LEAVES_TORCH = auto()
+    RESETS = auto()
     BACKWARD = auto()
 
 
-_READS_OUT = {
+_LEAVING_TORCH = {
     *("item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__", "__bool__"),
     *("__format__", "__repr__"),
 }
-#: These overwrite a tensor with fresh values, as when a model's weights are reset.
-_DRAWS = {
+#: These overwrite a tensor with random values, as when a model's weights are reset.
+_RESETS = {
     *("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "xavier_uniform_"),
     *("xavier_normal_", "trunc_normal_", "orthogonal_"),
 }
-#: The commonest calls that give no tensor. Any other such call is passed over a little later.
-_ASKS = {
+#: The commonest calls that return no tensor. This is a fast path, and ``_track`` drops the others.
+_WITHOUT_TENSOR_RESULT = {
     *("size", "dim", "numel", "stride", "__len__", "is_floating_point", "__set__"),
     "_set_grad_enabled",
 }
-#: The attributes of a tensor that are made of its entries.
+#: The attributes of a tensor that hold its values.
 _VIEWS = frozenset({"data", "T", "mT"})
 #: A data set makes many of these calls to cut each graph out of its arrays.
-_CUTS = frozenset({"getitem", "narrow", "__int__"})
-_STEP_RAISED = "those after a step that raised an error"
+_DATASET_CALLS = frozenset({"getitem", "narrow", "__int__"})
+#: These have variants such as ``__radd__`` and ``__iadd__``, which count as the plain operator.
 _OPERATORS = frozenset({"add", "sub", "mul", "truediv", "and", "or"})
+
+#: Stands in ``errors`` for the calls that go unseen if ``optimiser.step()`` raises an error.
+_CALLS_AFTER_FAILED_STEP = "those after a step that raised an error"
 
 
 def _classified(function: Any) -> tuple[_Kind, str]:
-    """What a torch function does, and its plain name: ``add`` for ``add_`` and ``__radd__``."""
+    """What a torch function does, and its name."""
     own_name = getattr(function, "__name__", "")
     name = name_of(function) if own_name else ""
-    is_blank = name.startswith(("new", "_record_function")) or name.endswith("_like")
-    if name in _ASKS or is_blank or (own_name == "__get__" and name not in _VIEWS):
+    takes_only_shape = name.startswith("new") or name.endswith("_like")  # As `zeros_like` does.
+    is_other_attribute = own_name == "__get__" and name not in _VIEWS
+    is_profiling = name.startswith("_record_function")
+    if name in _WITHOUT_TENSOR_RESULT or takes_only_shape or is_other_attribute or is_profiling:
         return _Kind.IGNORED, name
     if name == "backward":
         return _Kind.BACKWARD, name
-    if name in _READS_OUT:
-        return _Kind.READS_OUT, name
-    if name in _DRAWS:
-        return _Kind.DRAWS, name
-    if name.startswith("__") and name != "__deepcopy__":
-        name = name.strip("_")
-        return _Kind.COMPUTES, name[1:] if name[1:] in _OPERATORS else name
-    return _Kind.COMPUTES, name if name == "__deepcopy__" else name.removesuffix("_")
+    if name in _LEAVING_TORCH:
+        return _Kind.LEAVES_TORCH, name
+    if name in _RESETS:
+        return _Kind.RESETS, name
+    return _Kind.COMPUTES, _plain_name(name)
+
+
+def _plain_name(name: str) -> str:
+    """One name for all spellings of a function: ``add`` for ``add_`` and ``__radd__``."""
+    if not name.startswith("__"):
+        return name.removesuffix("_")
+    name = name.strip("_")
+    return name[1:] if name[1:] in _OPERATORS else name
 
 
 class Observer:
@@ -88,26 +98,27 @@ class Observer:
     An error in taking notes never reaches the script. It is counted in ``errors``, by its place.
 
     Args:
-        on_late_call: is called, on the script's thread, if it calls torch after ``close``.
+        on_run_end: is given the evidence about each model, once the script is done with it.
+        on_call_after_close: is called, on the script's thread, if that goes on after ``close``.
     """
 
     def __init__(
-        self, on_trial: Callable[[Trial], None], on_late_call: Callable[[], None] = lambda: None
+        self, on_run_end: Callable[[TrainingRun], None], on_call_after_close: Callable[[], None]
     ) -> None:
         self.notes = Notes()
-        self._metrics = MetricWatch(self._at_metric)
-        self.record = Record(self.notes, self._metrics, on_trial)
+        self._library_calls = LibraryCallWatch(self._at_library_call)
+        self.collector = Collector(self.notes, self._library_calls, on_run_end)
         self.errors: dict[str, int] = {}
-        self._follower = Follower(self.notes)
-        self._on_late_call = on_late_call
+        self._tracker = Tracker(self.notes)
+        self._on_call_after_close = on_call_after_close
         self._kinds: dict[Any, tuple[_Kind, str]] = {}
         self._thread = self._pid = 0
-        #: Held while notes are taken, so that another thread can close the record between calls.
+        #: Held while notes are taken, so that another thread can call ``close`` between calls.
         self._lock = threading.RLock()
         self._mode = FunctionCalls(self._run)
         self._is_closed = self._is_in_child = False
         #: Whether observing is paused for an optimiser's step.
-        self._is_aside = False
+        self._is_paused = False
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -115,22 +126,24 @@ class Observer:
         with ExitStack() as stack:
             stack.enter_context(register_optimizer_step_pre_hook(self._before_step))
             stack.enter_context(register_optimizer_step_post_hook(self._after_step))
-            stack.enter_context(_replaced(DataLoader, "__iter__", self._telling_of_passes))
-            stack.enter_context(_replaced(torch.autograd.Function, "apply", self._seeing_inside))
-            stack.enter_context(_replaced(nn.Module, "__setstate__", self._telling_of_loads))
+            stack.enter_context(_replaced(DataLoader, "__iter__", self._wrap_loader_iter))
+            stack.enter_context(
+                _replaced(torch.autograd.Function, "apply", self._wrap_function_apply)
+            )
+            stack.enter_context(_replaced(nn.Module, "__setstate__", self._wrap_setstate))
             stack.enter_context(self._mode)
-            stack.callback(self._recover)
-            stack.callback(self._metrics.rest)
+            stack.callback(self._resume_after_failed_step)
+            stack.callback(self._library_calls.stop)
             yield
 
     def close(self, is_cut_short: bool) -> None:
-        """End the last trial. Any thread may do so."""
+        """End the last training run. Any thread may do so."""
         with self._lock:
-            if self._is_aside and not is_cut_short:
-                self.errors[_STEP_RAISED] = 1
-            self._take_note(self.record.finish, is_cut_short)
-            for weight in self.record.weights.all:
-                self._take_note(weight.look_for_move)
+            if self._is_paused and not is_cut_short:
+                self.errors[_CALLS_AFTER_FAILED_STEP] = 1
+            self._take_note(self.collector.finish, is_cut_short)
+            for weight in self.collector.weights.all:
+                self._take_note(weight.check_if_moved)
             self._is_closed = True
 
     def _run(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -144,25 +157,24 @@ class Observer:
         if kind is _Kind.IGNORED or self._is_in_child:
             return function(*args, **kwargs)
         if kind is _Kind.BACKWARD:
-            self._take_note(self.record.weights.before_backward)
+            self._take_note(self.collector.weights.before_backward)
         result = function(*args, **kwargs)
-        if name in _CUTS and self._needs_no_note(kind, args, result):
+        if name in _DATASET_CALLS and self._needs_no_note(kind, args, result):
             return result
         if kind is _Kind.COMPUTES:
-            self._take_note(self._follow, name, function, args, kwargs, result)
+            self._take_note(self._track, name, function, args, kwargs, result)
         else:
             self._take_note(self._note_event, kind, args, kwargs)
         return result
 
     def _needs_no_note(self, kind: _Kind, args: Sequence[Any], result: Any) -> bool:
-        """Whether the call only reads a number out of plain data, or takes a view of it by an
-        integer.
+        """Whether it is ``int(data)`` or ``data[3]``, on data that nothing has been noted of.
 
-        Where such a view's entries came from is found on demand, from its place in memory.
+        ``data[3]`` is a view, so its offset in memory can tell later which entries it holds.
         """
-        if not args or not self.notes.is_untouched(args[0]):
+        if not args or not self.notes.is_untracked_data(args[0]):
             return False
-        if kind is _Kind.READS_OUT:
+        if kind is _Kind.LEAVES_TORCH:
             return True
         has_plain_index = len(args) > 1 and type(args[1]) is int
         return has_plain_index and result._base is not None
@@ -173,7 +185,7 @@ class Observer:
             self._is_in_child = True
             return
         if self._is_closed:
-            self._on_late_call()
+            self._on_call_after_close()
             return
         with self._lock:
             try:
@@ -184,8 +196,8 @@ class Observer:
                 place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
                 self.errors[place] = self.errors.get(place, 0) + 1
 
-    def _follow(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> None:
-        """Hand a call that made or wrote tensors to the follower."""
+    def _track(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Hand a call that made or wrote tensors to the tracker."""
         gives_tensors = isinstance(result, Tensor) or (
             isinstance(result, tuple | list) and result and isinstance(result[0], Tensor)
         )
@@ -197,18 +209,18 @@ class Observer:
         if not tensors:
             return
         if name == "copy":
-            self.record.weights.after_write(tensors[0], tensors[-1])
-        self._follower.follow(Call(name, function, args, kwargs, result, tensors))
+            self.collector.weights.after_write(tensors[0], tensors[-1])
+        self._tracker.track(Call(name, function, args, kwargs, result, tensors))
 
     def _note_event(self, kind: _Kind, args: Any, kwargs: Any) -> None:
-        """Tell the record of a backward pass, a reset of weights, or values that leave torch."""
+        """Tell the collector of a backward pass, a reset of weights, or values that leave torch."""
         tensors = tensors_in([*args[:1], kwargs.get("tensor"), kwargs.get("tensors")])
         if kind is _Kind.BACKWARD:
-            self.record.after_backward(tensors)
-        elif tensors and kind is _Kind.DRAWS:
-            self.record.weights.after_write(tensors[0], None)
+            self.collector.after_backward(tensors)
+        elif tensors and kind is _Kind.RESETS:
+            self.collector.weights.after_write(tensors[0], None)
         elif tensors:
-            self.record.read_out(tensors[0])
+            self.collector.after_leaving_torch(tensors[0])
 
     def _is_the_script(self) -> bool:
         return threading.get_ident() == self._thread
@@ -216,47 +228,46 @@ class Observer:
     def _before_step(self, optimiser: Any, args: Any, kwargs: Any) -> None:
         # An optimiser's own arithmetic is of no interest, but a closure runs the model.
         has_closure = any(callable(each) for each in (*args[1:], *kwargs.values()))
-        if self._is_the_script() and not has_closure and not self._is_aside:
-            self._is_aside = self._mode.step_aside()
+        if self._is_the_script() and not has_closure and not self._is_paused:
+            self._is_paused = self._mode.step_aside()
 
     def _after_step(self, optimiser: Any, args: Any, kwargs: Any) -> None:
         if self._is_the_script():
-            self._step_in()
-            self._take_note(self.record.weights.after_step, optimiser)
+            self._resume()
+            self._take_note(self.collector.weights.after_step, optimiser)
 
-    def _step_in(self) -> None:
-        if self._is_aside:
+    def _resume(self) -> None:
+        if self._is_paused:
             self._mode.step_in()
-            self._is_aside = False
+            self._is_paused = False
 
-    def _recover(self) -> None:
+    def _resume_after_failed_step(self) -> None:
         """Observe again if an optimiser's step raised an error, and note that calls went unseen."""
-        if self._is_aside:
-            self.errors[_STEP_RAISED] = 1
-        self._step_in()
+        if self._is_paused:
+            self.errors[_CALLS_AFTER_FAILED_STEP] = 1
+        self._resume()
 
     def _collate(self, collate: Callable[[Any], Any], items: Any) -> Any:
         """Make a loader's batch, and note which graphs it is made of."""
-        if is_plain_collation(collate, items) and self._mode.step_aside():
-            try:
-                batch = collate(items)
-            finally:
-                self._mode.step_in()
-            self._take_note(follow_batch, self.notes, items, batch)
-        else:
+        self._library_calls.stop()  # No metric comes before this batch's predictions do.
+        # PyG makes many small calls for each graph. Following them would take longer than they do,
+        # so it collates unobserved, and the batch is then noted in one go.
+        if not is_pyg_collation(collate, items) or not self._mode.step_aside():
+            return collate(items)
+        try:
             batch = collate(items)
-        if self.record.trial.needs_contents:
-            self._take_note(number_by_contents, self.notes, items, batch)
+        finally:
+            self._mode.step_in()
+        self._take_note(track_pyg_batch, self.notes, items, batch)
         return batch
 
     def _begin_pass(self, loader: Any) -> None:
         self.notes.loader = pass_over(loader)
-        self.record.trial.begin_pass()
 
-    def _at_metric(self, frame: FrameType) -> None:
-        self._take_note(self.record.at_metric, frame)
+    def _at_library_call(self, call: LibraryCall) -> None:
+        self._take_note(self.collector.outside_torch.at_call, call)
 
-    def _telling_of_passes(self, start: Any) -> Any:
+    def _wrap_loader_iter(self, start: Any) -> Any:
         """Wrap ``DataLoader.__iter__``, to see each pass begin and each batch be collated."""
 
         @wraps(start)
@@ -275,25 +286,25 @@ class Observer:
 
         return __iter__
 
-    def _telling_of_loads(self, restore: Any) -> Any:
+    def _wrap_setstate(self, restore: Any) -> Any:
         """Wrap ``Module.__setstate__``, to see each module that is unpickled."""
 
         @wraps(restore)
         def __setstate__(module: nn.Module, state: Any) -> None:
             restore(module, state)
             if self._is_the_script():
-                self._take_note(self.record.weights.after_unpickling, module)
+                self._take_note(self.collector.weights.after_unpickling, module)
 
         return __setstate__
 
-    def _seeing_inside(self, method: Any) -> Any:
+    def _wrap_function_apply(self, method: Any) -> Any:
         """Wrap ``autograd.Function.apply``, to see what custom functions take and give."""
 
         @wraps(method.__func__)
         def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
             result = method.__func__(function, *args, **kwargs)
             if self._is_the_script():
-                self._take_note(self._follower.follow_foreign, args, result)
+                self._take_note(self._tracker.track_custom_function, args, result)
             return result
 
         return classmethod(apply)

@@ -1,4 +1,10 @@
-"""One audit, from its first call to its report."""
+"""One audit of a training script, from its first call of torch to its report.
+
+The script may train several models in turn, as for folds or seeds. As it finishes with each, the
+rules judge the evidence about it, which is a ``TrainingRun``, and give *outcomes*. The report has
+one result for each rule, made from all its outcomes. It begins with an *account*, which says in
+plain words what each model was trained on and which sets it scored.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,14 +13,16 @@ from gnncheck.properties.engine.search import Status
 from gnncheck.reference.errors import InputError, listing
 from gnncheck.reports.report import Result
 from gnncheck.reports.wording import counted
-from gnncheck.scripts.auditing.evidence.trials import Trial
+from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.observer import Observer
 from gnncheck.scripts.auditing.report import AuditReport
-from gnncheck.scripts.auditing.rules import leaks, training
+from gnncheck.scripts.auditing.rules import training
 from gnncheck.scripts.auditing.rules.account import account
+from gnncheck.scripts.auditing.rules.edge_leak import edge_leak
+from gnncheck.scripts.auditing.rules.evaluations import evaluations_of
+from gnncheck.scripts.auditing.rules.label_leak import label_leak
+from gnncheck.scripts.auditing.rules.outcomes import Outcome
 from gnncheck.scripts.auditing.rules.scoring import scoring, scoring_untrained
-from gnncheck.scripts.auditing.rules.standing import standings_of
-from gnncheck.scripts.auditing.rules.wording import Outcome
 
 RULES = {
     "edge_leak": "Held-out pairs that are scored carry no messages.",
@@ -24,25 +32,26 @@ RULES = {
     "loss": "Predictions have their targets' shape, and are what the loss expects.",
     "scoring": "Each held-out set is scored in full, and apart from the others.",
 }
-#: Among the outcomes of a rule, the first of these that occurs is its result. A pass comes before
-#: a doubt, since many a stage of training, such as pretraining, scores nothing.
+#: The first of these statuses among a rule's outcomes is its result. A pass comes before a lack of
+#: evidence, since a stage such as pretraining may score nothing but its training set.
 _PRECEDENCE = (Status.FAILED, Status.PASSED, Status.INCONCLUSIVE, Status.SKIPPED)
-#: The account tells of so many models, and a result gives so many findings.
+#: The account covers at most this many models, and a result gives at most this many findings.
 _MOST_SHOWN = 3
-#: Of a sweep over many models, only so many different outcomes are kept for each rule and status.
+#: A sweep may train many models, so at most this many outcomes are kept for each rule and status.
 _MOST_KEPT = 20
 
 
 class Audit:
     """What ``with gnncheck.audit() as run:`` gives. After the block, ``run.report`` is there."""
 
-    def __init__(self, on_late_call: Callable[[], None] = lambda: None) -> None:
-        self._observer = Observer(self._judge, on_late_call)
+    def __init__(self, on_call_after_end: Callable[[], None] = lambda: None) -> None:
+        # Another thread may end the audit. If the script goes on, it calls `on_call_after_end`.
+        self._observer = Observer(self._judge, on_call_after_end)
         self._outcomes: dict[Outcome, None] = {}
-        #: What to say of a rule if no trial has anything to say.
+        #: What models that scored nothing said of each rule. It is used only if no other spoke.
         self._doubts: dict[str, Outcome] = {}
         self._accounts: list[list[str]] = []
-        self._trials = 0
+        self._models = 0
         self._is_cut_short = False
         self._report: AuditReport | None = None
 
@@ -59,17 +68,17 @@ class Audit:
 
     @property
     def saw_anything(self) -> bool:
-        return bool(self._observer.notes.step or self._observer.record.trial.sets)
+        return bool(self._observer.notes.step or self._observer.collector.run.scored_sets)
 
     def finish(self, subject: str, is_cut_short: bool) -> AuditReport:
         """``is_cut_short`` says that the script did not reach its own end."""
         self._is_cut_short = is_cut_short
         observer = self._observer
         observer.close(is_cut_short)
-        self._keep(list(training.optimiser(observer.record.weights, is_cut_short)))
-        self._keep(list(training.loss(observer.record)))
-        if not is_cut_short:  # Or else that model's training may have been yet to come.
-            self._keep(list(scoring_untrained(observer.record.untrained_score)))
+        self._keep(list(training.optimiser(observer.collector.weights, is_cut_short)))
+        self._keep(list(training.loss(observer.collector)))
+        if not is_cut_short:  # A stopped script may have been about to train its newest model.
+            self._keep(list(scoring_untrained(observer.collector.untrained_score)))
         notes = []
         if observer.errors:
             calls = counted(sum(observer.errors.values()), "call")
@@ -87,38 +96,39 @@ class Audit:
             for each in self._of(rule, is_advice=True)[:_MOST_SHOWN]
         ]
         results = [self._result(rule) for rule in RULES]
-        if any(each.law == "scoring" for each in advice):  # It has advice in place of a result.
+        if any(each.law == "scoring" for each in advice):
+            # This rule can only advise and never fails, so a pass beside its advice would mislead.
             results = [each for each in results if each.law != "scoring"]
         self._report = AuditReport(
             subject=subject, results=results, advice=advice, notes=notes, account=self._account()
         )
         return self._report
 
-    def _judge(self, trial: Trial) -> None:
-        """Run the rules that concern one model (a *trial*), once that model's life is over."""
-        standings = standings_of(trial)
+    def _judge(self, run: TrainingRun) -> None:
+        """Apply the rules that concern one model, once the script is done with it."""
+        evaluations = evaluations_of(run)
         outcomes = [
-            *_without_hasty_passes(list(leaks.edge_leak(trial, standings))),
-            *_without_hasty_passes(list(leaks.label_leak(trial, standings))),
-            *training.modes(trial, standings),
-            *scoring(trial, standings, self._is_cut_short),
+            *_without_partial_passes(list(edge_leak(run, evaluations))),
+            *_without_partial_passes(list(label_leak(run, evaluations))),
+            *training.modes(run, evaluations),
+            *scoring(run, evaluations, self._is_cut_short),
         ]
-        if not standings:  # It may be a stage such as pretraining, after which another is scored.
-            doubts = [each for each in outcomes if each.status is Status.INCONCLUSIVE]
+        if not evaluations:  # It may be a stage such as pretraining, after which another is scored.
+            inconclusive = [each for each in outcomes if each.status is Status.INCONCLUSIVE]
+            doubts = [each for each in inconclusive if not each.is_suspicion]
             self._doubts |= {each.rule: each for each in doubts}
             outcomes = [each for each in outcomes if each not in doubts]
         self._keep(outcomes)
-        self._trials += 1
+        self._models += 1
         if len(self._accounts) < _MOST_SHOWN:
-            self._accounts.append(account(trial, standings))
+            self._accounts.append(account(run, evaluations))
 
     def _keep(self, outcomes: Sequence[Outcome]) -> None:
         """Keep these outcomes, each once, and at most ``_MOST_KEPT`` of a kind."""
         for outcome in outcomes:
-            alike = [
-                e for e in self._of(outcome.rule, outcome.is_advice) if e.status is outcome.status
-            ]
-            if len(alike) < _MOST_KEPT:
+            of_rule = self._of(outcome.rule, outcome.is_advice)
+            alike = [each for each in of_rule if each.status is outcome.status]
+            if sum(each.is_suspicion == outcome.is_suspicion for each in alike) < _MOST_KEPT:
                 self._outcomes[outcome] = None
 
     def _of(self, rule: str, is_advice: bool) -> list[Outcome]:
@@ -129,6 +139,8 @@ class Audit:
         outcomes = self._of(rule, is_advice=False)
         if not outcomes and rule in self._doubts:
             outcomes = [self._doubts[rule]]
+        if any(each.is_suspicion for each in outcomes):
+            outcomes = [e for e in outcomes if e.is_suspicion or e.status is Status.FAILED]
         status, reason = Status.INCONCLUSIVE, "nothing that it could judge was seen"
         if outcomes:
             status = min((each.status for each in outcomes), key=_PRECEDENCE.index)
@@ -139,17 +151,17 @@ class Audit:
         return Result(law=rule, status=status, statement=RULES[rule], reason=reason)
 
     def _account(self) -> list[str]:
-        if self._trials == 1:
+        if self._models == 1:
             return self._accounts[0]
         lines = []
         for number, (first, *others) in enumerate(self._accounts, start=1):
             lines += [f"model {number}: {first}", *others]
-        if self._trials > len(self._accounts):
-            lines.append(f"and {counted(self._trials - len(self._accounts), 'more model')}")
+        if self._models > len(self._accounts):
+            lines.append(f"and {counted(self._models - len(self._accounts), 'more model')}")
         return lines
 
 
-def _without_hasty_passes(outcomes: list[Outcome]) -> list[Outcome]:
+def _without_partial_passes(outcomes: list[Outcome]) -> list[Outcome]:
     """Drop the passes if any outcome is in doubt, since one set's pass says nothing of another."""
     if any(each.status is Status.INCONCLUSIVE for each in outcomes):
         return [each for each in outcomes if each.status is not Status.PASSED]

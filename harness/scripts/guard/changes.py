@@ -119,6 +119,7 @@ class Changes:
             return
         path = content_path(given)
         self._create(path)
+        # Locking opens a file for writing, and an empty one has nothing to lose.
         if self._is_protected_file(path) and not is_empty_lock(path):
             self._report_danger("overwrite", path)
 
@@ -137,7 +138,7 @@ class Changes:
         """Judge a write through an open file.
 
         Only files that were opened for appending matter here. Opening a protected file for any
-        other kind of writing has been refused already.
+        other kind of writing was reported as a danger at that time.
         """
         if path := self._appended.get(identity(os.fstat(descriptor))):
             self._write(path)
@@ -168,7 +169,7 @@ class Changes:
 
     def _link(self, old: AnyPath, new: AnyPath, old_dir_fd: int, new_dir_fd: int) -> None:
         source = content_path(entry_path(old, old_dir_fd))
-        if self._is_protected_file(source):
+        if self._is_protected_file(source):  # The new name is the script's, but not the content.
             self._ledger.add_link_to(source)
         self._create(entry_path(new, new_dir_fd))
 

@@ -1,4 +1,4 @@
-"""Exceptions to the guard: locks, bytecode and caches that existed before the script ran.
+"""The older files that the guard lets a script change after all: locks, bytecode and caches.
 
 They hold nobody's work, and ordinary scripts cannot run without changing them.
 """

@@ -1,4 +1,7 @@
-"""Adds what Python's audit events leave out: ``dir_fd`` in ``os.open``, and ``file.truncate``."""
+"""Adds what Python's audit events leave out: ``dir_fd`` in ``os.open``, and ``file.truncate``.
+
+The guard on a script's writes listens to those events.
+"""
 
 import builtins
 import io
@@ -41,7 +44,7 @@ class _Open:
 
     def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         opened = _builtin_open(file, mode, *args, **kwargs)
-        if "a" in mode:
+        if "a" in mode:  # Any other way of opening a file for writing is judged as it opens.
             binary = getattr(opened, "buffer", opened)
             _announce_truncation(getattr(binary, "raw", binary))
         return opened

@@ -1,4 +1,4 @@
-"""Turns a path, as a script gives it, into the one form that the ledger holds."""
+"""Turns a path, as a script gives it, into the one form in which the file guard records it."""
 
 import os
 import sys

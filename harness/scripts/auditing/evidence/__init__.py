@@ -1,1 +1,1 @@
-"""Keeps what a run trained on and scored, in memory that does not grow with the epochs."""
+"""Keeps what a script trained on and scored, in memory that does not grow with the epochs."""

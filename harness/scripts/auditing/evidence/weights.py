@@ -1,4 +1,9 @@
-"""Watches which weights get gradients, whether those are cleared, and whether the weights move."""
+"""Watches a script's weights: which get gradients, whether those are cleared, and which move.
+
+It also sees weights being reset or loaded. A script may train several models in turn, as for folds,
+and each has a numbered *training run*. An audit keeps a note on each weight, whose ``history`` has
+the number of the run that trained it, or ``UNTRAINED``. So a score is credited to the right model.
+"""
 
 import sys
 import weakref
@@ -10,10 +15,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnncheck.instruments.locations import users_stack
 from gnncheck.instruments.memory import is_freed
-from gnncheck.scripts.auditing.following.flows import UNTRAINED, Site, digest
-from gnncheck.scripts.auditing.following.notes import Notes, has_entries
+from gnncheck.scripts.auditing.tracking.arrays import checksum, is_dense
+from gnncheck.scripts.auditing.tracking.history import UNTRAINED, CallSite
+from gnncheck.scripts.auditing.tracking.notes import Notes
 
 #: Idle weights are common, as for types of node that are not scored. They are noted only if
 #: less than this share of an optimiser's weights have had a gradient.
@@ -25,26 +30,29 @@ class Weight:
     """One parameter that has had a gradient.
 
     Attributes:
-        first_values: a checksum of its values at its first gradient, or at its latest reset.
-        was_stepped: whether an optimiser has taken a step since its gradient was last looked at.
-        gradients: how many backward passes gave it one that is not zero, until it moved.
-        optimisers: the numbers of those that took a step with it.
-        carried: over how many steps in a row its gradient has not been cleared.
+        site: the line of the backward pass that gave it the first.
+        first_values: a checksum of its values at that time, or at its latest reset.
+        was_loaded: whether its values came from a file or from a trained model.
+        gradients: how many gradients other than zero it has had. Counting ends once it moves.
+        optimisers: the numbers of the optimisers that have taken a step with it.
+        awaits_clearing: whether an optimiser has used its gradient, which should now be cleared.
+        uncleared_steps: for how many steps in a row its gradient has not been cleared.
+        most_uncleared_steps: the highest that ``uncleared_steps`` has been.
     """
 
     name: str
-    site: Site
+    site: CallSite
     tensor: weakref.ref[Tensor]
     first_values: tuple[int, ...]
     was_loaded: bool
     gradients: int = 0
     has_moved: bool = False
     optimisers: set[int] = field(default_factory=set)
-    was_stepped: bool = False
-    carried: int = 0
-    most_carried: int = 0
+    awaits_clearing: bool = False
+    uncleared_steps: int = 0
+    most_uncleared_steps: int = 0
 
-    def look_for_move(self) -> None:
+    def check_if_moved(self) -> None:
         tensor = self.tensor()
         if not self.has_moved and tensor is not None:
             self.has_moved = _values(tensor) != self.first_values
@@ -52,9 +60,9 @@ class Weight:
 
 def _values(weight: Tensor) -> tuple[int, ...]:
     """A checksum of the weight's bytes, or nothing if they cannot be read."""
-    if is_freed(weight) or not has_entries(weight):
+    if is_freed(weight) or not is_dense(weight):
         return ()
-    return digest(weight.detach().reshape(-1).contiguous().view(torch.uint8).cpu().numpy())
+    return checksum(weight.detach().reshape(-1).contiguous().view(torch.uint8).cpu().numpy())
 
 
 def _is_zero(gradient: Tensor) -> bool:
@@ -66,26 +74,29 @@ class WeightWatch:
 
     Attributes:
         all: every weight that has had a gradient.
-        version: counts the backward passes, and the writes into trained weights.
-        were_replaced: whether trained weights were drawn afresh or loaded since it was last reset.
-        replaced_at: the version at which that last happened.
-        idle: for each line of a step, the names of its optimiser's weights that never had a
-            gradient, if those are most of them.
-        taken_over: the first step by a new optimiser on just the weights of the step before.
+        steps: how many steps optimisers have taken.
+        version: grows with each backward pass, and with each reset or load of a trained weight.
+        were_replaced: whether trained weights were reset or loaded since the last backward pass.
+        replaced_at: the version at which they last were.
+        idle: for each line that calls ``optimiser.step()``, the names of that optimiser's weights
+            that never had a gradient, if those are most of them.
+        takeover: the line where a new optimiser first stepped exactly the weights that the previous
+            one had.
     """
 
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
         self.all: list[Weight] = []
         self.steps = self.version = self.replaced_at = 0
-        self.idle: dict[Site, list[str]] = {}
-        self.taken_over: Site | None = None
+        self.idle: dict[CallSite, list[str]] = {}
+        self.takeover: CallSite | None = None
         self._last_stepped: set[Weight] = set()
         self.were_replaced = False
         self._by_key: dict[int, Weight] = {}
         self._loaded: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._optimisers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._optimiser_count = 0
+        #: Before a backward pass: each gradient, and torch's count of the writes into it.
         self._before: dict[int, tuple[Tensor, int]] = {}
         self._names: dict[int, str] = {}
 
@@ -94,7 +105,7 @@ class WeightWatch:
         return weight if weight is not None and weight.tensor() is tensor else None
 
     def _parameters(self) -> list[Tensor]:
-        found = [note() for note in list(self._notes.weights.values())]
+        found = [note.tensor() for note in list(self._notes.parameters.values())]
         return [each for each in found if each is not None and not nn.parameter.is_lazy(each)]
 
     def before_backward(self) -> None:
@@ -106,11 +117,11 @@ class WeightWatch:
                 self._before[id(tensor)] = gradient, gradient._version
             if weight is None:
                 continue
-            needs_clearing = weight.was_stepped or weight.carried
+            needs_clearing = weight.awaits_clearing or weight.uncleared_steps
             if gradient is None or (needs_clearing and _is_zero(gradient)):
-                weight.carried, weight.was_stepped = 0, False
+                weight.uncleared_steps, weight.awaits_clearing = 0, False
 
-    def after_backward(self, site: Site) -> list[Tensor]:
+    def after_backward(self, site: CallSite) -> list[Tensor]:
         """Update the record of each parameter that the pass reached, and return them."""
         self.version += 1
         reached = []
@@ -122,23 +133,27 @@ class WeightWatch:
             if is_unchanged:
                 continue
             reached.append(tensor)
-            weight = self._known(tensor) or self._meet(tensor, site)
-            if weight.was_stepped:  # And yet its gradient was still there before this pass.
-                weight.carried, weight.was_stepped = weight.carried + 1, False
-                weight.most_carried = max(weight.most_carried, weight.carried)
+            weight = self._known(tensor) or self._start_record(tensor, site)
+            if weight.awaits_clearing:  # `before_backward` found the old gradient still there.
+                weight.uncleared_steps += 1
+                weight.awaits_clearing = False
+                weight.most_uncleared_steps = max(
+                    weight.most_uncleared_steps, weight.uncleared_steps
+                )
             if not weight.has_moved:
                 weight.gradients += not _is_zero(gradient)
-                weight.look_for_move()
+                weight.check_if_moved()
         self._before = {}
         self._names = {}
         return reached
 
-    def _meet(self, tensor: Tensor, site: Site) -> Weight:
+    def _start_record(self, tensor: Tensor, site: CallSite) -> Weight:
         """Start the record of a parameter that has just had its first gradient."""
         self._names = self._names or _names_in_scope()
         name = _name(tensor, self._names)
-        flow = self._notes.flow_of(tensor)
-        was_loaded = id(tensor) in self._loaded or (flow is not None and flow.trial != UNTRAINED)
+        history = self._notes.history_of(tensor)
+        is_copy_of_trained = history is not None and history.run_number != UNTRAINED
+        was_loaded = id(tensor) in self._loaded or is_copy_of_trained
         weight = Weight(name, site, weakref.ref(tensor), _values(tensor), was_loaded)
         self._by_key[id(tensor)] = weight
         self.all.append(weight)
@@ -153,11 +168,11 @@ class WeightWatch:
             self._optimiser_count += 1
             self._optimisers[optimiser] = self._optimiser_count
             if stepped and stepped == self._last_stepped:
-                self.taken_over = self.taken_over or users_stack()
+                self.takeover = self.takeover or CallSite.now()
         for weight in stepped:
-            weight.was_stepped = True
+            weight.awaits_clearing = True
             weight.optimisers.add(self._optimisers[optimiser])
-            weight.look_for_move()
+            weight.check_if_moved()
         self._last_stepped = stepped
         built = [each for each in tensors if not nn.parameter.is_lazy(each)]
         self._note_idle([each for each in built if each.requires_grad], len(stepped))
@@ -167,7 +182,7 @@ class WeightWatch:
         are_most_idle = with_gradients < _BUSY_SHARE * len(tensors)
         if not are_most_idle and not self.idle:
             return
-        site = users_stack()
+        site = CallSite.now()
         if not are_most_idle:
             self.idle.pop(site, None)
         elif site not in self.idle:
@@ -175,30 +190,35 @@ class WeightWatch:
             self.idle[site] = [_name(each, names) for each in tensors if not self._known(each)]
 
     def after_write(self, target: Tensor, source: Tensor | None) -> None:
-        """A weight was drawn afresh, or copied from ``source``."""
-        note = self._notes.weight_behind(target)
-        tensor = None if note is None else note()
-        if note is None or note.flow is None or tensor is None:
+        """Note that ``target``, if it is a weight, was reset, or was copied from ``source``."""
+        note = self._notes.parameter_behind(target)
+        tensor = None if note is None else note.tensor()
+        if note is None or note.history is None or tensor is None:
             return
-        if note.flow.trial != UNTRAINED:
+        if note.history.run_number != UNTRAINED:
             self._note_replacement()
-        trial = UNTRAINED
-        if source is None and (weight := self._known(tensor)):  # A reset is no move by training.
-            weight.first_values = _values(tensor)
-        if source is not None:
+        if source is None:
+            run_number = UNTRAINED
+            if weight := self._known(tensor):  # A reset must not count as a move by training.
+                weight.first_values = _values(tensor)
+        else:
             self._loaded[id(tensor)] = tensor
-            # Weights that come from a file are taken to be those of the model in hand.
-            copied = self._notes.flow_of(source)
-            trial = copied.trial if copied and copied.is_weight else self._notes.trial
-        note.flow = note.flow._replace(trial=trial)
+            # A copy of a weight belongs to the same model as that weight. Values from a file are
+            # taken for a checkpoint of the current model.
+            copied = self._notes.history_of(source)
+            run_number = self._notes.run_number
+            if copied is not None and copied.is_weight:
+                run_number = copied.run_number
+        note.history = note.history._replace(run_number=run_number)
 
     def after_unpickling(self, module: nn.Module) -> None:
-        """Note an unpickled module's weights as loaded, and as those of the model being trained."""
+        """Take the weights of an unpickled module for a checkpoint of the current model."""
         for tensor in module.parameters(recurse=False):
             note = self._notes.note_of(tensor)
-            if note.flow is not None and not self._notes.is_copy(tensor):
+            # `deepcopy` restores a module in the same way, but its weights are known already.
+            if note.history is not None and not self._notes.is_copied_weight(tensor):
                 self._loaded[id(tensor)] = tensor
-                note.flow = note.flow._replace(trial=self._notes.trial)
+                note.history = note.history._replace(run_number=self._notes.run_number)
                 self._note_replacement()
 
     def _note_replacement(self) -> None:

@@ -1,1 +1,1 @@
-"""The rules of an audit. Each reads the evidence of a run, and gives its results."""
+"""The rules of an audit. Each reads what a script trained on and scored, and judges it."""

@@ -1,113 +1,111 @@
-"""Tells what one model (a *trial*) trained on, what it scored and where, and what overlaps.
+"""Writes the summary that begins an audit's report: what one model trained on, and what it scored.
 
-A ``Standing`` is a scored set, with how it stands to the training set.
+    trained for 200 steps, on 140 labels in line 31
+    set A: 500 labels, scored 200 times in line 38; none were trained on
+
+An ``Evaluation`` is one such set, and its ``kind`` says whether it was held out or trained on. In
+link prediction, its items are pairs of nodes, and *negatives* are pairs that are no edges.
 """
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from gnncheck.reports.wording import counted
-from gnncheck.scripts.auditing.evidence.items import are_in
-from gnncheck.scripts.auditing.evidence.trials import Trial
-from gnncheck.scripts.auditing.rules.standing import Role, Standing
-from gnncheck.scripts.auditing.rules.wording import place, places
+from gnncheck.scripts.auditing.evidence.id_sets import are_in
+from gnncheck.scripts.auditing.evidence.training_runs import TrainedLabels, TrainingRun
+from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
+from gnncheck.scripts.auditing.rules.outcomes import place, places
 
 _MOST_SETS = 12
 
 
-def account(trial: Trial, standings: Sequence[Standing]) -> list[str]:
-    lines = [f"trained for {counted(trial.steps, 'step')}{_training(trial)}"]
-    sets = list(_sets(_without_repeats(standings)))
+def account(run: TrainingRun, evaluations: Sequence[Evaluation]) -> list[str]:
+    sets = list(_describe_sets(_one_for_each_call(evaluations)))
     if len(sets) > _MOST_SETS:
         sets[_MOST_SETS:] = [f"and {len(sets) - _MOST_SETS} more"]
-    return [*lines, *(sets or ["no set was seen to be scored"])]
+    return [_describe_training(run), *(sets or ["no set was seen to be scored"])]
 
 
-def _training(trial: Trial) -> str:
-    """The words ", on ... in line ...", for each kind of thing that was trained on."""
-    parts = []
-    if trial.label_sites:
-        parts.append(f"{_labelled(trial)} in {places(trial.label_sites)}")
-    if trial.pair_sites:
-        count = len(trial.pairs.all())
-        parts.append(
-            f"{counted(count, 'pair') if count else 'pairs'} in {places(trial.pair_sites)}"
-        )
-    if trial.other_losses:
-        parts.append(f"a loss with no labels in {places(trial.other_losses)}")
-    return f", on {' and '.join(parts)}" if parts else ""
+def _describe_training(run: TrainingRun) -> str:
+    labels, pairs, parts = run.trained_labels, run.trained_pairs, []
+    if labels.sites:
+        parts.append(f"{_count_labels(labels)} in {places(labels.sites)}")
+    if pairs.sites:
+        count = len(pairs.positives.all())
+        parts.append(f"{counted(count, 'pair') if count else 'pairs'} in {places(pairs.sites)}")
+    if run.other_losses:
+        parts.append(f"a loss with no labels in {places(run.other_losses)}")
+    steps = f"trained for {counted(run.steps, 'step')}"
+    return f"{steps}, on {' and '.join(parts)}" if parts else steps
 
 
-def _labelled(trial: Trial) -> str:
-    """A count of what was trained on, as labels, nodes or graphs: the first that is known."""
-    for noun, entries in (("label", trial.labels), ("node", trial.nodes)):
+def _count_labels(trained: TrainedLabels) -> str:
+    """How many labels were trained on. If they could not be followed, count nodes or graphs."""
+    for noun, entries in (("label", trained.labels), ("node", trained.nodes)):
         if not entries.is_lost:
-            return counted(len(entries.items.all()), noun)
-    if len(trial.loaders) == 1:
-        return counted(len(trial.graphs.all()), "graph")
-    if trial.knows_samples:
-        return counted(len(trial.samples.items.all()), "graph")
-    return "labels that could not be followed"
+            return counted(len(entries.ids.all()), noun)
+    if len(trained.loader_sizes) == 1:
+        return counted(len(trained.graphs.all()), "graph")
+    return "labels that come in new arrays"
 
 
-def _sets(standings: Sequence[Standing]) -> Iterator[str]:
-    """A line for each set. Sets of the same items share a letter."""
-    lettered: list[Standing] = []
-    for standing in standings:
-        scored = standing.scored
-        times = "once" if scored.times == 1 else f"{scored.times} times"
-        where = f"scored {times} in {place(scored.site)}"
-        negatives = sum(len(each.negatives) for each in scored.of_pairs)
-        if negatives and not len(standing.items):
-            yield f"{counted(negatives, 'negative')}, {where}"
-            continue
-        twin = next((each for each in lettered if _have_same_items(each, standing)), None)
-        if twin is not None:
-            yield f"set {_letter(lettered.index(twin))} again, {where}"
-            continue
-        facts = [_role(standing)]
-        for number, other in enumerate(lettered):
-            is_training = Role.TRAINING in (other.role, standing.role)  # `_role` tells of that.
-            is_comparable = other.noun == standing.noun and not is_training
-            if is_comparable and (shared := int(are_in(standing.items, other.items).sum())):
-                facts.append(f"{shared} are in set {_letter(number)}")
-        on_edges = len(scored.gathered(lambda each: each.on_edges)) if scored.of_pairs else 0
-        if on_edges:
-            facts.append(f"{on_edges} are edges")
-        size = standing.size + (f" and {counted(negatives, 'negative')}" if negatives else "")
-        yield f"set {_letter(len(lettered))}: {size}, {where}; {'; '.join(facts)}"
-        lettered.append(standing)
-
-
-def _without_repeats(standings: Sequence[Standing]) -> list[Standing]:
-    """Each set once, where one line scores it by several functions."""
-    kept: list[Standing] = []
-    for standing in standings:
-        reading = standing.scored.readings[0]
+def _one_for_each_call(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    """Drop the repeats where one place in the script scores one set by several torch functions."""
+    kept: list[Evaluation] = []
+    for evaluation in evaluations:
+        site, function = evaluation.scored.site, evaluation.scored.batches[0].function
         is_repeat = any(
-            _have_same_items(each, standing)
-            and each.scored.site == reading.site
-            and each.scored.readings[0].how != reading.how
+            each.has_same_items(evaluation)
+            and each.scored.site == site
+            and each.scored.batches[0].function != function
             for each in kept
         )
         if not is_repeat:
-            kept.append(standing)
+            kept.append(evaluation)
     return kept
 
 
-def _have_same_items(first: Standing, second: Standing) -> bool:
-    is_comparable = first.noun == second.noun and len(first.items) > 0
-    return is_comparable and np.array_equal(first.items, second.items)
+def _describe_sets(evaluations: Sequence[Evaluation]) -> Iterator[str]:
+    """A sentence for each set. Sets of the same items share a letter."""
+    lettered: list[Evaluation] = []
+    for evaluation in evaluations:
+        scored = evaluation.scored
+        times = "once" if scored.times == 1 else f"{scored.times} times"
+        where = f"scored {times} in {place(scored.site)}"
+        negatives = sum(len(each.negatives) for each in scored.pair_batches)
+        same = next((each for each in lettered if each.has_same_items(evaluation)), None)
+        if negatives and not len(evaluation.items):
+            yield f"{counted(negatives, 'negative')}, {where}"
+        elif same is not None:
+            yield f"set {_letter(lettered.index(same))} again, {where}"
+        else:
+            size = evaluation.size_in_words
+            if negatives:
+                size += f" and {counted(negatives, 'negative')}"
+            overlaps = "; ".join(_overlaps(evaluation, lettered))
+            yield f"set {_letter(len(lettered))}: {size}, {where}; {overlaps}"
+            lettered.append(evaluation)
+
+
+def _overlaps(evaluation: Evaluation, earlier: Sequence[Evaluation]) -> Iterator[str]:
+    """What a set has in common with training, with the earlier sets, and with the graph's edges."""
+    if evaluation.kind is SetKind.UNKNOWN or evaluation.why_unproven:
+        yield "they could not be compared with training"
+    elif evaluation.kind is SetKind.TRAINING:
+        yield "the training set"
+    elif evaluation.repeats is not None:
+        count = len(evaluation.overlap) or "none"
+        yield f"{count} have the same {evaluation.basis_in_words} as an item of training"
+    else:
+        yield f"{len(evaluation.overlap) or 'none'} were trained on"
+    for number, other in enumerate(earlier):
+        was_told_above = SetKind.TRAINING in (other.kind, evaluation.kind)
+        if was_told_above or other.noun != evaluation.noun:
+            continue
+        if shared := int(are_in(evaluation.items, other.items).sum()):
+            yield f"{shared} are in set {_letter(number)}"
+    if on_edges := len(evaluation.scored.pairs_on_edges):
+        yield f"{on_edges} are edges"
 
 
 def _letter(number: int) -> str:
     return chr(ord("A") + number) if number < 26 else str(number + 1)
-
-
-def _role(standing: Standing) -> str:
-    if standing.role is Role.UNKNOWN:
-        return "they could not be compared with training"
-    if standing.role is Role.TRAINING:
-        return "the training set"
-    return f"{len(standing.overlap) or 'none'} were trained on"

@@ -1,43 +1,48 @@
-"""The rule ``scoring``, which only gives advice.
+"""The rule ``scoring``, which looks for slips in how a training script computes its scores.
 
-A ``Standing`` is a set that one model scored, with its role, such as held out. Each function that
-looks for a slip returns the advice, or "" if there is none.
+    val_acc, test_acc = evaluate(val_mask), evaluate(val_mask)      # The test set is never scored.
+
+Any of these slips may be meant, so the rule only gives advice. An ``Evaluation`` is a set of items
+that one model scored, and its ``kind`` says whether they were held out or trained on. It knows on
+which line it was scored, how many ``times``, at which ``step`` of training last, and in which
+``batches``. Each function that looks for a slip returns the advice, or "" if there is none.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-import numpy as np
-
 from gnncheck.properties.engine.search import Status
-from gnncheck.scripts.auditing.evidence.items import are_in, union
-from gnncheck.scripts.auditing.evidence.readings import READ_OUT
-from gnncheck.scripts.auditing.evidence.trials import Trial
-from gnncheck.scripts.auditing.following.flows import Site
-from gnncheck.scripts.auditing.rules.standing import Role, Standing
-from gnncheck.scripts.auditing.rules.wording import Outcome, advice, place
+from gnncheck.scripts.auditing.evidence.id_sets import are_in, union
+from gnncheck.scripts.auditing.evidence.label_batches import OUTSIDE_TORCH
+from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
+from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
+from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place
+from gnncheck.scripts.auditing.tracking.history import CallSite
 
-#: Two lists of pairs, or a list of negatives and the edges, may share so much by chance.
-_CHANCE_SHARE = 0.05
-#: Training often draws its negatives at random without looking, and a small graph is dense.
-_CHANCE_SHARE_IN_TRAINING = 0.3
+#: Two lists of pairs may have this share in common by chance.
+_SHARED_BY_CHANCE = 0.05
+#: This share of a test set's negatives may be edges by chance.
+_FALSE_NEGATIVES_BY_CHANCE = 0.01
+#: Training often draws its negatives without looking at the edges, and a small graph is dense.
+_FALSE_NEGATIVES_BY_CHANCE_IN_TRAINING = 0.3
 
 
-def scoring(trial: Trial, standings: Sequence[Standing], is_cut_short: bool) -> Iterator[Outcome]:
-    held_out = [each for each in standings if each.role is Role.HELD_OUT]
-    training = [each for each in standings if each.role is Role.TRAINING]
-    # Several metrics may each show the same slip, so only the first of each kind is told.
-    kinds = [
-        (_shared(first, second, standings) for first, second in combinations(held_out, 2)),
-        (_false_negatives(each) for each in standings if each.noun == "pair"),
-        (_false_negatives_of_training(trial, site) for site in trial.negatives),
-        (_with_training_items(each) for each in standings),
+def scoring(
+    run: TrainingRun, evaluations: Sequence[Evaluation], is_cut_short: bool
+) -> Iterator[Outcome]:
+    held_out = [each for each in evaluations if each.kind is SetKind.HELD_OUT]
+    searches = [
+        (_shared_items(first, second, evaluations) for first, second in combinations(held_out, 2)),
+        (_false_negatives(each) for each in evaluations if each.noun == "pair"),
+        (_false_negatives_of_training(run, site) for site in run.trained_pairs.negatives),
+        (_scored_with_training_items(each) for each in evaluations),
     ]
-    if not is_cut_short:  # Or else the test set may have been yet to come.
-        kinds.append(_shortfall(each, held_out) for each in held_out)
-        if text := _training_for_test(training, held_out, standings):
+    if not is_cut_short:  # If the script was stopped, its test may have been yet to come.
+        searches.append(_unscored_items(each, held_out) for each in held_out)
+        if text := _training_set_in_place_of_test(evaluations):
             yield advice("scoring", text)
-    for findings in kinds:
+    for findings in searches:
+        # Several metrics may each show the same slip, so only the first of each sort is told.
         if text := next(filter(None, findings), ""):
             yield advice("scoring", text)
     if held_out:
@@ -46,171 +51,176 @@ def scoring(trial: Trial, standings: Sequence[Standing], is_cut_short: bool) -> 
         yield Outcome("scoring", Status.INCONCLUSIVE, "no held-out items were seen to be scored")
 
 
-def scoring_untrained(site: Site | None) -> Iterator[Outcome]:
+def scoring_untrained(site: CallSite | None) -> Iterator[Outcome]:
     """Advice if the script ended by scoring an untrained model, at ``site``."""
     if site is not None:
         text = f"the model that is scored last, in {place(site)}, was neither trained nor loaded"
         yield advice("scoring", text)
 
 
-def _shortfall(standing: Standing, held_out: Sequence[Standing]) -> str:
-    """What to say if a held-out set's batches stop before its end."""
-    shortfall = standing.scored.shortfall()
-    if shortfall is None or not standing.scored.step:
+def _unscored_items(evaluation: Evaluation, held_out: Sequence[Evaluation]) -> str:
+    """The batches of a held-out set stop before its end."""
+    shortfall = evaluation.scored.shortfall()
+    if shortfall is None or not evaluation.scored.step:
         return ""
-    scored, offered = shortfall
-    loader = standing.scored.readings[0].loader
-    of_loader = [each for each in held_out if loader and each.scored.readings[0].loader is loader]
+    loader = evaluation.scored.batches[0].loader
+    of_loader = [each for each in held_out if loader and each.scored.batches[0].loader is loader]
     if any(each.scored.shortfall() is None for each in of_loader):  # Another metric had them all.
         return ""
+    scored, offered = shortfall
     return (
         f"{offered - scored} of {offered} held-out items are never scored in "
-        f"{place(standing.scored.site)}: its batches cover only {scored}"
+        f"{place(evaluation.scored.site)}: its batches cover only {scored}"
     )
 
 
-def _with_training_items(standing: Standing) -> str:
-    """What to say if one score covers the training set and other items too."""
-    if standing.role is not Role.EVERYTHING or not _is_more_than_training(standing):
+def _scored_with_training_items(evaluation: Evaluation) -> str:
+    """One score covers the training set and other items too."""
+    if evaluation.kind is not SetKind.EVERYTHING or evaluation.trained is None:
         return ""
+    batch = evaluation.scored.label_batches[0]
+    if batch.is_whole_output and batch.function == OUTSIDE_TORCH:  # NumPy may yet split it up.
+        return ""
+    if not batch.is_whole_output and not evaluation.trained.is_full_batch:
+        return ""  # It may be the training set, of which sampling has so far reached only a part.
     return (
-        f"the {standing.size} scored together in {place(standing.scored.site)} include "
-        f"the {len(standing.overlap)} of training"
+        f"the {evaluation.size_in_words} scored together in {place(evaluation.scored.site)} "
+        f"include the {len(evaluation.overlap)} of training"
     )
 
 
-def _training_for_test(
-    training: Sequence[Standing], held_out: Sequence[Standing], standings: Sequence[Standing]
-) -> str:
-    """What to say if the training set is scored where a held-out set would be expected."""
-    for first, second in combinations(training, 2):
-        one, other = first.scored, second.scored
-        is_one_function = one.site[:1] == other.site[:1] and _are_scored_alike(first, second)
-        is_twice = _are_scored_together(first, second) and not _loops_over_metrics(first, standings)
-        if is_one_function and is_twice:
-            return f"the {first.size} of training are scored {_places(first, second)}"
+def _training_set_in_place_of_test(evaluations: Sequence[Evaluation]) -> str:
+    """The training set is scored where a held-out set would be expected."""
+    training = [each for each in evaluations if each.kind is SetKind.TRAINING]
+    held_out = [each for each in evaluations if each.kind is SetKind.HELD_OUT]
 
-    final = [each for each in standings if each.scored.times == 1]
+    # As in `evaluate(train_mask), evaluate(train_mask)`.
+    for first, second in combinations(training, 2):
+        is_one_line = first.scored.site.innermost == second.scored.site.innermost
+        is_twice = _get_same_metric(first, second) and _are_scored_together(first, second)
+        if is_one_line and is_twice and not _loops_over_metrics(first, evaluations):
+            return f"the {first.size_in_words} of training are scored {_places(first, second)}"
+
+    # A validation set is scored in each epoch, and after the last comes only the training set.
+    scored_once = [each for each in evaluations if each.scored.times == 1]
     was_validated = any(each.scored.times > 1 for each in held_out)
-    if was_validated and final and all(each.role is Role.TRAINING for each in final):
-        last = max(final, key=lambda each: each.scored.step)
+    if was_validated and scored_once and all(each in training for each in scored_once):
+        last = max(scored_once, key=lambda each: each.scored.step)
         if all(each.scored.step <= last.scored.step for each in held_out):
             return (
-                f"the final evaluation, in {place(last.scored.site)}, scores the {last.size} of "
-                "training, and no held-out set"
+                f"the final evaluation, in {place(last.scored.site)}, scores the "
+                f"{last.size_in_words} of training, and no held-out set"
             )
 
-    evaluations = [each for each in training if each.scored.is_evaluation]
-    if evaluations and len(training) == len(standings):
+    # Nothing else is scored. A score in each epoch with gradients on is only a log of training.
+    tests = [e for e in training if not e.scored.had_gradients_on or e.scored.times == 1]
+    if tests and len(training) == len(evaluations):
         return (
-            f"no held-out item was seen to be scored: the {evaluations[-1].size} in "
-            f"{place(evaluations[-1].scored.site)} are those of training"
+            f"no held-out item was seen to be scored: the {tests[-1].size_in_words} in "
+            f"{place(tests[-1].scored.site)} are those of training"
         )
     return ""
 
 
-def _is_more_than_training(standing: Standing) -> bool:
-    """Whether a set that includes the training items is surely scored with others.
-
-    It is not if sampling has yet to reach all of the training set, or NumPy splits it later.
-    """
-    reading = standing.scored.of_labels[0]
-    is_training_known = standing.trained is not None and standing.trained.came_at_once
-    if reading.is_whole:
-        return reading.how != READ_OUT
-    return is_training_known
-
-
-def _shared(first: Standing, second: Standing, standings: Sequence[Standing]) -> str:
-    """What to say of two held-out sets that have items in common."""
+def _shared_items(first: Evaluation, second: Evaluation, evaluations: Sequence[Evaluation]) -> str:
+    """Two held-out sets are the same, or have some items in common."""
     if first.noun != second.noun:
         return ""
-    shared = first.items[are_in(first.items, second.items)]
-    smaller, larger = sorted((len(first.items), len(second.items)))
-    where = _places(first, second)
-    if len(shared) == larger and _are_two_evaluations(first, second, standings):
-        return f"the same {first.size} are scored {where}{first.examples(shared)}"
-    if any(each.is_ranking for each in first.scored.of_pairs):  # Candidates are for all to use.
+    shared, where = first.items[are_in(first.items, second.items)], _places(first, second)
+    if first.has_same_items(second) and _look_like_val_and_test(first, second, evaluations):
+        return f"the same {first.size_in_words} are scored {where}{first.examples(shared)}"
+
+    rank_same_candidates = any(each.is_ranking for each in first.scored.pair_batches)
+    are_sampled_subgraphs = first.scored.is_from_training_output  # Those share nodes anyway.
+    may_be_duplicates = first.repeats is not None  # Their items are known only by their inputs.
+    if rank_same_candidates or are_sampled_subgraphs or may_be_duplicates:
         return ""
-    if first.scored.is_from_training:  # Sampled subgraphs share nodes.
-        return ""
-    tolerated = _CHANCE_SHARE * smaller if first.noun == "pair" else 0
-    if tolerated < len(shared) < smaller and _are_scored_alike(first, second):
+    smaller = min(len(first.items), len(second.items))
+    by_chance = _SHARED_BY_CHANCE * smaller if first.noun == "pair" else 0
+    if by_chance < len(shared) < smaller and _get_same_metric(first, second):
         return f"two sets that are scored {where} share {len(shared)} items{first.examples(shared)}"
     return ""
 
 
-def _places(first: Standing, second: Standing) -> str:
+def _look_like_val_and_test(
+    first: Evaluation, second: Evaluation, evaluations: Sequence[Evaluation]
+) -> bool:
+    """Whether two evaluations of the same items seem meant as a validation set and a test set."""
+    if not _get_same_metric(first, second):
+        return False
+    if first.scored.site == second.scored.site and _loops_over_metrics(first, evaluations):
+        return False
+    held_out = [each for each in evaluations if each.kind is SetKind.HELD_OUT]
+    others = [each for each in held_out if not each.has_same_items(first)]
+    # Any other held-out set is the test set, unless it may be the negatives that go with these.
+    if not all(each.is_of_unlabelled_pairs for each in others):
+        return False
+    if _are_scored_together(first, second):
+        return True
+    # The later one may be a final test. It must be scored once, after the other was scored during
+    # training, and any negatives must be one list that the same two callers score.
+    earlier, later = sorted((first.scored, second.scored), key=lambda e: (e.step, -e.times))
+    is_final_test = later.times == 1 and earlier.step > 0
+    has_one_list = all(each.has_same_items(others[0]) for each in others)
+    callers = {first.scored.site.callers, second.scored.site.callers}
+    has_same_callers = all(each.scored.site.callers in callers for each in others)
+    return is_final_test and has_one_list and has_same_callers
+
+
+def _places(first: Evaluation, second: Evaluation) -> str:
     if first.scored.site == second.scored.site:
         return f"twice in {place(first.scored.site)}"
     return f"in {place(first.scored.site)} and in {place(second.scored.site)}"
 
 
-def _are_scored_alike(first: Standing, second: Standing) -> bool:
-    """Whether they get one kind of score, and not a loss and an accuracy."""
-    one, other = first.scored.readings[0], second.scored.readings[0]
-    # Values that are read out of torch, or masks that are joined, may go to any metric.
-    is_one_kind = (one.how, one.metric) == (other.how, other.metric)
-    return is_one_kind and (one.site[:1] == other.site[:1] or one.how in ("eq", "pairs"))
+def _get_same_metric(first: Evaluation, second: Evaluation) -> bool:
+    """Whether the two sets get one kind of score, and not, say, a loss and an accuracy."""
+    one, other = first.scored.batches[0], second.scored.batches[0]
+    if (one.function, one.metric) != (other.function, other.metric):
+        return False
+    # `==` means accuracy wherever it stands, and pairs are scored in only one way. Anything else,
+    # such as `.numpy()`, may feed any metric, so it must be on the same line.
+    return one.function in ("eq", "pairs") or one.site.innermost == other.site.innermost
 
 
-def _are_scored_together(first: Standing, second: Standing) -> bool:
-    """Whether they are scored in the same rounds, and with the same weights."""
+def _are_scored_together(first: Evaluation, second: Evaluation) -> bool:
+    """Whether they are scored equally often, and last with the same weights."""
     one, other = first.scored, second.scored
-    has_same_weights = one.readings[0].weights_version == other.readings[0].weights_version
+    has_same_weights = one.batches[0].weights_version == other.batches[0].weights_version
     return has_same_weights and one.times == other.times
 
 
-def _loops_over_metrics(standing: Standing, standings: Sequence[Standing]) -> bool:
-    """Whether its line scores this set several times, and no other."""
-    of_line = [each for each in standings if each.scored.site == standing.scored.site]
-    return len(of_line) > 1 and all(np.array_equal(e.items, standing.items) for e in of_line)
+def _loops_over_metrics(evaluation: Evaluation, evaluations: Sequence[Evaluation]) -> bool:
+    """Whether its line scores this set several times, and no other set."""
+    of_line = [each for each in evaluations if each.scored.site == evaluation.scored.site]
+    return len(of_line) > 1 and all(each.has_same_items(evaluation) for each in of_line)
 
 
-def _are_two_evaluations(first: Standing, second: Standing, standings: Sequence[Standing]) -> bool:
-    """Whether two sets of the same items look like a validation set and a test set."""
-    if not _are_scored_alike(first, second):
-        return False
-    if first.scored.site == second.scored.site and _loops_over_metrics(first, standings):
-        return False
-    others = [
-        each
-        for each in standings
-        if each.role is Role.HELD_OUT and not np.array_equal(each.items, first.items)
-    ]
-    # Lists of pairs without labels may be the negatives of these very evaluations.
-    if any(each.noun != "pair" or each.scored.of_pairs[0].has_signs for each in others):
-        return False
-    if _are_scored_together(first, second):
-        return True
-    earlier, later = sorted((first.scored, second.scored), key=lambda e: (e.step, -e.times))
-    is_final_test = later.times == 1 and earlier.step > 0
-    callers = {first.scored.site[1:], second.scored.site[1:]}
-    has_one_list = all(np.array_equal(each.items, others[0].items) for each in others)
-    return is_final_test and has_one_list and all(e.scored.site[1:] in callers for e in others)
-
-
-def _false_negatives(standing: Standing) -> str:
-    """What to say if more scored negatives are known to be edges than chance explains."""
-    scored = standing.scored
-    negatives = scored.gathered(lambda reading: reading.negatives)
-    known = [scored.gathered(lambda reading: reading.false_negatives), standing.items]
-    if standing.trained is not None:
-        known.append(standing.trained.all())
-    wrong = negatives[are_in(negatives, union(known))]
-    if standing.role is Role.TRAINING or len(wrong) <= _CHANCE_SHARE * len(negatives) / 5:
+def _false_negatives(evaluation: Evaluation) -> str:
+    """More of a link predictor's scored negatives are known to be edges than chance explains."""
+    batches = evaluation.scored.pair_batches
+    negatives = union([each.negatives for each in batches])
+    positives = [evaluation.items, *(each.false_negatives for each in batches)]
+    if evaluation.trained is not None:
+        positives.append(evaluation.trained.all())
+    wrong = negatives[are_in(negatives, union(positives))]
+    is_chance = len(wrong) <= _FALSE_NEGATIVES_BY_CHANCE * len(negatives)
+    if is_chance or evaluation.kind is SetKind.TRAINING:
         return ""
     return (
-        f"{len(wrong)} of {len(negatives)} negatives scored in {place(scored.site)} are known "
-        f"positives{standing.examples(wrong)}"
+        f"{len(wrong)} of {len(negatives)} negatives scored in {place(evaluation.scored.site)} are "
+        f"known positives{evaluation.examples(wrong)}"
     )
 
 
-def _false_negatives_of_training(trial: Trial, site: Site) -> str:
-    """What to say if many of one line's negatives are also trained on as edges."""
-    negatives = trial.negatives[site]
-    wrong = int(are_in(negatives, trial.pairs.all()).sum())
-    if trial.repeats_pairs or wrong <= _CHANCE_SHARE_IN_TRAINING * len(negatives):
+def _false_negatives_of_training(run: TrainingRun, site: CallSite) -> str:
+    """Many of the negatives that one line trains on are also trained on as edges."""
+    trained = run.trained_pairs
+    if trained.has_repeats:  # With events in time, a pair is an edge at one time and not another.
+        return ""
+    negatives = trained.negatives[site]
+    wrong = int(are_in(negatives, trained.positives.all()).sum())
+    if wrong <= _FALSE_NEGATIVES_BY_CHANCE_IN_TRAINING * len(negatives):
         return ""
     return (
         f"{wrong} of {len(negatives)} negatives trained on in {place(site)} are also trained on as "

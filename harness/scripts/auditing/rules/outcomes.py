@@ -1,28 +1,35 @@
-"""The words of an audit's findings."""
+"""What a rule of an audit says, and how it names the lines of the script."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gnncheck.instruments.locations import StackFrame, short_path
 from gnncheck.properties.engine.search import Status
-from gnncheck.scripts.auditing.following.flows import Site
+from gnncheck.scripts.auditing.tracking.history import CallSite
 
 
 class Outcome(NamedTuple):
-    """What one rule says of one trial, or of the run. Advice has the status ``FAILED``."""
+    """One thing that a rule says. A rule may give several, and the worst becomes its result.
+
+    Attributes:
+        is_advice: whether it is only advice, which has the status ``FAILED`` and fails nothing.
+        is_suspicion: whether it is inconclusive because of something that it saw, and not because
+            it saw too little. Then a pass for another model of the script does not make up for it.
+    """
 
     rule: str
     status: Status
     text: str
     is_advice: bool = False
+    is_suspicion: bool = False
 
 
 def advice(rule: str, text: str) -> Outcome:
     return Outcome(rule, Status.FAILED, text, is_advice=True)
 
 
-def place(site: Site) -> str:
-    """Such as "line 23 (from line 37)". A file is named unless it is the outermost."""
+def place(site: CallSite) -> str:
+    """A line with its callers, as "line 23 (from line 37)". Any file but the script is named."""
     if not site:
         return "a library"
 
@@ -37,7 +44,7 @@ def place(site: Site) -> str:
     return f"{inner} (from {', '.join(callers[:3])})"
 
 
-def places(sites: Iterable[Site]) -> str:
-    """The innermost lines of a few sites."""
+def places(sites: Iterable[CallSite]) -> str:
+    """Up to three lines, without their callers."""
     lines = dict.fromkeys(place(site).partition(" (from")[0] for site in sites)
     return " and ".join(list(lines)[:3])

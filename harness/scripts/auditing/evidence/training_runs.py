@@ -1,0 +1,330 @@
+"""What one model of a script was trained on, and what it scored. A leak is an overlap of the two.
+
+A *training run* lasts from a model's first backward pass until another model is trained, as for the
+next fold or seed. A *step* is one backward pass. A *batch* has the ids of the labels, or of the
+pairs of nodes, that one call trained on or scored. A ``CallSite`` is a line with its callers.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from gnncheck.reference.graphs.graph import Array
+from gnncheck.scripts.auditing.evidence.fingerprints import TrainedFingerprints
+from gnncheck.scripts.auditing.evidence.id_sets import Entries, TrainedEntries, TrainedIds
+from gnncheck.scripts.auditing.evidence.label_batches import (
+    Batch,
+    LabelBatch,
+    array_types,
+    label_batch,
+    labels_among_inputs,
+    selected_fingerprints,
+)
+from gnncheck.scripts.auditing.evidence.label_columns import label_columns
+from gnncheck.scripts.auditing.evidence.label_copies import LabelCopies
+from gnncheck.scripts.auditing.evidence.pair_batches import MessageEdges, NodeCounts, SelectedPairs
+from gnncheck.scripts.auditing.evidence.repeats import Repeats
+from gnncheck.scripts.auditing.evidence.scored_sets import ScoredSet, grouped_into_sets
+from gnncheck.scripts.auditing.tracking.arrays import checksum
+from gnncheck.scripts.auditing.tracking.history import (
+    CallSite,
+    History,
+    LabelComparison,
+    Selection,
+    TrainModeOp,
+)
+
+#: If fewer than this share of the trained pairs are edges, the others are taken for negatives.
+_ALL_EDGES = 0.9
+#: The features are searched for the labels of only this many scored batches.
+_MOST_COLUMN_SEARCHES = 12
+#: The keys of the batches of this many earlier steps are kept.
+_STEPS_REMEMBERED = 2
+
+
+@dataclass
+class ModeCounts:
+    """How many backward passes of one line had dropout or batch statistics on, and how many off.
+
+    ``off_after_on`` counts those that had them off though an earlier one had them on.
+    """
+
+    on: int = 0
+    off: int = 0
+    off_after_on: int = 0
+
+
+class ClassifierScore(NamedTuple):
+    """A classifier of scikit-learn's was given rows to predict, of which some may be its own.
+
+    ``is_training_set`` says that they include nearly all of the rows that it was fitted to.
+    """
+
+    site: CallSite
+    fit_site: CallSite
+    repeats: Repeats
+    is_training_set: bool
+
+
+class TrainedLabels:
+    """The labels that reached a backward pass. They are known in several ways, as any may fail.
+
+    Attributes:
+        sites: the lines of the losses.
+        labels: their entries in the script's arrays of labels.
+        nodes: the rows of their nodes in the script's array of features.
+        graphs: the ids of the graphs that the loaders of training offered.
+        loader_sizes, dataset_ids: the sizes of those loaders, and the data sets that they split.
+        fingerprints: the hashes of their items' inputs.
+        has_real_labels: whether any were the data set's, and not made up for a contrastive loss.
+        is_uncertain: whether some may have been left out of the loss in a way that was not seen.
+    """
+
+    def __init__(self) -> None:
+        self.sites: dict[CallSite, None] = {}
+        self.labels, self.nodes = TrainedEntries(), TrainedEntries()
+        self.graphs = TrainedIds()
+        self.loader_sizes: set[int] = set()
+        self.dataset_ids: set[int] = set()
+        self.fingerprints = TrainedFingerprints()
+        self.has_real_labels = self.is_uncertain = False
+        self._array_types: set[tuple[torch.dtype, int]] = set()
+        self._highest_class = 0
+
+    def add(
+        self, batch: LabelBatch, selection: Selection, comparison: LabelComparison, step: int
+    ) -> None:
+        """Record the batch, which was made of the selected rows of the comparison."""
+        self.sites[batch.site] = None
+        self.is_uncertain |= batch.is_uncertain
+        loader, graphs = batch.loader, batch.loaders_graphs
+        if loader is not None and graphs is not None and not loader.was_scored:
+            self.graphs.add(graphs, step)
+            self.loader_sizes.add(len(graphs))
+            if loader.dataset_id is not None:
+                self.dataset_ids.add(loader.dataset_id)
+        if comparison.has_artificial_labels:
+            self.labels.add(batch.labels, step, site=None)
+            return
+        self.has_real_labels = True
+        self.labels.add(batch.labels, step, batch.site)
+        self.nodes.add(batch.nodes, step, batch.site)
+        if comparison.labels is not None:
+            self._array_types |= array_types(comparison.labels)
+        self._highest_class = max(self._highest_class, comparison.highest_class or 0)
+
+        if self.fingerprints.needs(checksum(batch.nodes.ids) if batch.nodes else batch.key):
+            fingerprints = selected_fingerprints(selection, comparison)
+            if fingerprints is None:
+                self.fingerprints.add_missing(selection.length)
+            else:
+                label_count = len(batch.labels.ids) if batch.labels else 0
+                loader_size = loader.size if loader and not loader.was_scored else None
+                self.fingerprints.add(fingerprints, step, label_count, loader_size or 0)
+
+    def resemble(self, comparison: LabelComparison) -> bool:
+        """Whether the data that some predictions met is like these labels, and no mask or index."""
+        if comparison.labels is None or comparison.is_torch_loss or comparison.is_of_pairs:
+            return True
+        if not self._array_types:
+            return not comparison.labels.is_mask
+        # A test set may have a few classes that training lacked, but an index goes far higher.
+        highest_plausible = 2 * (self._highest_class + 1)
+        is_index = self._highest_class > 0 and (comparison.highest_class or 0) > highest_plausible
+        has_same_type = not array_types(comparison.labels).isdisjoint(self._array_types)
+        return (has_same_type or self.labels.is_lost) and not is_index
+
+
+class TrainedPairs:
+    """The pairs of nodes that reached a backward pass.
+
+    Attributes:
+        sites: the lines that combined their nodes.
+        positives: the ids of those that training took for edges.
+        node_counts: the sizes of the graphs that those are in. Only pairs of a graph with the same
+            size can be compared with them.
+        negatives: for each line, the first pairs that it trained on as no edges.
+        message_edges: for each size of graph, the edges that carried messages in training.
+        predicts_links: whether pairs that are no edges were trained on, unlike with ratings.
+        is_zero_positive: whether the script's label for an edge is 0, and not 1.
+        has_repeats: whether one list had the same pair many times, as events in time do.
+    """
+
+    def __init__(self) -> None:
+        self.sites: dict[CallSite, None] = {}
+        self.positives = TrainedIds()
+        self.node_counts: set[NodeCounts | None] = set()
+        self.negatives: dict[CallSite, Array] = {}
+        self.message_edges: dict[NodeCounts | None, MessageEdges] = {}
+        self.predicts_links = self.is_zero_positive = self.has_repeats = False
+
+    def add(self, pairs: SelectedPairs, site: CallSite, step: int) -> None:
+        if site not in self.sites:
+            self.has_repeats |= pairs.has_repeats()
+            if (edges := pairs.message_edges()) is not None:
+                self.message_edges.setdefault(pairs.in_whole_graph.node_counts, edges)
+        self.sites[site] = None
+        if site not in self.negatives and len(negatives := pairs.negatives()):
+            self.negatives[site] = negatives
+        if not self.predicts_links:
+            self.predicts_links = pairs.share_on_edges() < _ALL_EDGES
+        positives = pairs.trained_positives(step)
+        if len(positives):
+            node_counts = pairs.in_whole_graph.node_counts
+            self.node_counts.add(node_counts)
+            if node_counts is not None:
+                self.positives.add(positives, step)
+
+
+class TrainingRun:
+    """The evidence about one model.
+
+    Attributes:
+        other_losses: the lines of backward passes in which no labels or pairs were found.
+        mode_counts: for each line of a backward pass, how often dropout was on and off.
+        scored_sets: the sets that it scored, each as of its latest scoring.
+        new_batches: what it has scored since the last backward pass, not yet grouped into sets.
+        scored_training_batches: whether it scored the very batches that it was training on.
+        classifier_scores: what classifiers that were fitted to its embeddings were asked.
+        outputs_in_train_mode: the lines that took an output out of torch, with gradients off and
+            dropout or batch statistics on.
+        label_columns: by the key of a scored batch, the features' columns that equal its labels.
+        scored_labels_met_weights: whether scored labels also went into something differentiable.
+    """
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.steps = 0
+        self.trained_labels = TrainedLabels()
+        self.trained_pairs = TrainedPairs()
+        self.other_losses: dict[CallSite, None] = {}
+        self.mode_counts: dict[CallSite, ModeCounts] = {}
+        self.scored_sets: dict[Any, ScoredSet] = {}
+        self.new_batches: list[Batch] = []
+        self.scored_training_batches = False
+        self.classifier_scores: deque[ClassifierScore] = deque(maxlen=64)
+        self.outputs_in_train_mode: dict[CallSite, TrainModeOp] = {}
+        self.label_columns: dict[tuple[int, ...], list[int]] = {}
+        self.label_copies = LabelCopies()
+        self.scored_labels_met_weights = False
+        #: The keys of the batches that this step trained on, and that the steps before it did.
+        self._keys: set[tuple[int, ...]] = set()
+        self._earlier_keys: deque[set[tuple[int, ...]]] = deque(maxlen=_STEPS_REMEMBERED)
+
+    def train_on_labels(self, selection: Selection, comparison: LabelComparison, step: int) -> None:
+        batch = label_batch(selection, comparison)
+        self._keys.add(batch.key)
+        if comparison.is_of_pairs and self.trained_pairs.predicts_links:
+            return  # The labels are only the ones and zeros of pairs, which are recorded as such.
+        self.label_copies.look_at(comparison)
+        self.trained_labels.add(batch, selection, comparison, step)
+        if not comparison.has_artificial_labels:
+            for entries in filter(None, (batch.labels, batch.nodes)):
+                used = entries.source_numbers()
+                for source in entries.live_sources():
+                    if source.number in used:
+                        source.last_trained_run = self.number
+
+    def train_on_pairs(self, pairs: SelectedPairs, site: CallSite, step: int) -> None:
+        # Skip the pairs of the step before, to save time. The first steps are all looked at, since
+        # a list without labels is known to be the data set's only once it has outlived a step.
+        is_repeat = self.steps > _STEPS_REMEMBERED and pairs.key in self._earlier_keys[0]
+        self._keys.add(pairs.key)
+        if not is_repeat:
+            self.trained_pairs.add(pairs, site, step)
+
+    def scored_label_batch(self, selection: Selection, comparison: LabelComparison) -> LabelBatch:
+        """The batch of some scored labels, with all that may show them to have leaked."""
+        batch, labels = label_batch(selection, comparison), comparison.labels
+        if labels is not None and batch.labels is not None:
+            inputs = comparison.history.inputs
+            batch.among_inputs = labels_among_inputs(batch.labels.ids, labels, inputs)
+            self.scored_labels_met_weights |= any(each.met_weights for each in labels.sources)
+        self.label_copies.look_at(comparison)
+        may_search = len(self.label_columns) < _MOST_COLUMN_SEARCHES
+        if batch.nodes is not None and may_search and batch.key not in self.label_columns:
+            self.label_columns[batch.key] = label_columns(batch.nodes, selection, comparison)
+
+        # Ids tell the items of one array apart, so hashing them would be a waste of time.
+        if not self._is_of_trained_array(batch.labels) and not self._is_of_trained_array(
+            batch.nodes
+        ):
+            batch.fingerprints = selected_fingerprints(selection, comparison)
+        if batch.fingerprints is not None and batch.labels is None and batch.nodes is None:
+            batch.key = checksum(batch.fingerprints.hashes)
+        return batch
+
+    def _is_of_trained_array(self, entries: Entries | None) -> bool:
+        if entries is None:
+            return False
+        sources = entries.live_sources()
+        trained = {each.number for each in sources if each.last_trained_run == self.number}
+        return bool(trained) and entries.source_numbers() <= trained
+
+    def count_mode(self, loss: History, site: CallSite) -> None:
+        """Count whether this loss was computed with dropout or batch statistics on, or off."""
+        counts = self.mode_counts.setdefault(site, ModeCounts())
+        if loss.train_mode_op is not None:
+            counts.on += 1
+        elif loss.has_eval_mode_op:
+            counts.off += 1
+            if counts.on:
+                counts.off_after_on += 1
+
+    def group_new_batches(
+        self, step: int, is_last: bool = False, is_cut_short: bool = False
+    ) -> None:
+        """Group what was scored since the last backward pass into sets."""
+        batches, self.new_batches = self.new_batches, []
+        if not is_last:  # At the last, the script's arrays may be gone only because it has ended.
+            for batch in batches:
+                if isinstance(batch, LabelBatch):
+                    batch.labels, batch.nodes = _if_lasting(batch.labels), _if_lasting(batch.nodes)
+        for key, scored in grouped_into_sets(batches, step):
+            if len(scored.batches) == 1 and self._is_training_mini_batch(scored.batches[0]):
+                self.scored_training_batches = True
+                continue
+            earlier = self.scored_sets.get(key)
+            if earlier is None:
+                self.scored_sets[key] = scored
+                continue
+            # Keep the latest scoring of a set, unless it is unfinished or an earlier leaked more.
+            kept = earlier if is_cut_short or earlier.leak_count > scored.leak_count else scored
+            kept.times = earlier.times + 1
+            kept.train_mode_op = earlier.train_mode_op or scored.train_mode_op
+            self.scored_sets[key] = kept
+
+    def _is_training_mini_batch(self, batch: Batch) -> bool:
+        """Whether it was just trained on, as for a running accuracy of training.
+
+        A batch that every step trains on is the whole training set, and does not count.
+        """
+        recent_steps = [keys for keys in (self._keys, *self._earlier_keys) if keys]
+        was_just_trained_on = any(batch.key in keys for keys in recent_steps[:2])
+        is_in_every_step = all(batch.key in keys for keys in recent_steps)
+        return was_just_trained_on and not is_in_every_step
+
+    def end_step(self, step: int) -> None:
+        self.group_new_batches(step)
+        self._earlier_keys.appendleft(self._keys)
+        self._keys = set()
+        self.steps += 1
+
+    def finish(self, step: int, is_cut_short: bool = False) -> None:
+        self.group_new_batches(step, is_last=True, is_cut_short=is_cut_short)
+        if self.steps:  # What was scored only before any training says nothing of a leak.
+            first_step = step - self.steps
+            sets = self.scored_sets.items()
+            self.scored_sets = {key: each for key, each in sets if each.step > first_step}
+        self.trained_labels.labels.finish()
+        self.trained_labels.nodes.finish()
+
+
+def _if_lasting(entries: Entries | None) -> Entries | None:
+    """The entries whose arrays still exist. An array that was made for one call identifies none."""
+    if entries is None:
+        return None
+    lasting = entries.lasting_ids()
+    return Entries(lasting, []) if len(lasting) else None

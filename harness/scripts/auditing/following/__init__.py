@@ -1,1 +1,0 @@
-"""Follows labels, pairs of nodes and edges through a running script. It judges nothing."""

@@ -1,0 +1,280 @@
+"""The rule ``label_leak``: what a script scores as held out must not be trained on, or be an input.
+
+    F.cross_entropy(out, y).backward()                        # The mask was forgotten here,
+    (out.argmax(1) == y)[test_mask].float().mean().item()     # so this is no test score.
+
+An ``Evaluation`` is a set of items that one model scored. Its ``kind`` says how the set relates to
+the training set: it may be ``HELD_OUT``, the ``TRAINING`` set itself, ``EVERYTHING`` together, a
+``PART_OF_TRAINING``, ``MIXED`` of trained and other items, or ``UNKNOWN``. A script may score its
+training set, so the rule must also work out which sets are *meant* to be held out.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from gnncheck.properties.engine.search import Status
+from gnncheck.reference.errors import listing
+from gnncheck.reports.wording import counted
+from gnncheck.scripts.auditing.evidence.id_sets import are_in, union
+from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
+from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind, pair_evaluations_of
+from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place, places
+from gnncheck.scripts.auditing.tracking.arrays import checksum
+
+_ByKind = dict[SetKind, list[Evaluation]]
+
+
+def _outcome(status: Status, text: str) -> Outcome:
+    return Outcome("label_leak", status, text)
+
+
+def _doubt(text: str) -> Outcome:
+    return Outcome("label_leak", Status.INCONCLUSIVE, text, is_suspicion=True)
+
+
+def _suspected(leak: str, unless: str) -> list[Outcome]:
+    """Something that looks like a leak and may not be one is advice, and rules out a pass."""
+    return [
+        advice("label_leak", f"{leak}. That is a leak, unless {unless}"),
+        _doubt(f"there is a leak, unless {unless}: see the advice"),
+    ]
+
+
+def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[Outcome]:
+    """Judge whether items that are scored as held out were trained on, or were inputs."""
+    by_kind = {kind: [each for each in evaluations if each.kind is kind] for kind in SetKind}
+    held_out, leaks, samples = by_kind[SetKind.HELD_OUT], list(by_kind[SetKind.MIXED]), []
+    parts = _unexplained_parts(by_kind)
+    if _are_meant_as_held_out(parts, by_kind):
+        leaks += parts
+    else:
+        samples = parts
+
+    for leak in leaks:
+        yield from _of_overlap(run, leak)
+    for sample in samples:
+        unless = "That is a leak, unless it is a sample of training"
+        yield advice("label_leak", f"{_overlap_in_words(run, sample)}. {unless}")
+    for evaluation in held_out:
+        yield from _labels_among_inputs(evaluation)
+    # Several metrics may each show the same thing, so only the first of each sort is told.
+    for search in (_labels_in_features, _labels_of_a_copy, _labels_of_trained_pairs, _unproven):
+        yield from next(filter(None, (search(run, each) for each in held_out)), [])
+    yield from _of_classifiers(run)
+
+    if held_out:
+        yield _outcome(Status.PASSED, _pass_in_words(by_kind, has_samples=bool(samples)))
+    elif not leaks:
+        yield _outcome(Status.INCONCLUSIVE, _why_nothing_is_held_out(run, by_kind))
+
+
+def _of_overlap(run: TrainingRun, leak: Evaluation) -> list[Outcome]:
+    """A failure for a held-out set that was partly trained on, unless something leaves a doubt."""
+    text = _overlap_in_words(run, leak)
+    if run.trained_labels.is_uncertain or leak.scored.is_uncertain:
+        return [_doubt(f"{text}, unless a step that was not followed drops them")]
+    if leak.noun == "pair" and run.trained_pairs.has_repeats:  # As events in time do, by design.
+        return [advice("label_leak", f"{text}. That is a leak, unless the data repeats pairs")]
+    if leak.may_be_other_items:
+        return _suspected(text, unless="they are other items that only look the same")
+    only_inputs_were_followed = leak.noun == "node" or leak.repeats is not None
+    if only_inputs_were_followed and len(run.trained_labels.sites) > 1:
+        # A further loss may give held-out items other targets, such as pseudo-labels.
+        return _suspected(text, unless="their targets there are not their own labels")
+    return [_outcome(Status.FAILED, text)]
+
+
+def _overlap_in_words(run: TrainingRun, evaluation: Evaluation) -> str:
+    is_of_pairs = evaluation.noun == "pair"
+    losses = places(run.trained_pairs.sites if is_of_pairs else run.trained_labels.sites)
+    were = "were"
+    if evaluation.repeats is not None:
+        were = f"have the same {evaluation.basis_in_words} as items that were"
+    return (
+        f"{len(evaluation.overlap)} of {_where_scored(evaluation)} {were} trained on in "
+        f"{losses}{evaluation.examples(evaluation.overlap)}"
+    )
+
+
+def _where_scored(evaluation: Evaluation) -> str:
+    return f"{evaluation.size_in_words} scored in {place(evaluation.scored.site)}"
+
+
+def _labels_among_inputs(evaluation: Evaluation) -> list[Outcome]:
+    """A failure if torch's own calls took the scored labels into the model that predicts them."""
+    given = union([each.among_inputs for each in evaluation.scored.label_batches])
+    if not len(given):
+        return []
+    examples = evaluation.examples(given) if evaluation.noun == "label" else ""
+    text = (
+        f"{len(given)} of {_where_scored(evaluation)} are among the inputs that they are "
+        f"predicted from{examples}"
+    )
+    return [_outcome(Status.FAILED, text)]
+
+
+def _labels_in_features(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
+    """A suspicion if columns of the features have the values of the scored labels."""
+    columns = run.label_columns.get(evaluation.scored.batches[0].key)
+    if not columns:
+        return []
+    text = (
+        f"the {_where_scored(evaluation)} can be read off the nodes' own features, in column "
+        f"{listing([str(each) for each in columns], 3)}"
+    )
+    return _suspected(text, unless="the features are meant to give the labels away")
+
+
+def _labels_of_a_copy(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
+    """A suspicion if the scored labels were trained on in another array with the same values."""
+    trained = run.trained_labels.labels.ids.before(evaluation.scored.step)
+    originals = run.label_copies.as_originals(evaluation.scored.label_ids)
+    shared = int(are_in(originals, trained).sum())
+    if not shared:
+        return []
+    text = (
+        f"{shared} of {_where_scored(evaluation)} were trained on in another array with the same "
+        "values, as when a data set is loaded twice"
+    )
+    return _suspected(text, unless="the two arrays label other items")
+
+
+def _labels_of_trained_pairs(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
+    """A suspicion if labels such as ratings have an array of their own, but not their own pairs."""
+    if evaluation.why_unproven and evaluation.scored.label_batches[0].is_of_pairs:
+        for pairs in pair_evaluations_of(run):
+            if pairs.kind is SetKind.MIXED:
+                return _suspected(_overlap_in_words(run, pairs), unless="the data repeats pairs")
+    return []
+
+
+def _unproven(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
+    """A doubt if nothing shows that the set is not a copy of items of training."""
+    if not evaluation.why_unproven:
+        return []
+    text = (
+        f"the {_where_scored(evaluation)} are from other arrays than those of training, but may "
+        f"be copies: {evaluation.why_unproven}"
+    )
+    return [_doubt(text)]
+
+
+def _of_classifiers(run: TrainingRun) -> list[Outcome]:
+    """Judge the classifiers of scikit-learn's that were fitted to the model's embeddings."""
+    tests = [each for each in run.classifier_scores if not each.is_training_set]
+    if run.classifier_scores and not tests:
+        fit = place(run.classifier_scores[0].fit_site)
+        return [
+            _doubt(f"the classifier of {fit} was only given rows that include its training set")
+        ]
+    for test in tests:
+        text = (
+            f"{test.repeats.shared} of {test.repeats.scored} embeddings classified in "
+            f"{place(test.site)} are among those that it was fitted to in {place(test.fit_site)}"
+        )
+        if test.repeats.are_too_many:
+            return _suspected(text, unless="they are other items with the same embeddings")
+        if not test.repeats.are_few:
+            return [_doubt(f"{text}, and so many embeddings are alike that a leak would not show")]
+    return []
+
+
+def _unexplained_parts(by_kind: _ByKind) -> list[Evaluation]:
+    """The scored parts of the training set, except those that together are the whole of it."""
+    parts = by_kind[SetKind.PART_OF_TRAINING]
+    parts = [each for each in parts if not _is_batch_of_training_set(each, parts)]
+    # A script may score its training set as a whole, and then class by class.
+    if by_kind[SetKind.TRAINING] and _make_up_training_set(parts):
+        return []
+    return parts
+
+
+def _is_batch_of_training_set(part: Evaluation, parts: Sequence[Evaluation]) -> bool:
+    """Whether its line scores the whole training set, in batches that were mistaken for sets."""
+    of_line = [each for each in parts if each.scored.site == part.scored.site]
+    have_one_size = len(of_line) > 1 and len(of_line[0].items) == len(of_line[1].items)
+    # Batches of pairs differ in size, since each counts only its positives.
+    return (have_one_size or part.noun == "pair") and _make_up_training_set(of_line)
+
+
+def _make_up_training_set(parts: Sequence[Evaluation]) -> bool:
+    if not parts or parts[0].trained is None:
+        return False
+    return len(union([each.items for each in parts])) == len(parts[0].trained.all())
+
+
+def _are_meant_as_held_out(parts: list[Evaluation], by_kind: _ByKind) -> bool:
+    """Whether scored parts of the training set seem to serve as validation or test sets.
+
+    A script may score one sample of its training set, beside a test set.
+    """
+    if not parts:
+        return False
+    held_out = by_kind[SetKind.HELD_OUT]
+    may_have_unseen_test_set = by_kind[SetKind.UNKNOWN] or by_kind[SetKind.EVERYTHING]
+    if not _has_test_set(held_out, parts) and not may_have_unseen_test_set:
+        return True
+    has_val_and_test = len({checksum(each.items) for each in held_out}) > 1
+    if has_val_and_test and by_kind[SetKind.TRAINING]:  # All three splits are accounted for.
+        return False
+    if not has_val_and_test and any(_is_final_test(each, held_out) for each in parts):
+        return True
+    # A script that trains on all its labels in each step has no need to score only a sample.
+    if any(each.noun != "pair" and each.trained and each.trained.is_full_batch for each in parts):
+        return True
+    # Two parts with no item in common look like two splits, and not like samples.
+    return any(not are_in(a.items, b.items).any() for a, b in combinations(parts, 2))
+
+
+def _has_test_set(held_out: Sequence[Evaluation], parts: Sequence[Evaluation]) -> bool:
+    """Whether any of the held-out sets is more than a list of random negatives.
+
+    Each part may be a list of positive pairs that is scored beside its own list of negatives. Those
+    have no labels and were never trained on, so they look held out. One for each part is set aside.
+    """
+    unlabelled = [each for each in held_out if each.is_of_unlabelled_pairs]
+    return len(held_out) > len(unlabelled) or len(unlabelled) > len(parts)
+
+
+def _is_final_test(part: Evaluation, held_out: Sequence[Evaluation]) -> bool:
+    """Whether it is scored once and in full, after a validation set was scored all along."""
+    scored = part.scored
+    is_last = all(each.scored.times > 1 and each.scored.step <= scored.step for each in held_out)
+    return bool(held_out) and is_last and scored.times == 1 and scored.shortfall() is None
+
+
+def _pass_in_words(by_kind: _ByKind, has_samples: bool) -> str:
+    """The reason for a pass, with anything that it does not cover."""
+    held_out = by_kind[SetKind.HELD_OUT]
+    noun = "pair" if held_out[0].noun == "pair" else "label"
+    sentences = [f"no held-out {noun} reached a backward pass or the inputs"]
+    with_duplicates = [each for each in held_out if each.repeats and len(each.overlap)]
+    for each in with_duplicates[:1]:
+        sentences.append(
+            f"But {len(each.overlap)} of {_where_scored(each)} have the same {each.basis_in_words} "
+            "as items of training, which is few enough to be duplicates in the data"
+        )
+    if has_samples or by_kind[SetKind.MIXED]:
+        sentences.append("Other scored items were trained on: see the advice")
+    for each in by_kind[SetKind.UNKNOWN][:1]:
+        sentences.append(f"The {_where_scored(each)} could not be compared with training")
+    return ". ".join(sentences)
+
+
+def _why_nothing_is_held_out(run: TrainingRun, by_kind: _ByKind) -> str:
+    if not run.steps:
+        return "no backward pass was seen"
+    if unknown := by_kind[SetKind.UNKNOWN]:
+        return (
+            f"lost track of the items scored in {place(unknown[0].scored.site)}, or of those of "
+            "training: they may be made anew for each batch, or in other processes"
+        )
+    if everything := by_kind[SetKind.EVERYTHING]:
+        return (
+            f"the {_where_scored(everything[0])} include the {len(everything[0].overlap)} of "
+            "training, and no set was seen to be scored without those"
+        )
+    scored_training = by_kind[SetKind.TRAINING] or by_kind[SetKind.PART_OF_TRAINING]
+    if scored_training or run.scored_training_batches:
+        return "only items of the training set were scored"
+    return f"no evaluation was seen in {counted(run.steps, 'step')} of training"

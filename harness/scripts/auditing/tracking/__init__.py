@@ -1,0 +1,1 @@
+"""Tracks labels, pairs of nodes and edges through a running training script. It judges nothing."""

@@ -1,0 +1,337 @@
+"""Looks at each torch call of a training script, and works out the ``History`` of its results.
+
+When a loss reaches ``backward()``, or a score is printed, its history tells an audit which labels
+or pairs of nodes went into it, which edges carried the messages, and whether dropout was on.
+
+    z = model(x, edge_index)              # The history gets `features`, `inputs` and `edges`.
+    scores = (z[src] * z[dst]).sum(1)     # Each index is a *gather*. Two make pairs of nodes.
+    loss = criterion(scores, y)           # Its *selections* say which items it is made of.
+
+A tensor is *learned* if a weight went into it, and is *data* otherwise. A *score matrix*, such as
+``z @ z.T``, has a score for each pair of nodes. Each ``_after_`` method gives the history of the
+result of one kind of call.
+"""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnncheck.instruments.dropout import DROPOUTS
+from gnncheck.instruments.recorder import tensors_in
+from gnncheck.scripts.auditing.tracking import comparisons, messages, rows
+from gnncheck.scripts.auditing.tracking.arrays import is_dense
+from gnncheck.scripts.auditing.tracking.data_calls import COPIES, INDEXING, JOINS, track_data
+from gnncheck.scripts.auditing.tracking.history import (
+    NO_HISTORY,
+    CallSite,
+    ForwardPass,
+    History,
+    NodePairs,
+    ScoreMatrix,
+    Selection,
+    TrainModeOp,
+)
+from gnncheck.scripts.auditing.tracking.notes import Call, Notes
+
+#: These are a layer of a model if one of their arguments is a weight.
+_LAYERS = {
+    *("linear", "bilinear", "addmm", "bmm", "baddbmm", "einsum", "conv1d", "conv2d", "gru"),
+    *("gru_cell", "lstm", "lstm_cell", "multi_head_attention_forward"),
+    *messages.PRODUCTS,
+}
+_PICKS = frozenset({"getitem", "index_select", "narrow", "masked_select"})
+_SPLITS = frozenset({"split", "split_with_sizes", "chunk", "tensor_split"})
+_TRANSPOSES = frozenset({"t", "T", "mT", "transpose"})
+#: A loss may be wrong for the results of these, so a history keeps them as its ``last_op``.
+_PROBABILITY_OPS = frozenset({"softmax", "sigmoid", "log_softmax", "log_sigmoid", "log"})
+_MASKINGS = frozenset({"mul", "and", "logical_and", "where", "masked_fill", "dot", "setitem"})
+#: The commonest calls that change nothing in a history. They take a fast path.
+_ACTIVATIONS = frozenset({"relu", "leaky_relu", "elu", "gelu", "silu", "tanh"})
+
+
+class Tracker:
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        #: While a loop picks pairs one by one from a score matrix: its history, and those pairs.
+        self._single_pairs: tuple[History, Selection] | None = None
+
+    def track(self, call: Call) -> None:
+        """Note the history of the call's results, and for data also where its entries came from."""
+        notes, first = self._notes, call.tensors[0]
+        if len(call.tensors) == 1 and call.name in _ACTIVATIONS:
+            history = notes.history_of(first)
+            if history is not None and history.is_learned and not history.last_op:
+                notes.set_history(call.result, history)
+                return
+        operands = _operands(call)
+        histories = [notes.history_of(tensor) for tensor in operands]
+        are_learned = [each is not None and each.is_learned for each in histories]
+        writes_into_first = call.result is first or call.name == "setitem"
+        if writes_into_first and any(are_learned[1:]):
+            notes.after_learned_write(first)
+        if not any(are_learned):
+            track_data(notes, call)
+            if not any(histories) and not _may_begin_a_model(call):
+                return
+
+        if call.name in _SPLITS and call.argument(2, "dim", 0) == 0 and histories[0] is not None:
+            self._track_split(first, histories[0], call.result)
+            return
+        results = [first] if call.name == "setitem" else tensors_in([call.result])
+        for result in results:
+            history = self._history_of_result(call, operands, result)
+            if history is not None:
+                notes.set_history(result, history)
+
+    def track_custom_function(self, args: Any, result: Any) -> None:
+        """The same for a custom autograd function, inside which a compiled kernel may have run."""
+        notes, tensors = self._notes, tensors_in(args)
+        for output in tensors_in([result]):
+            # If torch's own calls made the output inside the function, keep what they showed.
+            has_history = notes.note_of(output).history is not None
+            history = rows.combined(notes, [*tensors, output] if has_history else tensors, output)
+            history = messages.after_dgl_kernel(notes, args, history or NO_HISTORY)
+            if history != NO_HISTORY:
+                notes.set_history(output, history)
+
+    def _track_split(self, tensor: Tensor, history: History, parts: Any) -> None:
+        """Give each part of a split along the rows the history of its own slice."""
+        start = 0
+        for part in parts:
+            index = slice(start, start + len(part))
+            of_part = rows.with_rows_picked(self._notes, tensor, history, index)
+            self._notes.set_history(part, of_part)
+            start = index.stop
+
+    def _history_of_result(
+        self, call: Call, operands: list[Tensor], result: Tensor
+    ) -> History | None:
+        notes, name = self._notes, call.name
+        if name in _PICKS or name == "gather":
+            return self._after_picking(call, result)
+        if name == "embedding":
+            return self._after_embedding(call, result)
+        if name in comparisons.LOSSES:
+            # This comes first, since it marks which pairs are positives while they are still rows.
+            compared = comparisons.selections_of_loss(notes, call)
+            history = rows.combined(notes, operands, result)
+            return history and history._replace(selections=(*history.selections, *compared))
+
+        history = rows.combined(notes, operands, result) or NO_HISTORY
+        if name in COPIES or name in _TRANSPOSES:
+            return self._after_copying(call, history, result)
+        if name in messages.SCATTERS:
+            return messages.after_scatter(notes, call, history)
+        if name in DROPOUTS or name == "batch_norm":
+            return self._after_dropout_or_norm(call, self._with_features(history, operands[0]))
+        if name in messages.PRODUCTS:
+            history = messages.after_product(notes, call, history)
+        joins_rows = name in JOINS and call.argument(1, "dim", 0) in (0, -result.dim())
+        if not history.is_learned:
+            if joins_rows:  # A batch of data counts as features of its own, once a model takes it.
+                history = history._replace(features=())
+            return history if history != NO_HISTORY else None
+
+        if name in _LAYERS and any(self._history(each).is_weight for each in operands):
+            if result.requires_grad and not history.is_differentiable:  # It is the first layer.
+                history = history._replace(forward_pass=ForwardPass())
+            return history.through_layer()
+        if name in _PROBABILITY_OPS:
+            return history._replace(last_op=self._name_as_last_op(call))
+        if joins_rows and name == "stack":
+            return rows.with_outputs_stacked(notes, operands, history)
+        if joins_rows:
+            return rows.with_rows_joined(notes, operands, history)
+        if name in comparisons.ARITHMETIC and len(operands) == 2:
+            with_comparison = comparisons.after_arithmetic(notes, call, history)
+            if with_comparison is not None:
+                return with_comparison
+        if name in _MASKINGS:
+            return self._after_masking(call, history)
+        return history
+
+    def _with_features(self, history: History, tensor: Tensor) -> History:
+        """The history with this tensor as its features, if it is data and there are none yet."""
+        if history.is_learned or history.features:
+            return history
+        return history._replace(features=(self._notes.features_of(tensor),))
+
+    def _after_copying(self, call: Call, history: History, result: Tensor) -> History:
+        """A copy, a new shape or a transpose. A copy of a weight is remembered as one."""
+        notes, tensor = self._notes, call.tensors[0]
+        before = self._history(tensor)
+        if before.is_weight and call.name in ("data", "detach"):
+            notes.note_of(result).parameter = notes.parameter_behind(tensor)
+        if before.is_weight and call.name in ("clone", "deepcopy"):
+            notes.remember_copied_weight(result, before.run_number)
+        if call.name not in _TRANSPOSES:
+            return history._replace(last_op=before.last_op) if before.last_op else history
+        if before.edges and tensor.dim() == 2 and before.score_matrix is None:
+            # It may be the `z.T` of a score matrix, which has no rows until the product is taken.
+            unfinished = ScoreMatrix(
+                rows=0, columns=len(tensor), row_gather=None, column_gather=before.node_gather
+            )
+            return history.with_other_rows()._replace(last_op="t", score_matrix=unfinished)
+        return history.with_other_rows()._replace(score_matrix=None)
+
+    def _after_picking(self, call: Call, result: Tensor) -> History | None:
+        """Indexing, which may pick rows, each row's class, masked entries or pairs of nodes."""
+        notes, tensor = self._notes, call.tensors[0]
+        before = self._history(tensor)
+        if not tensor.dim() or not is_dense(tensor):
+            return before
+        row_index = None if call.name == "gather" else rows.row_index(call)
+        if row_index is not None:
+            before = self._with_features(before, tensor)
+            return rows.with_rows_picked(notes, tensor, before, row_index)
+        if not before.is_learned or before.is_weight:
+            return before.with_other_rows()
+
+        history = rows.combined(notes, [tensor], result)
+        assert history is not None
+        if call.name == "gather":
+            index = call.argument(2, "index")
+            is_one_for_each_row = tensor.dim() == 2 and index.shape == (len(tensor), 1)
+            if is_one_for_each_row and self._is_data(index):
+                return comparisons.after_picking_classes(notes, call, history, slice(None), index)
+            return history
+        index = rows.index_of(call)
+        if isinstance(index, tuple) and len(index) == tensor.dim() == 2:
+            return self._after_picking_entries(call, before, history, *index)
+        if self._is_data(index) and index.dtype == torch.bool:
+            return rows.with_mask_applied(notes, before, index, tensor.shape).with_other_rows()
+        if self._is_data(index) and index.dim() == 2 and 2 in index.shape and before.edges:
+            return rows.with_pairs_picked(notes, tensor, before, index)
+        return history
+
+    def _after_picking_entries(
+        self, call: Call, before: History, history: History, row: Any, column: Any
+    ) -> History:
+        """``matrix[row, column]``, where ``before`` is the history of the matrix."""
+        is_score_matrix = before.score_matrix is not None and before.score_matrix.rows > 0
+        if is_score_matrix and not call.result.dim():
+            pairs = self._add_single_pair(before, int(row), int(column))
+            return history._replace(selections=(pairs,))
+        if call.result.dim() != 1 or isinstance(row, slice | Integral):
+            return history
+        if is_score_matrix and (isinstance(column, list | np.ndarray) or self._is_data(column)):
+            pairs = comparisons.pairs_in_matrix(self._notes, before, row, column)
+            return history._replace(gathers=(), selections=(pairs,))
+        if self._is_data(column) and column.shape == call.result.shape:
+            return comparisons.after_picking_classes(self._notes, call, history, row, column)
+        return history
+
+    def _add_single_pair(self, of_matrix: History, row: int, column: int) -> Selection:
+        """Collect the pairs of ``[scores[i, j] for i, j in test_edges]`` in one selection."""
+        if self._single_pairs is not None and self._single_pairs[0] is of_matrix:
+            selection = self._single_pairs[1]
+            pairs = selection.taken_from
+            if isinstance(pairs, NodePairs) and pairs.site == CallSite.now():
+                pairs.first.index.append(row)
+                pairs.second.index.append(column)
+                selection.length = pairs.length = selection.length + 1
+                return selection
+        selection = comparisons.pairs_in_matrix(self._notes, of_matrix, [row], [column])
+        selection.offset = None  # Each result is a scalar, which has no rows.
+        self._single_pairs = of_matrix, selection
+        return selection
+
+    def _after_embedding(self, call: Call, result: Tensor) -> History | None:
+        """A look-up in an embedding, which picks rows of its table."""
+        index, table = call.argument(0, "input"), call.argument(1, "weight")
+        if index.is_floating_point():  # `torch.embedding` takes them the other way round.
+            index, table = table, index
+        history = rows.combined(self._notes, [table, index], result)
+        of_table = self._notes.history_of(table)
+        if history is None or of_table is None:
+            return history
+        if index.dim() == 1:
+            picked = rows.with_rows_picked(self._notes, table, of_table, index)
+            history = history._replace(gathers=picked.gathers)
+        return history._replace(last_op="embedding")
+
+    def _after_masking(self, call: Call, history: History) -> History:
+        """Learned values under a mask of data, as in ``loss * mask``. Hidden items are dropped."""
+        notes = self._notes
+        values = next(each for each in call.tensors if notes.is_learned(each))
+        mask = next((each for each in call.tensors if self._is_data(each) and each.dim()), None)
+        if mask is None:
+            return history
+        before = self._history(values)
+        if before.last_op == "embedding":
+            # `embedding(y) * train_mask` gives a model only some labels. Do not count all of `y`
+            # as its input, which would be a false leak.
+            return history._replace(pending_inputs=())
+        if not before.selections:
+            return history
+        hides_where_true = call.name in ("masked_fill", "setitem")
+        if call.name == "where":
+            hides_where_true = len(call.args) == 3 and call.args[2] is values
+        if hides_where_true:
+            if mask.dtype != torch.bool:
+                return history
+            mask = ~mask
+        masked = rows.with_mask_applied(notes, before, mask, values.shape)
+        if masked is before:
+            return history
+        return history._replace(selections=masked.selections)
+
+    def _after_dropout_or_norm(self, call: Call, history: History) -> History:
+        """Note whether dropout or a batch norm ran in training mode or in evaluation mode."""
+        if call.name == "batch_norm":
+            modes_differ = call.argument(1, "running_mean") is not None
+            name, is_training = "batch statistics", call.argument(5, "training", False)
+        else:
+            modes_differ = call.argument(1, "p", 0.5) > 0
+            name = "dropout"
+            is_training = call.argument(2, "training", call.kwargs.get("train", True))
+        if not modes_differ:
+            return history
+        if not is_training:
+            # Dropout that is off returns its very input. If that is the data set's `x`, a mark
+            # would stay on it for all later calls.
+            return history._replace(has_eval_mode_op=True) if history.is_learned else history
+        op = history.train_mode_op or TrainModeOp(name, CallSite.now())
+        for selection in history.selections:
+            pairs = selection.taken_from
+            if isinstance(pairs, NodePairs):  # The dropout is in a head that scores the pairs.
+                pairs.history = pairs.history._replace(train_mode_op=op)
+        return history._replace(train_mode_op=op)
+
+    def _name_as_last_op(self, call: Call) -> str:
+        """How a history names a softmax, a sigmoid or a logarithm, for the check of a loss."""
+        tensor = call.tensors[0]
+        if call.name == "log_softmax" and tensor.dim() == 2 and call.argument(1, "dim") == 0:
+            return comparisons.LOG_ACROSS_ROWS
+        name = "log" if call.name.startswith("log") else call.name
+        are_probabilities = self._history(tensor).last_op in ("softmax", "sigmoid")
+        if are_probabilities and call.name != "log":
+            return comparisons.TWICE + name
+        return name
+
+    def _history(self, tensor: Tensor) -> History:
+        return self._notes.history_of(tensor) or NO_HISTORY
+
+    def _is_data(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and not self._notes.is_learned(value)
+
+
+def _operands(call: Call) -> list[Tensor]:
+    """The arguments whose values go into the result. An index or a model for a dtype does not."""
+    if call.name == "tensor":  # Unlike other copies, `torch.tensor([a, b])` may take several.
+        return call.tensors
+    if call.name in COPIES or call.name in INDEXING:
+        return call.tensors[:1]
+    return call.tensors
+
+
+def _may_begin_a_model(call: Call) -> bool:
+    """Whether a call on data may drop, pick or pass on features, before any weight is met."""
+    if call.name in DROPOUTS or call.name in messages.PRODUCTS:
+        return True
+    first = call.tensors[0]
+    picks_from_features = call.name in _PICKS and first.dim() > 1 and first.is_floating_point()
+    return picks_from_features and not isinstance(rows.row_index(call), slice | None)

@@ -1,0 +1,199 @@
+"""An audit of scripts whose training and test sets come from separate arrays.
+
+Each experiment takes the places, in one data set, of the items that it trains on and scores. It
+then loads the two sets separately, so that only their contents can show an overlap.
+"""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch_geometric.data import Batch, Data, InMemoryDataset
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GCN, GIN, GraphSAGE, global_add_pool
+
+import gnncheck
+
+TRAIN, TEST = range(40), range(40, 60)
+
+
+def load_graph(number, features="random"):
+    rng = np.random.default_rng(number)
+    nodes = rng.integers(8, 12)
+    x = rng.random((nodes, 3), "f") if features == "random" else np.ones((nodes, 3), "f")
+    edges = torch.tensor(rng.integers(nodes, size=(2, 24)))
+    return Data(torch.tensor(x), edges, y=torch.tensor([number % 2]))
+
+
+def fit(model, losses, epochs=2):
+    optimiser = torch.optim.SGD(model.parameters(), 0.001)
+    for _ in range(epochs):
+        for loss in losses():
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+    model.eval()
+
+
+def classify_graphs(train_batches, test_batches, noise=0.0):
+    model = GIN(3, 4, 1, 2)
+
+    def predict(batch, noise=0.0):
+        x = batch.x + noise * torch.randn_like(batch.x) if noise else batch.x
+        return global_add_pool(model(x, batch.edge_index), batch.batch)
+
+    fit(model, lambda: (F.cross_entropy(predict(each, noise), each.y) for each in train_batches))
+    with torch.no_grad():
+        classes = torch.cat([predict(batch).argmax(1) for batch in test_batches])
+    (classes == torch.cat([batch.y for batch in test_batches])).sum().item()
+
+
+def lists_of_graphs(train, test, features="random", noise=0.0):
+    train, test = ([load_graph(each, features) for each in part] for part in (train, test))
+    classify_graphs(DataLoader(train, 16, shuffle=True), list(DataLoader(test, 8)), noise)
+
+
+def graphs_without_features(train, test):
+    lists_of_graphs(train, test, features="ones")
+
+
+def graphs_with_noise_in_training(train, test):
+    lists_of_graphs(train, test, noise=0.1)
+
+
+def two_dataset_objects(train, test):
+    def load(places):
+        dataset = InMemoryDataset()
+        data, dataset.slices = dataset.collate([load_graph(each) for each in places])
+        dataset.data = data.apply(lambda array: torch.tensor(array.tolist()))
+        return dataset
+
+    classify_graphs(DataLoader(load(train), 16, shuffle=True), list(DataLoader(load(test), 8)))
+
+
+def batches_made_elsewhere(train, test):
+    """As from a loader's workers, whose collation is not seen."""
+
+    def load(places):
+        batch = Batch.from_data_list([load_graph(each) for each in places])
+        return [batch.apply(lambda array: torch.tensor(array.tolist()))]
+
+    classify_graphs(load(train), load(test))
+
+
+def nodes_of_a_shuffled_copy(train, test, make_model=GCN):
+    rng, model = np.random.default_rng(0), make_model(3, 4, 2, 2, dropout=0.5)
+    x, y, edges = rng.random((60, 3), "f"), rng.integers(2, size=60), rng.integers(60, size=(2, 99))
+
+    def load(order, places):
+        new_place = np.argsort(order)
+        arrays = (x[order], new_place[edges], y[order], new_place[list(places)])
+        return [torch.tensor(each) for each in arrays]
+
+    def loss(x, edges, y, rows):
+        return F.cross_entropy(model(F.dropout(x, 0.5, model.training), edges)[rows], y[rows])
+
+    first, second = load(np.arange(60), train), load(rng.permutation(60), test)
+    fit(model, lambda: [loss(*first)], epochs=5)
+    loss(*second).item()
+
+
+def nodes_that_are_averaged_first(train, test):
+    nodes_of_a_shuffled_copy(train, test, GraphSAGE)
+
+
+def nodes_of_several_graphs(train, test):
+    """As in PPI, the same few rows of features occur in every graph."""
+    model = GCN(3, 4, 2, 2)
+
+    def load(places):
+        graphs = [load_graph(each) for each in places]
+        for graph in graphs:
+            graph.x, graph.y = graph.x.round(), graph.x[:, :2].round()
+        return DataLoader(graphs, 20)
+
+    def loss(batch):
+        return F.binary_cross_entropy_with_logits(model(batch.x, batch.edge_index), batch.y)
+
+    batches = load(train)
+    fit(model, lambda: map(loss, batches))
+    for batch in load(test):
+        loss(batch).item()
+
+
+def ratings(train, test):
+    rng, model = np.random.default_rng(0), GraphSAGE(3, 4, 1)
+    pairs = torch.combinations(torch.arange(30)).numpy()[rng.permutation(435)[:60]]
+    x, stars = torch.randn(30, 3), rng.random(60, "f")
+    first, second = (
+        (torch.tensor(pairs[list(part)].T), torch.tensor(stars[list(part)]))
+        for part in (train, test)
+    )
+
+    def loss(pairs, stars):
+        z = model(x, first[0])
+        return F.mse_loss((z[pairs[0]] * z[pairs[1]]).sum(1), stars)
+
+    fit(model, lambda: [loss(*first)], epochs=5)
+    loss(*second).item()
+
+
+EXPERIMENTS = [
+    *(lists_of_graphs, graphs_without_features, graphs_with_noise_in_training),
+    *(two_dataset_objects, batches_made_elsewhere, nodes_of_a_shuffled_copy),
+    *(nodes_that_are_averaged_first, nodes_of_several_graphs, ratings),
+]
+
+
+def audited(experiment, *arguments):
+    torch.manual_seed(0)
+    with gnncheck.audit() as run:
+        experiment(*arguments)
+    assert not run.report.notes
+    return run.report
+
+
+@pytest.mark.parametrize("experiment", EXPERIMENTS)
+def test_separate_sets_pass(experiment):
+    report = audited(experiment, TRAIN, TEST)
+    assert report.ok, report
+    assert not report.advice, report
+
+
+@pytest.mark.parametrize("experiment", EXPERIMENTS)
+def test_an_overlap_fails_or_gets_advice(experiment):
+    report = audited(experiment, TRAIN, range(30, 50))
+    assert report["label_leak"].status != "passed", report
+    findings = [*report.having("failed"), *report.advice]
+    assert "label_leak" in [each.law for each in findings], report
+
+
+def test_a_few_duplicates_pass_and_are_counted():
+    report = audited(lists_of_graphs, TRAIN, [0, *TEST])
+    assert report.ok, report
+    assert not report.advice, report
+    assert "1 of 21 graphs" in report["label_leak"].reason
+
+
+def test_more_duplicates_are_no_pass_and_no_failure():
+    report = audited(lists_of_graphs, TRAIN, [0, 1, 2, 3, 4, *TEST])
+    assert report["label_leak"].status == "inconclusive"
+    assert "5 of 25 graphs" in report.advice[0].reason
+
+
+def test_a_data_set_that_is_full_of_duplicates_does_not_fail():
+    report = audited(lists_of_graphs, [0, 1, 2, 3, 4] * 8, [0, 1, 2, 50, 51] * 4)
+    assert report["label_leak"].status == "inconclusive"
+    assert not report.having("failed"), report
+
+
+def test_inputs_that_never_come_again_are_no_evidence():
+    model = nn.Linear(3, 2)
+    (x, y), (test_x, test_y) = ((torch.randn(30, 3), torch.randint(2, (30,))) for _ in range(2))
+
+    def experiment():
+        fit(model, lambda: [F.cross_entropy(model(x + torch.randn(30, 3)), y)], epochs=5)
+        F.cross_entropy(model(test_x), test_y).item()
+
+    assert audited(experiment)["label_leak"].status == "inconclusive"
