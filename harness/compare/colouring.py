@@ -89,15 +89,34 @@ class Colouring:
         if not np.isfinite(gradients).all():
             return False
         rounding = _ROUNDING_EPSILONS * self._epsilon * np.abs(gradients).max()
-        can_split = self.sizes > 1
-        return self._split_into_clusters(self._sorted_members(can_split, gradients), rounding)
+
+        # Sorting is the costly step, and most large colours have one gradient in most rounds. The
+        # range of a colour's gradients shows that without a sort. All these arrays are [colours].
+        lowest, highest = self._ranges(gradients)
+        largest = np.maximum(-lowest, highest)
+        has_one_gradient = highest - lowest <= _least_step(largest, rounding)
+        is_unpaired = self.sizes > 1
+        self.rounds_intact[is_unpaired & has_one_gradient & _is_clear(largest, rounding)] += 1
+
+        may_split = is_unpaired & ~has_one_gradient
+        if not may_split.any():
+            return False
+        return self._split_into_clusters(self._sorted_members(may_split, gradients), rounding)
+
+    def _ranges(self, gradients: Array) -> tuple[Array, Array]:
+        """The lowest and the highest gradient of each colour."""
+        lowest, highest = np.full(len(self.sizes), np.inf), np.full(len(self.sizes), -np.inf)
+        np.minimum.at(lowest, self.colour_of, gradients)
+        np.maximum.at(highest, self.colour_of, gradients)
+        return lowest, highest
 
     def _sorted_members(self, is_listed: Array, gradients: Array) -> _SortedMembers:
         """The members of those colours that the [colours] mask ``is_listed`` selects."""
         members = np.flatnonzero(is_listed[self.colour_of])
         members = members[np.argsort(gradients[members])]
-        members = members[_stable_argsort(self.colour_of[members])]
         colours = np.flatnonzero(is_listed)
+        if len(colours) > 1:
+            members = members[_stable_argsort(self.colour_of[members])]
         lengths = 2 * self.sizes[colours]
         starts = np.cumsum(lengths) - lengths
         return _SortedMembers(members, gradients[members], members < self._count, colours, starts)
@@ -151,8 +170,17 @@ def _tolerances(listed: _SortedMembers, rounding: float) -> tuple[Array, Array]:
 
     # Where the sides disagree, the mismatch is a real difference, and does not measure noise.
     for_noise = np.where(sides_agree, _TIMES_THE_MISMATCH * mismatch, 0)
-    largest_step = rounding + _LEAST_STEP * largest + for_noise
-    return largest_step, sides_agree & (largest > _TIMES_THE_ROUNDING * rounding)
+    return _least_step(largest, rounding) + for_noise, sides_agree & _is_clear(largest, rounding)
+
+
+def _least_step(largest: Array, rounding: float) -> Array:
+    """For colours with these largest absolute gradients, a step too small ever to split them."""
+    return rounding + _LEAST_STEP * largest
+
+
+def _is_clear(largest: Array, rounding: float) -> Array:
+    """For colours with these largest absolute gradients, whether those are far above rounding."""
+    return largest > _TIMES_THE_ROUNDING * rounding
 
 
 def _gets_new_colour(is_balanced: Array, first_clusters: Array) -> Array:

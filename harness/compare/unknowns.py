@@ -58,9 +58,12 @@ class Unknowns:
         entries, lead_of_each = summary.used_entries_and_their_leads()  # Both are [used entries].
 
         # Unknowns are numbered in the order of their lead entries, so a matrix keeps its order.
-        lead_entries, unknown_of_each = np.unique(lead_of_each, return_inverse=True)
-        unknown_of_entry = np.full(num_entries(side.weights), UNUSED)
-        unknown_of_entry[entries] = unknown_of_each
+        is_lead = np.zeros(num_entries(side.weights), bool)
+        is_lead[lead_of_each] = True
+        lead_entries = np.flatnonzero(is_lead)
+        unknown_of_entry = np.full(len(is_lead), UNUSED)
+        unknown_of_entry[lead_entries] = np.arange(len(lead_entries))
+        unknown_of_entry[entries] = unknown_of_entry[lead_of_each]
         factors = np.ones(len(lead_entries))
         return cls(side, unknown_of_entry, lead_entries, factors, summary.had_gradient)
 
