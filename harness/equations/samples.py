@@ -33,13 +33,12 @@ _COMPLETE_SIZES = range(10, 40, 2)
 _GRAPHS_TRANSLATED = 2
 #: The number of graphs in the first batch that the equation is tested on.
 _MORE_GRAPHS = 3
-#: The number of graphs in a large batch. Code may treat more than 64, a common batch size, apart.
+#: The number of graphs in a large batch. It is just past 64, which is a common limit in code.
 _MANY_GRAPHS = 66
 #: How often graphs are redrawn because their number of edges equals some other axis's length.
 _MOST_DRAWS = 22
-#: In every graph of seven or more nodes, these nodes are set aside. Where isolated nodes are
-#: allowed, they are a possible hub, a node that only sends, one that only receives, and one with no
-#: edges.
+#: Four nodes are special in every graph of seven or more. The first may be a hub. If isolated nodes
+#: are allowed, the second only sends, the third only receives, and the fourth has no edges.
 _HUB, _SENDER, _RECEIVER, _LONE = 0, 1, 2, 3
 #: As (source, target). They give node 4 more edges in than out, and one neighbour both ways.
 _FIXED_EDGES = ((_SENDER, 4), (6, 4), (4, _RECEIVER), (4, 5), (5, 4))

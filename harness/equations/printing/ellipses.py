@@ -64,7 +64,7 @@ def _as_if_first(box: Box, position_in_run: int) -> Box:
 
 
 def _index_by_layer(operands: Sequence[Box], members: dict[Hashable, FamilyMember]) -> bool:
-    """Whether a reader could fill in the dots. If so, any new families are added to ``members``."""
+    """Whether the omitted operands are obvious. If so, new families are added to ``members``."""
     new_members: dict[Hashable, FamilyMember] = {}
     for column in referent_columns(operands):  # One symbol's referent in each operand.
         if len(set(column)) == 1:  # The symbol is the same throughout.

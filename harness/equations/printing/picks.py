@@ -69,7 +69,7 @@ def head_axes(term: Term) -> set[int]:
         return set(range(len(term.shape)))
     if isinstance(term, Pick):
         moved = [_axes_that_run_along(term, each) for each in head_axes(term.operand)]
-        # If the heads are spread over several axes, no one of those counts them.
+        # If the heads are spread over several axes, no single axis counts the heads.
         return {axes[0] for axes in moved if len(axes) == 1}
     # These keep their operands' axes. If only one is left, the heads may have been joined into it.
     if len(term.shape) > 1 and isinstance(term, Product | Aggregate | Pool | Apply | Sum):

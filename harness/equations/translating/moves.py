@@ -64,6 +64,7 @@ def _results(step: Step, *all_codes: Array) -> list[CodedArray]:
 
 
 def move(store: TensorStore, step: Step) -> list[CodedArray]:
+    """Run the recorded torch operation on the codes of its first argument."""
     codes = store.coded(step.args[0]).codes
     if step.name in _RESHAPES:
         return _results(step, codes.reshape(step.outputs[0].shape))

@@ -26,9 +26,9 @@ Factor = tuple[Term, float]
 
 
 def number(value: float) -> t.Number:
-    # Equal terms are found by comparing their fields, and no NaN equals another. So every NaN is
-    # replaced by the one object ``nan``, which is found by identity. Adding 0.0 turns -0.0 into
-    # 0.0.
+    # Equal terms are found by comparing their fields, and no NaN equals another. So every NaN
+    # becomes the one object ``nan``, which is found by identity.
+    # Adding 0.0 turns -0.0 into 0.0.
     return t.Number((), (), Scope.CONSTANT, nan if isnan(value) else float(value) + 0.0)
 
 
@@ -57,12 +57,11 @@ def add(*operands: Term) -> Term:
     parts = [each for each in parts if not isinstance(each, t.Number)]
     if constant or not parts:
         parts.append(number(constant))
-    total = (
-        parts[0]
-        if len(parts) == 1
-        else t.Sum(tuple(parts), _joint_shape(parts), widest_scope(parts))
-    )
-    return broadcast(total, _joint_shape(operands))
+    if len(parts) == 1:
+        total = parts[0]
+    else:
+        total = t.Sum(tuple(parts), _joint_shape(parts), widest_scope(parts))
+    return broadcast(total, _joint_shape(operands))  # A broadcast number may have set the shape.
 
 
 def _without_broadcast(term: Term) -> Term:
@@ -87,7 +86,7 @@ def power(base: Term, exponent: float) -> Term:
 
 
 def factors_of(term: Term) -> tuple[float, list[Factor]]:
-    """Any term as a coefficient and factors."""
+    """Split any term into a coefficient and factors: 2 x² / d gives 2 and [(x, 2), (d, -1)]."""
     if isinstance(term, t.Number):
         return term.value, []
     if isinstance(term, t.Product):
@@ -126,7 +125,7 @@ def product(factors: Iterable[Factor], coefficient: float = 1.0) -> Term:
             key = inner_base, combined > 0
             exponents_by_base[key] = exponents_by_base.get(key, 0.0) + combined
 
-    if isclose(abs(coefficient), 1, rel_tol=1e-12):  # As for 3 × (1 / 3), after rounding.
+    if isclose(abs(coefficient), 1, rel_tol=1e-12):  # Two coefficients cancelled, but for rounding.
         coefficient = round(coefficient)
     if not exponents_by_base or coefficient == 0:
         return number(coefficient)
@@ -169,7 +168,8 @@ def lower_bound(term: Term) -> float:
 def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Term:
     """An elementwise function, such as "ReLU" or "max", simplified where the result is known.
 
-    ``settings`` are the function's options, such as a slope.
+    ``settings`` are the function's options, such as a slope. One function is gnncheck's own:
+    "divisor" turns 0 into infinity, so that dividing by its result gives 0 where x is 0.
     """
     numbers = [each.value for each in operands if isinstance(each, t.Number)]
     if len(numbers) == len(operands) and function != "dropout":  # Dropout of a number is random.
@@ -195,7 +195,7 @@ def apply(function: str, *operands: Term, settings: tuple[Any, ...] = ()) -> Ter
 
 
 def _is_node_count(term: Term) -> bool:
-    """Whether it is the number of nodes of a graph or of a batch."""
+    """Whether the term is the number of nodes of a graph or of a batch: a pooled sum of ones."""
     return isinstance(term, t.Pool) and term.reduction == "sum" and term.operand is ONE
 
 

@@ -145,14 +145,13 @@ class Evaluator:
                 for condition in values[1:]:
                     mask = mask & (condition != 0)
                 return _over_neighbours(term.reduction, values[0], mask, term.if_empty)
-            case t.Pool():
+            case t.Pool():  # Each i reduces over all nodes j of its graph or batch.
                 mask = self.neighbour_mask(Neighbourhood(term.reach, with_self=True))
                 return _over_neighbours(term.reduction, values[0].swapaxes(0, 1), mask)
             case t.FlattenedNodes():  # The values at all nodes of a graph, as one long vector.
                 nodes = np.argsort(self.graph_of_node, kind="stable")
-                by_graph = self.value_at(term.operand, nodes, nodes).reshape(
-                    len(self.first_nodes), -1
-                )
+                by_node = self.value_at(term.operand, nodes, nodes)
+                by_graph = by_node.reshape(len(self.first_nodes), -1)
                 return by_graph[self.graph_of_node][:, None]
             case t.Softmax():
                 return self._softmax(term, values[0])
@@ -163,7 +162,7 @@ class Evaluator:
                 for _ in range(term.power):
                     signal = self._applied(term.body, signal)
                 return signal
-        return _within_a_row(term, values)
+        return _at_each_node_or_pair(term, values)
 
     def _variance_or_std(self, term: t.Aggregate) -> Any:
         """A variance or a standard deviation, by way of two means."""
@@ -187,15 +186,15 @@ class Evaluator:
             scores_at_j = scores.swapaxes(0, 1)
             powers = np.exp(scores - _over_neighbours("max", scores_at_j, mask))
             return powers / _over_neighbours("sum", powers.swapaxes(0, 1), mask)
-        axis = "ij".index(term.over)
+        axis = 0 if term.over == "i" else 1
         mask = with_rank(mask, len(term.shape))
         scores = np.where(mask, scores, -np.inf)
         powers = np.exp(scores - scores.max(axis, keepdims=True))
         return np.where(mask, powers / powers.sum(axis, keepdims=True), 0)
 
 
-def _within_a_row(term: Term, values: list[Array]) -> Any:
-    """The terms that do the same to each node or pair, and look at no other."""
+def _at_each_node_or_pair(term: Term, values: list[Array]) -> Any:
+    """The value of a term that does the same at each node or pair, and looks at no other."""
     rank = len(term.shape)
     match term:
         case t.Pick():  # A reshape, a slice or a transpose.
@@ -234,7 +233,7 @@ def _within_a_row(term: Term, values: list[Array]) -> Any:
 
 def _dot(first: Array, second: Array) -> Any:
     is_shared_matrix = first.ndim == 4 and first.shape[:2] == (1, 1)  # [1, 1, out, in]
-    if is_shared_matrix and second.shape[2] == 1:  # [I, J, 1, in]
+    if is_shared_matrix and second.shape[2] == 1:  # [i, j, 1, in]
         # The usual linear map, for which this is far quicker.
         return second[:, :, 0] @ first[0, 0].T
     return np.einsum("...k,...k->...", first, second)

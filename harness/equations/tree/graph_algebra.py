@@ -22,7 +22,7 @@ from gnncheck.equations.tree.terms import ALONG_EDGES, ITSELF, Neighbourhood, Re
 
 
 def rebuilt(term: Term, operands: Sequence[Term]) -> Term:
-    """The same operation on other operands."""
+    """The same operation on other operands, simplified again."""
     if tuple(operands) == term.operands:
         return term
     changed: Term
@@ -100,7 +100,7 @@ def swapped(term: Term) -> Term:
             case t.Softmax():
                 scores = swapped(each.operand)
                 return softmax(scores, each.neighbourhood.reversed(), other[each.over])
-            case t.Input() | t.Unread():
+            case t.Input() | t.Unread():  # These have no formula in which to exchange i and j.
                 return t.Swapped((each,), each.shape, Scope.PER_PAIR)
         return None
 
@@ -264,7 +264,7 @@ def softmax(scores: Term, neighbourhood: Neighbourhood, over: str = "j") -> Term
 
     if isinstance(scores, t.Sum):
         kept = add(*(addend for addend in scores.operands if not is_stabiliser(addend)))
-        if kept.scope is scores.scope:
+        if kept.scope is scores.scope:  # The scores must stay per node, or per pair.
             scores = algebra.broadcast(kept, scores.shape)
     return t.Softmax((scores,), scores.shape, scope, neighbourhood, over)
 

@@ -40,7 +40,7 @@ def as_variance(term: Term, uses: Counter[Term]) -> Term:
                 if of_squares is mean_of_squares:  # mean m² − (mean m)²
                     return replace(mean, reduction="var")
         case t.Apply(function="ReLU", operands=[t.Aggregate(reduction="var") as variance]):
-            return variance  # It is never negative.
+            return variance  # A variance is never negative.
     return term
 
 

@@ -89,8 +89,8 @@ class _OneOfEach(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         term = super().__call__(*args, **kwargs)
         term = _existing.setdefault((cls, *vars(term).values()), term)
-        # Fill the cached properties now. The operands' are already cached, so this never recurses
-        # through a deep tree.
+        # Fill the cached properties now. Those of the operands are already filled, so this never
+        # recurses through a deep tree.
         _ = term.depth, term.depends_only_on_edges, term.mixes_nodes, term.ends_used
         return term
 
@@ -122,7 +122,7 @@ class Term(metaclass=_OneOfEach):
 
     @cached_property
     def depends_only_on_edges(self) -> bool:
-        """Whether it follows from the edges alone, with no feature and no weight."""
+        """Whether the term follows from the edges alone, with no feature and no weight."""
         if isinstance(self, Input):
             return self.from_edges
         if isinstance(self, Unread) and self.has_hidden_inputs:
@@ -132,7 +132,7 @@ class Term(metaclass=_OneOfEach):
 
     @cached_property
     def mixes_nodes(self) -> bool:
-        """Whether features pass from node to node anywhere inside it."""
+        """Whether features pass from node to node anywhere inside the term."""
         mixing = Aggregate | OperatorPower | Pool | Softmax | FlattenedNodes | Unread
         if isinstance(self, mixing) and not self.depends_only_on_edges:
             return True
@@ -361,7 +361,7 @@ def walk(roots: Iterable[Term]) -> list[Term]:
 
 
 def keeps_order(term: Pick) -> bool:
-    """Whether it only reshapes."""
+    """Whether the pick only reshapes its operand."""
     return np.array_equal(term.positions.values.ravel(), np.arange(term.operand.size))
 
 
