@@ -3,6 +3,9 @@
 The highest id in the list gives only a lower bound, since the last nodes may have no edge. So the
 number is taken from an axis that is long enough: an axis of an argument, or the length of a
 *table*, which is a float array that the model stores, such as an embedding of ``[N, D]``.
+
+``example.given`` has the arguments of the user's call, and ``example.uses`` tells what a recorded
+call did with each array.
 """
 
 import torch

@@ -5,7 +5,8 @@ arguments. A ``FixedReading`` says which arrays those are, in its ``numbering``,
 trial calls has found. If the search missed an array, or took a layer's width for the number of
 nodes, a correct model fails. A *doubt* names that risk, and makes the failure inconclusive.
 
-``example.uses`` tells what one recorded call did with each array.
+``numbering.places`` are the axes and indices that are renumbered, and ``numbering.moved_paths`` are
+their arrays. ``example.uses`` tells what one recorded call did with each array.
 """
 
 from gnncheck.inference.fixed.array_types import is_index

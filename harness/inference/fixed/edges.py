@@ -126,9 +126,8 @@ def _from_matrices(reading: FixedReading, first_nodes: _FirstNodes) -> Edges:
             continue
         matrix = Adjacency(path, first_nodes[rows], first_nodes[columns])
         matrices.append(matrix)
-        edges_of_each.append(
-            indices[-2:] + torch.tensor([[matrix.first_row], [matrix.first_column]])
-        )
+        offsets = torch.tensor([[matrix.first_row], [matrix.first_column]])  # [2, 1]
+        edges_of_each.append(indices[-2:] + offsets)
     if not matrices:
         return NO_EDGES
 

@@ -32,11 +32,11 @@ class _Repeats(NamedTuple):
 def find_numbering(example: HeldExample, nodes: ProposedNodes) -> Numbering:
     """A numbering that the model respects, or else the likeliest, under which it will fail."""
     # In these three cases the pattern is known without a trial.
-    if len(nodes.sizes) > 1:
+    if len(nodes.sizes) > 1:  # The edges join two sets that each have ids from 0.
         return _in_several_sets(example, nodes, nodes.sizes)
-    if nodes.copies > 1:
+    if nodes.copies > 1:  # The edges are of several copies of the graph, as in a batch.
         return _with_repeats(example, nodes, _Repeats(copies=nodes.copies))
-    if pieces := concatenated_embeddings(example, nodes.count):
+    if pieces := concatenated_embeddings(example, nodes.count):  # As torch.cat([users, items]).
         return _in_several_sets(example, nodes, [piece.length for piece in pieces])
 
     block, is_respected = search_block(example, nodes, _guess_for_all_nodes(example, nodes))
@@ -80,9 +80,8 @@ def _in_several_sets(example: HeldExample, nodes: ProposedNodes, sizes: Sequence
 
 def _with_repeats(example: HeldExample, nodes: ProposedNodes, repeats: _Repeats) -> Numbering:
     """The numbering for a model in which some arrays have several rows for each node."""
-    long_places = likely_places(
-        example, nodes, repeats.copies * repeats.rows_per_node * nodes.count
-    )
+    length = repeats.copies * repeats.rows_per_node * nodes.count
+    long_places = likely_places(example, nodes, length)
     repeated = Block(0, nodes.count, tuple(long_places), repeats.copies, repeats.rows_per_node)
     guess = _guess_for_all_nodes(example, nodes)
     block, is_respected = search_linked_block(example, nodes, guess, linked=repeated)

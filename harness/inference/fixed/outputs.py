@@ -83,10 +83,8 @@ def _field_of_changing_shape(path: str, calls: ThreeCalls) -> Field:
     shape = _shape(calls.original, path)
     row_shape = shape[1:]
     has_a_row_for_each_edge = shape[:1] == (graph.num_edges,) and graph.num_nodes not in row_shape
-    follows_the_edges = _shape(calls.with_fewer_edges, path) == (
-        sparser_graph.num_edges,
-        *row_shape,
-    )
+    sparser_shape = _shape(calls.with_fewer_edges, path)
+    follows_the_edges = sparser_shape == (sparser_graph.num_edges, *row_shape)
     if has_a_row_for_each_edge and follows_the_edges:
         return field_with([EDGES, *row_shape])
     return _IN_ANY_ORDER

@@ -6,6 +6,9 @@ A *place* is a spot where an array may refer to the nodes: an ``Axis`` with a ro
 The nodes may be split into *blocks*, which are ranges that are each renumbered within themselves.
 Take 3 users and then 5 items, so that the blocks' ``sizes`` are [3, 5]. The items have the *global*
 ids 3 to 7 among all the nodes, and the *local* ids 0 to 4 within their block.
+
+If the graph has an edge list, ``nodes.edge_list`` has the places of its sources and its targets.
+``example.uses`` tells what one recorded call did with each array.
 """
 
 from collections.abc import Sequence
@@ -82,9 +85,8 @@ def places_of_graph(
             return False
         array = example.arrays[place.path]
         # Beside an edge list, a dense square may be features.
-        is_adjacency = is_sparse_matrix(array) or (
-            not nodes.edge_list and is_dense_adjacency(array)
-        )
+        is_dense_graph = not nodes.edge_list and is_dense_adjacency(array)
+        is_adjacency = is_sparse_matrix(array) or is_dense_graph
         is_one_of_last_two_axes = place.axis >= array.dim() - 2
         return is_adjacency and is_one_of_last_two_axes
 

@@ -52,9 +52,8 @@ def with_cell(spec: Spec, points: Field) -> Spec:
 
     by_columns = isinstance(cell.kind, Cell) and cell.kind.by_columns
     unsized = Cell(by_columns=by_columns)
-    crystal = with_input_kinds(
-        spec, {cell.name: unsized, points.name: Point(3), **_periodic_flags(spec)}
-    )
+    kinds = {cell.name: unsized, points.name: Point(3), **_periodic_flags(spec)}
+    crystal = with_input_kinds(spec, kinds)
     found = _heights_of_cells(crystal)
     if not found:
         return molecule

@@ -44,18 +44,17 @@ def with_edge_geometry(spec: Spec) -> Spec:
     derived = {
         field.name: _derived_kind(spec, field) for field in inferred_fields(spec, Level.EDGE)
     }
-    spec = with_input_kinds(
-        spec, {name: kind for name, kind in derived.items() if kind is not None}
-    )
+    kinds = {name: kind for name, kind in derived.items() if kind is not None}
+    spec = with_input_kinds(spec, kinds)
+    # With a cutoff the edges are listed anew for each case, so they may carry nothing else.
     if not isinstance(space.points.kind, AtomPositions) or not Space.can_rebuild(spec.fields):
         return spec
     # The cutoff was most likely a round number. If not, any that gives the same edges will do.
     just_past_longest = float(f"{lengths.max() * _JUST_PAST:.6g}")
     for reach in (rounded(lengths.max(), ceil), just_past_longest):
         if all(_lists_all_within(reach, space, graph) for graph in measured_graphs(spec)):
-            return with_input_kinds(
-                spec, {space.points.name: replace(space.points.kind, reach=reach)}
-            )
+            atoms = replace(space.points.kind, reach=reach)
+            return with_input_kinds(spec, {space.points.name: atoms})
     return spec
 
 

@@ -59,7 +59,7 @@ class _Candidate(NamedTuple):
 def with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel:
     """The model, with the outputs that are the energy and the forces marked, if it has any."""
     spec, space = model.spec, space_of(model)
-    position_shape = space.points.row_shape  # Usually (3,).
+    position_shape = space.points.row_shape  # The shape of one node's position, usually (3,).
     node_vectors = [
         path
         for path, field in spec.outputs.items()
@@ -68,7 +68,8 @@ def with_energy_and_forces(model: TorchModel, declared: set[str]) -> TorchModel:
     named_forces = list(outputs_of(spec, Forces))  # The user declared these.
     named_forces = named_forces or _named(node_vectors, names.FORCE_WORDS, names.FORCE_NAMES)
     calls_autograd = model.binding.differentiates  # It does so in its forward pass.
-    may_be_a_potential = named_forces or calls_autograd or space.atoms
+    takes_atoms = space.atoms is not None
+    may_be_a_potential = named_forces or calls_autograd or takes_atoms
     if not may_be_a_potential:
         return model
 

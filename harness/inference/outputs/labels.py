@@ -52,9 +52,8 @@ def _only_names_groups(path: str, field: Field, evidence: RenumberedCalls) -> bo
     for before, after in evidence.values_in_both_orders(path, field):
         if not _same_groups(before, after):
             return False
-    return all(
-        _is_kept_or_offset_in_a_batch(path, field, each, evidence) for each in evidence.singles
-    )
+    singles = evidence.singles
+    return all(_is_kept_or_offset_in_a_batch(path, field, single, evidence) for single in singles)
 
 
 def _same_groups(before: Array, after: Array) -> bool:

@@ -27,9 +27,8 @@ def with_node_axis(field: Field, path: str, trials: Trials, spec: Spec, call: Tr
     if not has_fixed_shape or graph.num_nodes not in field.row_shape:
         return field
     before = call.arrays[path]
-    shifted = trials.successful_calls(
-        spec, [[cyclically_renumbered(spec, graph)]]
-    )  # Each node's number is one higher.
+    shifted_graph = cyclically_renumbered(spec, graph)  # Each node's number is one higher.
+    shifted = trials.successful_calls(spec, [[shifted_graph]])
     after = shifted[0].arrays[path] if shifted else None
     if after is not None and ROUGHLY.agree(before, after):
         return field

@@ -44,9 +44,8 @@ class RenumberedCalls:
             for after in trials.successful_calls(spec, [[graph]]):
                 self.renumberings.append(Renumbering(before, after))
         pairs = [[call.graphs[0]] * 2 for call in self.singles]
-        self.doubles = trials.successful_calls(
-            spec, [pair for pair in pairs if fits_one_call(spec, pair)]
-        )
+        allowed_pairs = [pair for pair in pairs if fits_one_call(spec, pair)]
+        self.doubles = trials.successful_calls(spec, allowed_pairs)
 
     def follows_rows(self, path: str, field: Field) -> bool:
         """Whether the output follows its rows, if it is read as this field."""

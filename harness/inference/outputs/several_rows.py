@@ -55,9 +55,8 @@ def _scrambles_rows(path: str, evidence: RenumberedCalls) -> bool:
     in an unknown order would still have the same sums.
     """
     first_lengths = {len(call.arrays[path]) for call in evidence.singles}
-    if (
-        len(first_lengths) == 1
-    ):  # The first axis does not follow the nodes, so its sums say nothing.
+    first_axis_follows_the_nodes = len(first_lengths) != 1
+    if not first_axis_follows_the_nodes:
         return False
     for renumbering in evidence.renumberings:
         if path not in renumbering.after.arrays:

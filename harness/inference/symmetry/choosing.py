@@ -178,7 +178,8 @@ def _ran_only_on_the_example(working: WorkingSpec, trials: Trials) -> bool:
 
 def _needs_one_degree(spec: Spec, trials: Trials) -> bool:
     """Whether all the user's nodes have k neighbours, and the model raises if one has fewer."""
-    if not spec.has_free_edges or spec.node_types:
+    can_drop_an_edge = spec.has_free_edges  # Edges that follow from a cutoff cannot be dropped.
+    if not can_drop_an_edge or spec.node_types:
         return False
     users_graphs = trials.samples(spec)
     in_degrees = [
