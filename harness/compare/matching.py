@@ -9,6 +9,9 @@ on: unused entries are left out, and entries that are only added together count 
 ``Refinement`` pairs the unknowns of two sides. It starts with one value in all of them, and tells
 them apart by their gradients, round by round. Where gradients cannot tell some unknowns apart, as
 among hidden units, it pairs those arbitrarily.
+
+If that fails, a few *rescalings* are tried. Each multiplies some unknowns of one side by a
+constant, such as -1 for a layer that computes ``x_i - x_j`` where the other computes ``x_j - x_i``.
 """
 
 from collections.abc import Iterator

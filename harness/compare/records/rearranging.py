@@ -86,6 +86,7 @@ def total_size(slots: Sequence[Slot]) -> int:
 
 
 def whole(source: Slot) -> Recipe:
+    """The recipe that takes this source as it is."""
     return Recipe((Piece(source.name),), source.shape)
 
 
