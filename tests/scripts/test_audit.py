@@ -21,6 +21,7 @@ from torch_geometric.nn import GAT, GCN, GraphSAGE, global_mean_pool
 from torch_geometric.utils import subgraph, to_dense_adj, to_undirected
 
 import gnncheck
+from audits import audited
 from gnncheck.scripts.auditing.evidence.id_sets import TrainedIds
 from gnncheck.scripts.auditing.tracking.tracker import Tracker
 
@@ -303,14 +304,6 @@ def dense_links(slip):
     fit(model, loss, score)
 
 
-def audited(experiment, *arguments):
-    torch.manual_seed(0)
-    with gnncheck.audit() as run:
-        experiment(*arguments)
-    assert not run.report.notes
-    return run.report
-
-
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
 
@@ -585,3 +578,19 @@ def test_labels_that_were_trained_on_in_a_second_loading_do_not_pass(scored, sta
             lambda: (model(x_again, pairs).argmax(1)[scored] == y_again[scored]).sum().item(),
         )
     assert run.report["label_leak"].status == status
+
+
+def test_labels_that_can_be_read_off_the_features_do_not_pass():
+    assert audited(nodes, "labels in features")["label_leak"].status == "inconclusive"
+
+
+def test_one_folds_pass_does_not_hide_anothers_suspected_leak():
+    def folds():
+        nodes()
+        nodes("labels in features")
+
+    assert audited(folds)["label_leak"].status == "inconclusive"
+
+
+def test_a_pass_says_that_a_sample_of_training_was_scored_too():
+    assert "see the advice" in audited(links_in_subgraphs, "")["label_leak"].reason

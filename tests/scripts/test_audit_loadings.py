@@ -13,7 +13,7 @@ from torch_geometric.data import Batch, Data, InMemoryDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCN, GIN, GraphSAGE, global_add_pool
 
-import gnncheck
+from audits import audited, fit
 
 TRAIN, TEST = range(40), range(40, 60)
 
@@ -26,16 +26,6 @@ def load_graph(number, features="random"):
     return Data(torch.tensor(x), edges, y=torch.tensor([number % 2]))
 
 
-def fit(model, losses, epochs=2):
-    optimiser = torch.optim.SGD(model.parameters(), 0.001)
-    for _ in range(epochs):
-        for loss in losses():
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-    model.eval()
-
-
 def classify_graphs(train_batches, test_batches, noise=0.0):
     model = GIN(3, 4, 1, 2)
 
@@ -43,7 +33,11 @@ def classify_graphs(train_batches, test_batches, noise=0.0):
         x = batch.x + noise * torch.randn_like(batch.x) if noise else batch.x
         return global_add_pool(model(x, batch.edge_index), batch.batch)
 
-    fit(model, lambda: (F.cross_entropy(predict(each, noise), each.y) for each in train_batches))
+    fit(
+        model,
+        lambda: (F.cross_entropy(predict(each, noise), each.y) for each in train_batches),
+        epochs=2,
+    )
     with torch.no_grad():
         classes = torch.cat([predict(batch).argmax(1) for batch in test_batches])
     (classes == torch.cat([batch.y for batch in test_batches])).sum().item()
@@ -95,7 +89,7 @@ def nodes_of_a_shuffled_copy(train, test, make_model=GCN):
         return F.cross_entropy(model(F.dropout(x, 0.5, model.training), edges)[rows], y[rows])
 
     first, second = load(np.arange(60), train), load(rng.permutation(60), test)
-    fit(model, lambda: [loss(*first)], epochs=5)
+    fit(model, lambda: [loss(*first)])
     loss(*second).item()
 
 
@@ -117,7 +111,7 @@ def nodes_of_several_graphs(train, test):
         return F.binary_cross_entropy_with_logits(model(batch.x, batch.edge_index), batch.y)
 
     batches = load(train)
-    fit(model, lambda: map(loss, batches))
+    fit(model, lambda: map(loss, batches), epochs=2)
     for batch in load(test):
         loss(batch).item()
 
@@ -135,7 +129,7 @@ def ratings(train, test):
         z = model(x, first[0])
         return F.mse_loss((z[pairs[0]] * z[pairs[1]]).sum(1), stars)
 
-    fit(model, lambda: [loss(*first)], epochs=5)
+    fit(model, lambda: [loss(*first)])
     loss(*second).item()
 
 
@@ -144,14 +138,6 @@ EXPERIMENTS = [
     *(two_dataset_objects, batches_made_elsewhere, nodes_of_a_shuffled_copy),
     *(nodes_that_are_averaged_first, nodes_of_several_graphs, ratings),
 ]
-
-
-def audited(experiment, *arguments):
-    torch.manual_seed(0)
-    with gnncheck.audit() as run:
-        experiment(*arguments)
-    assert not run.report.notes
-    return run.report
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
@@ -188,12 +174,25 @@ def test_a_data_set_that_is_full_of_duplicates_does_not_fail():
     assert not report.having("failed"), report
 
 
+def test_equal_arrays_of_labels_show_a_copy_whose_features_were_rescaled():
+    model, x, y = nn.Linear(3, 2), torch.randn(60, 3), torch.randint(2, (60,))
+    x_again, y_again = torch.tensor((2 * x).tolist()), torch.tensor(y.tolist())
+
+    def experiment():
+        fit(model, lambda: [F.cross_entropy(model(x[:40]), y[:40])])
+        F.cross_entropy(model(x_again[30:]), y_again[30:]).item()
+
+    report = audited(experiment)
+    assert report["label_leak"].status == "inconclusive"
+    assert "10 of 30 labels" in report.advice[0].reason
+
+
 def test_inputs_that_never_come_again_are_no_evidence():
     model = nn.Linear(3, 2)
     (x, y), (test_x, test_y) = ((torch.randn(30, 3), torch.randint(2, (30,))) for _ in range(2))
 
     def experiment():
-        fit(model, lambda: [F.cross_entropy(model(x + torch.randn(30, 3)), y)], epochs=5)
+        fit(model, lambda: [F.cross_entropy(model(x + torch.randn(30, 3)), y)])
         F.cross_entropy(model(test_x), test_y).item()
 
     assert audited(experiment)["label_leak"].status == "inconclusive"

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCN, GIN, GraphSAGE, global_add_pool
 
-import gnncheck
+from audits import audited, fit
 
 metrics = pytest.importorskip("sklearn.metrics")
 linear_model = pytest.importorskip("sklearn.linear_model")
@@ -27,16 +27,6 @@ def graph():
     """Features and edges in torch, and labels in NumPy."""
     labels = np.random.default_rng(0).integers(3, size=NODES)
     return torch.randn(NODES, 4), torch.randint(NODES, (2, 200)), labels
-
-
-def fit(model, losses, epochs=5):
-    optimiser = torch.optim.SGD(model.parameters(), 0.001)
-    for _ in range(epochs):
-        for loss in losses():
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-    model.eval()
 
 
 def outputs_for_all_nodes(train, make_model=GCN):
@@ -178,14 +168,6 @@ EXPERIMENTS = [
     *(labels_that_never_leave_numpy, batches_made_by_hand, classifier_on_picked_rows),
     *(classifier_on_tensors, classifier_on_rows_picked_in_numpy),
 ]
-
-
-def audited(experiment, *arguments):
-    torch.manual_seed(0)
-    with gnncheck.audit() as run:
-        experiment(*arguments)
-    assert not run.report.notes
-    return run.report
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
