@@ -196,3 +196,18 @@ def test_inputs_that_never_come_again_are_no_evidence():
         F.cross_entropy(model(test_x), test_y).item()
 
     assert audited(experiment)["label_leak"].status == "inconclusive"
+
+
+def test_a_sorted_data_sets_labels_are_not_taken_for_a_contrasts():
+    model = nn.Linear(3, 1)
+
+    def losses(places):
+        rows = [(load_graph(each).x[0], torch.tensor([float(each < 20)])) for each in places]
+        batches = list(torch.utils.data.DataLoader(rows, 20))
+        return lambda: (F.binary_cross_entropy_with_logits(model(x), y) for x, y in batches)
+
+    def experiment():
+        fit(model, losses(TRAIN), epochs=2)
+        next(losses(range(30, 50))()).item()
+
+    assert audited(experiment)["label_leak"].status == "failed"

@@ -202,3 +202,19 @@ def test_each_classifier_has_its_own_training_set():
 def test_a_classifier_that_scores_only_its_training_set_does_not_pass():
     report = audited(classifier_on_picked_rows, TEST)
     assert report["label_leak"].status == "inconclusive", report
+
+
+def test_scoring_each_training_batch_again_is_no_leak():
+    def experiment():
+        x, edges, y = graph()
+        model = GCN(4, 8, 1, 3)
+
+        def losses():
+            for rows in TRAIN.reshape(2, -1):
+                yield F.cross_entropy(model(x, edges)[rows], torch.tensor(y[rows]))
+                with torch.no_grad():
+                    metrics.accuracy_score(y[rows], model(x, edges)[rows].argmax(1).numpy())
+
+        fit(model, losses)
+
+    assert audited(experiment)["label_leak"].reason == "only items of the training set were scored"

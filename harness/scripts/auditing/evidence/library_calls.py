@@ -59,10 +59,11 @@ class LibraryCall(NamedTuple):
             return None
         return self.frame.f_locals.get(code.co_varnames[position])
 
-    def callers_arrays(self) -> list[Array]:
+    def callers_arrays(self, longest: int) -> list[Array]:
         """The arrays of integers or booleans in the variables of the two nearest user's functions.
 
-        These are the splits and the labels that the arguments may have been made with.
+        These are the splits and the labels that the arguments may have been made with. Lists
+        of more than ``longest`` members cannot be, and are not converted, which would be slow.
         """
         callers: list[FrameType] = []
         caller = self.frame.f_back
@@ -73,7 +74,7 @@ class LibraryCall(NamedTuple):
         scopes = [*(each.f_locals for each in callers), callers[0].f_globals]
         variables = [value for scope in scopes for value in scope.values()]
         distinct = {id(each): each for each in _with_members(variables, _SEARCH_DEPTH)}
-        arrays = [as_numbers(each) for each in distinct.values() if not _is_float_tensor(each)]
+        arrays = [as_numbers(each) for each in distinct.values() if _may_be_index(each, longest)]
         return [each for each in arrays if each is not None and each.dtype.kind in "biu"]
 
 
@@ -155,8 +156,12 @@ def _members(value: Any) -> list[Any]:
         return []
 
 
-def _is_float_tensor(value: Any) -> bool:
-    return issubclass(type(value), Tensor) and value.is_floating_point()
+def _may_be_index(value: Any, longest: int) -> bool:
+    if type(value) is Tensor:
+        return not value.is_floating_point()
+    if type(value) in (list, range):
+        return len(value) <= longest
+    return type(value) is np.ndarray
 
 
 def as_numbers(value: Any) -> Array | None:

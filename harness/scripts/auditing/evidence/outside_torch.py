@@ -22,10 +22,16 @@ import torch
 from torch import Tensor
 
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.scripts.auditing.evidence import numpy_indexing
 from gnncheck.scripts.auditing.evidence.id_sets import are_in, as_set
 from gnncheck.scripts.auditing.evidence.label_batches import OUTSIDE_TORCH
 from gnncheck.scripts.auditing.evidence.library_calls import LibraryCall, Purpose, as_numbers
+from gnncheck.scripts.auditing.evidence.numpy_indexing import (
+    FEWEST_PREDICTIONS,
+    FoundPairs,
+    pairs_of_scores,
+    rows_of_matches,
+    rows_of_predictions,
+)
 from gnncheck.scripts.auditing.evidence.repeats import Repeats
 from gnncheck.scripts.auditing.evidence.training_runs import ClassifierScore, TrainingRun
 from gnncheck.scripts.auditing.tracking.arrays import as_array, hash_rows
@@ -201,35 +207,31 @@ class OutsideTorch:
 
     def _at_metric(self, call: LibraryCall) -> None:
         labels, given = as_numbers(call.argument(0)), as_numbers(call.argument(1))
-        if labels is None or given is None or not (outputs := self._outputs_to_search(given)):
+        if given is None:
             return
-        arrays = call.callers_arrays()
-        for output in outputs:
-            rows = numpy_indexing.rows_of_predictions(output.values, given, arrays)
-            self._score_rows(output, rows)
-            is_vector = labels.shape == given.shape == (len(labels),)
+        for output in self._outputs_to_search(given):
+            arrays = call.callers_arrays(longest=max(len(output.values), len(given)))
+            self._score_rows(output, rows_of_predictions(output.values, given, arrays))
+            # The metric may also have been given scores of pairs, made from all nodes' embeddings.
             is_of_all_nodes = _has_row_for_each_node(output.history, len(output.values))
-            if is_vector and is_of_all_nodes and output.values.ndim == 2:
+            if labels is None or not is_of_all_nodes or output.values.ndim != 2:
+                continue
+            if labels.shape == given.shape == (len(labels),):
                 is_matrix = output.history.score_matrix is not None
-                lists = numpy_indexing.pairs_of_scores(
-                    output.values, is_matrix, labels, given, arrays
-                )
-                for pairs in lists:
+                for pairs in pairs_of_scores(output.values, is_matrix, labels, given, arrays):
                     self._score_pairs(output, pairs, call.name)
 
     def _at_sum(self, call: LibraryCall) -> None:
         is_right = call.argument(0)
         if type(is_right) is not np.ndarray or is_right.dtype != bool or is_right.ndim != 1:
             return
-        if outputs := self._outputs_to_search(is_right):
-            arrays = call.callers_arrays()
-            for output in outputs:
-                rows = numpy_indexing.rows_of_matches(output.values, is_right, arrays)
-                self._score_rows(output, rows)
+        for output in self._outputs_to_search(is_right):
+            arrays = call.callers_arrays(longest=len(output.values))
+            self._score_rows(output, rows_of_matches(output.values, is_right, arrays))
 
     def _outputs_to_search(self, scored: Array) -> list[_Predictions]:
         """The outputs that these values may have been made from. It counts one search of each."""
-        if len(scored) < numpy_indexing.FEWEST_PREDICTIONS:
+        if len(scored) < FEWEST_PREDICTIONS:
             return []
         outputs = [each for each in self._outputs if each.searches < _MOST_SEARCHES]
         for output in outputs:
@@ -279,9 +281,7 @@ class OutsideTorch:
         comparison = replace(output.comparison, site=CallSite.now())
         self._on_scored(Selection(comparison, len(rows), offset=None, rows=rows))
 
-    def _score_pairs(
-        self, output: _Predictions, found: numpy_indexing.FoundPairs, metric: str
-    ) -> None:
+    def _score_pairs(self, output: _Predictions, found: FoundPairs, metric: str) -> None:
         history, node_count, count = output.comparison.history, len(output.values), len(found.first)
         first, second = (
             Gather(node_count, end, origin=None, parent=history.node_gather, after_messages=True)

@@ -216,6 +216,8 @@ class TrainingRun:
     def train_on_labels(self, selection: Selection, comparison: LabelComparison, step: int) -> None:
         batch = label_batch(selection, comparison)
         self._keys.add(batch.key)
+        if batch.nodes is not None:  # A score whose labels stay in NumPy has this key instead.
+            self._keys.add(checksum(batch.nodes.ids))
         if comparison.is_of_pairs and self.trained_pairs.predicts_links:
             return  # The labels are only the ones and zeros of pairs, which are recorded as such.
         self.label_copies.look_at(comparison)

@@ -178,7 +178,10 @@ def _comparison(
     )
     comparison.label_values = labels
     comparison.highest_class = highest_class(labels)
-    comparison.has_artificial_labels = predictions.requires_grad and _look_artificial(labels)
+    # Labels that were collated one by one are a data set's, even if they happen to be sorted.
+    are_collated = comparison.labels is not None and len(comparison.labels.graph_sizes) == length
+    if predictions.requires_grad and not are_collated:
+        comparison.has_artificial_labels = _look_artificial(labels)
     comparison.is_of_pairs = mark_positive_pairs(history, length, labels)
     comparison.loader = notes.loader
     if notes.loader is not None and not history.is_differentiable:
