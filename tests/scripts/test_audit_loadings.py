@@ -14,6 +14,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCN, GIN, GraphSAGE, global_add_pool
 
 from audits import audited, fit
+from gnncheck.scripts.auditing.tracking.arrays import hash_rows
 
 TRAIN, TEST = range(40), range(40, 60)
 
@@ -116,6 +117,38 @@ def nodes_of_several_graphs(train, test):
         loss(batch).item()
 
 
+def graphs_in_dgl(train, test):
+    """The features are computed for each batch, so only the pooling tells its graphs apart."""
+    dgl = pytest.importorskip("dgl")
+    model = dgl.nn.GraphConv(1, 2, allow_zero_in_degree=True)
+
+    def load(places):
+        graphs = [load_graph(each) for each in places]
+        batch = dgl.batch([dgl.graph(tuple(each.edge_index)) for each in graphs])
+        return batch, torch.cat([each.y for each in graphs])
+
+    def loss(batch, y):
+        batch.ndata["h"] = model(batch, batch.in_degrees().view(-1, 1).float())
+        return F.cross_entropy(dgl.mean_nodes(batch, "h"), y)
+
+    first = load(train)
+    fit(model, lambda: [loss(*first)], epochs=2)
+    loss(*load(test)).item()
+
+
+def nodes_with_learned_embeddings(train, test):
+    """There are no features, and each split has its own array of labels."""
+    table, layer = nn.Embedding(60, 3), GCN(3, 4, 1, 2)
+    edges = torch.randint(60, (2, 99))
+    y_train, y_test = (torch.tensor(part) % 2 for part in (train, test))
+
+    def loss(rows, y):
+        return F.cross_entropy(layer(table.weight, edges)[rows], y)
+
+    fit(nn.ModuleList([table, layer]), lambda: [loss(train, y_train)])
+    loss(test, y_test).item()
+
+
 def ratings(train, test):
     rng, model = np.random.default_rng(0), GraphSAGE(3, 4, 1)
     pairs = torch.combinations(torch.arange(30)).numpy()[rng.permutation(435)[:60]]
@@ -137,6 +170,7 @@ EXPERIMENTS = [
     *(lists_of_graphs, graphs_without_features, graphs_with_noise_in_training),
     *(two_dataset_objects, batches_made_elsewhere, nodes_of_a_shuffled_copy),
     *(nodes_that_are_averaged_first, nodes_of_several_graphs, ratings),
+    *(graphs_in_dgl, nodes_with_learned_embeddings),
 ]
 
 
@@ -153,6 +187,10 @@ def test_an_overlap_fails_or_gets_advice(experiment):
     assert report["label_leak"].status != "passed", report
     findings = [*report.having("failed"), *report.advice]
     assert "label_leak" in [each.law for each in findings], report
+
+
+def test_two_sets_with_the_same_balanced_labels_pass():
+    assert audited(two_dataset_objects, TRAIN, range(40, 80)).ok
 
 
 def test_a_few_duplicates_pass_and_are_counted():
@@ -211,3 +249,11 @@ def test_a_sorted_data_sets_labels_are_not_taken_for_a_contrasts():
         next(losses(range(30, 50))()).item()
 
     assert audited(experiment)["label_leak"].status == "failed"
+
+
+def test_a_rows_hash_depends_only_on_its_values():
+    rows = torch.tensor([[1, 0, 2], [0, 1, 2], [1, 0, 2]])
+    first, second, third = hash_rows(rows)
+    assert first == third != second
+    for same in (rows.double(), rows.to_sparse(), F.pad(rows, (0, 4))):
+        assert hash_rows(same).tolist() == [first, second, third]

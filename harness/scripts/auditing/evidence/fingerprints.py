@@ -9,29 +9,17 @@ hash of each row of the features, the edges, and the *gathers* that picked the p
 Labels are left out, since a script may rescale or encode them for training alone.
 """
 
-from collections import Counter
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.scripts.auditing.evidence.id_sets import TrainedIds
 from gnncheck.scripts.auditing.tracking.arrays import as_array, scrambled
 from gnncheck.scripts.auditing.tracking.history import Features, History
 
 #: How many rounds of colour refinement describe the neighbourhood of a node.
 _ROUNDS = 3
-#: Noise in the inputs makes new fingerprints for ever, so no more than about this many are kept.
-_MOST_KEPT = 1_000_000
-#: If at most this share of all fingerprints met are distinct, then they came again in each epoch.
-_DISTINCT_SHARE = 0.75
-#: If more than this share of the trained items have no fingerprint, the rest prove nothing.
-_MISSING_SHARE = 0.1
-#: Two epochs show whether a batch's fingerprints come again. After that it is skipped.
-_TIMES_TO_HASH = 2
-_MOST_KEYS = 1024
 
 
 class Basis(IntEnum):
@@ -85,28 +73,35 @@ def fingerprints_of(history: History, length: int) -> Fingerprints | None:
     """One for each of the ``length`` rows of some predictions, or None if that is not possible."""
     rows_by_size = _rows_in_earlier_tensors(history, length)
     if history.batches:
-        joined = concatenated([fingerprints_of(*batch) for batch in history.batches])
-        rows = rows_by_size.get(sum(size for _, size in history.batches))
-        if joined is None:
-            return None
-        return joined._replace(are_exact=False) if rows is None else joined.picked(rows)
+        return _of_joined_batches(history, rows_by_size)
 
-    parts, whole_batch = [], None
+    # An input has a row for each item, or else a row for each node of graphs that were pooled.
+    of_inputs, of_whole_batch = [], None
     for features in _features_or_row_numbers(history, rows_by_size):
         if len(features.row_hashes) in rows_by_size:
-            parts.append(_of_rows(features, history, rows_by_size))
-        elif of_graphs := _of_graphs(features, history, is_one_row=length == 1):
+            of_inputs.append(_of_rows(features, history, rows_by_size))
+        elif of_graphs := _of_graphs(features, history, is_one_graph=length == 1):
             if of_graphs.length in rows_by_size:
-                parts.append(of_graphs.picked(rows_by_size[of_graphs.length]))
-            else:  # Its rows are not known to be graphs, as after `out[is_labelled]`.
-                whole_batch = whole_batch or of_graphs._replace(are_exact=False)
-    return _of_all_inputs(parts) if parts else whole_batch
+                of_inputs.append(of_graphs.picked(rows_by_size[of_graphs.length]))
+            else:  # It is not known which graph each row is of, as after `out[is_labelled]`.
+                of_whole_batch = of_whole_batch or of_graphs._replace(are_exact=False)
+    return _of_all_inputs(of_inputs) if of_inputs else of_whole_batch
+
+
+def _of_joined_batches(history: History, rows_by_size: dict[int, Array]) -> Fingerprints | None:
+    """The fingerprints of ``cat([model(batch) for batch in loader])``, or of some of its rows."""
+    joined = concatenated([fingerprints_of(*batch) for batch in history.batches])
+    if joined is None:
+        return None
+    rows = rows_by_size.get(sum(length for _, length in history.batches))
+    return joined._replace(are_exact=False) if rows is None else joined.picked(rows)
 
 
 def _rows_in_earlier_tensors(history: History, length: int) -> dict[int, Array]:
     """Which rows the predictions are in each tensor that they were picked from, by its length.
 
-    For ``model(x[n_id], edges)[:seeds]``, those tensors are the model's output and ``x``.
+    For ``model(x[n_id], edges)[:32]``, the result maps 32 to ``arange(32)``, the length of the
+    model's output to the same, and ``len(x)`` to ``n_id[:32]``.
     """
     rows, size = np.arange(length), length
     rows_by_size = {size: rows}
@@ -135,20 +130,22 @@ def _of_rows(features: Features, history: History, rows_by_size: dict[int, Array
     size = len(features.row_hashes)
     own = features.row_hashes[rows_by_size[size]]
     colours = np.zeros_like(own)
+    # Messages may have passed in a sampled subgraph, which has another size than the features.
     for node_count, rows in rows_by_size.items():
         if (of_all_nodes := _colours(history, node_count)) is not None:
             colours = of_all_nodes[rows]
             break
+    # A loader that stacks its graphs, as `[batch, nodes, channels]`, gives each one row.
     is_dense_batch = features.origin is not None and len(features.origin.graph_sizes) == size
     hashes = np.stack([own, scrambled(own + colours), colours])
     return Fingerprints(hashes, are_pooled=False, are_graphs=is_dense_batch)
 
 
-def _of_graphs(features: Features, history: History, is_one_row: bool) -> Fingerprints | None:
+def _of_graphs(features: Features, history: History, is_one_graph: bool) -> Fingerprints | None:
     """The fingerprints of the graphs of a batch, if these are the features of its nodes."""
     own, size = features.row_hashes, len(features.row_hashes)
     are_of_nodes = not history.edges or any(size in edges.sizes for edges in history.edges)
-    graph_of_node = _graph_of_node(features, history, is_one_row)
+    graph_of_node = _graph_of_node(features, history, is_one_graph)
     if not size or not are_of_nodes or graph_of_node is None:
         return None
     colours = _colours(history, size)
@@ -165,7 +162,7 @@ def _of_graphs(features: Features, history: History, is_one_row: bool) -> Finger
     return Fingerprints(hashes, are_pooled=True, are_graphs=True)
 
 
-def _graph_of_node(features: Features, history: History, is_one_row: bool) -> Array | None:
+def _graph_of_node(features: Features, history: History, is_one_graph: bool) -> Array | None:
     """The batch vector: from how the features were joined, or else from how they were pooled."""
     size = len(features.row_hashes)
     graph_sizes = features.origin.graph_sizes if features.origin else ()
@@ -173,7 +170,7 @@ def _graph_of_node(features: Features, history: History, is_one_row: bool) -> Ar
         return np.repeat(np.arange(len(graph_sizes)), graph_sizes)
     if history.pooling is not None and len(history.pooling.graph_of_node) == size:
         return as_array(history.pooling.graph_of_node).astype(np.int64)
-    return np.zeros(size, np.int64) if is_one_row else None
+    return np.zeros(size, np.int64) if is_one_graph else None
 
 
 def _colours(history: History, node_count: int) -> Array | None:
@@ -199,65 +196,3 @@ def _of_all_inputs(parts: list[Fingerprints]) -> Fingerprints:
     hashes = parts[0].hashes.copy()
     hashes[Basis.EVERYTHING] = np.sum([each.hashes[Basis.EVERYTHING] for each in parts], axis=0)
     return parts[0]._replace(hashes=hashes)
-
-
-@dataclass
-class _Seen:
-    """The fingerprints that training has met, and how many items it met, with repeats."""
-
-    by_basis: list[TrainedIds]
-    items: int = 0
-    labels: int = 0
-    largest_batch_or_loader: int = 0
-
-
-class TrainedFingerprints:
-    """The fingerprints of what one model was trained on. Pooled ones are kept apart from others."""
-
-    def __init__(self) -> None:
-        self._seen = {each: _Seen([TrainedIds() for _ in Basis]) for each in (False, True)}
-        self._missing = 0
-        self._times_hashed: Counter[tuple[int, ...]] = Counter()
-
-    @property
-    def is_empty(self) -> bool:
-        return not any(seen.items for seen in self._seen.values())
-
-    def needs(self, key: tuple[int, ...]) -> bool:
-        """Whether a batch should be hashed. Batches of the same items have the same ``key``."""
-        if len(self._times_hashed) > _MOST_KEYS:
-            self._times_hashed.clear()
-        self._times_hashed[key] += 1
-        return self._times_hashed[key] <= _TIMES_TO_HASH
-
-    def add(self, batch: Fingerprints, step: int, label_count: int, loader_size: int) -> None:
-        seen = self._seen[batch.are_pooled]
-        seen.items += batch.length
-        seen.labels += label_count
-        seen.largest_batch_or_loader = max(seen.largest_batch_or_loader, batch.length, loader_size)
-        for basis, trained in enumerate(seen.by_basis):
-            if trained.sorted_count <= _MOST_KEPT:
-                trained.add(batch.hashes[basis].copy(), step)
-
-    def add_missing(self, count: int) -> None:
-        """Note that ``count`` items were trained on whose fingerprints are unknown."""
-        self._missing += count
-
-    def set_size(self, are_pooled: bool, distinct_labels: int) -> int:
-        """A lower bound on the size of the training set. ``distinct_labels`` is 0 if unknown."""
-        seen = self._seen[are_pooled]
-        by_labels = round(distinct_labels * seen.items / max(1, seen.labels))
-        return min(seen.items, max(by_labels, seen.largest_batch_or_loader))
-
-    def if_stable(self, are_pooled: bool, basis: Basis, set_size: int) -> TrainedIds | None:
-        """The fingerprints of training, if an item that was trained on would be found among them.
-
-        It would not if its inputs were different each time, as under random augmentation.
-        """
-        seen = self._seen[are_pooled]
-        trained = seen.by_basis[basis]
-        distinct = len(trained.all())
-        if not 0 < distinct <= _MOST_KEPT or self._missing > _MISSING_SHARE * seen.items:
-            return None
-        came_again = distinct <= _DISTINCT_SHARE * seen.items
-        return trained if came_again or distinct <= set_size else None

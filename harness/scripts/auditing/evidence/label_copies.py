@@ -6,6 +6,8 @@ Each array of the script's that labels are taken from is a ``SourceArray``, and 
 of a label is made of that number and of its position in the array.
 """
 
+import numpy as np
+
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.tracking.arrays import as_array, checksum
 from gnncheck.scripts.auditing.tracking.history import LabelComparison
@@ -34,9 +36,13 @@ class LabelCopies:
             # Only an array that is larger than these labels can hold other labels as well.
             is_larger = source.length > max(comparison.length, _SHORTEST)
             if is_larger and tensor is not None and source.number not in self._originals:
-                key = checksum(as_array(tensor))
-                original = self._first_with_checksum.setdefault(key, source.number)
-                self._originals[source.number] = original
+                self._originals[source.number] = self._first_like(as_array(tensor), source.number)
+
+    def _first_like(self, labels: Array, number: int) -> int:
+        """The number of the first array with these labels, which may be this array's own."""
+        if _are_sorted_or_in_turn(labels.ravel()):  # Any two balanced sets may have such labels.
+            return number
+        return self._first_with_checksum.setdefault(checksum(labels), number)
 
     def as_originals(self, label_ids: Array) -> Array:
         """The ids that these labels have in the first array with the same values."""
@@ -45,3 +51,10 @@ class LabelCopies:
             is_in_array = source_numbers_of(label_ids) == number
             renumbered[is_in_array] = ids_at(original, positions_of(label_ids[is_in_array]))
         return renumbered
+
+
+def _are_sorted_or_in_turn(labels: Array) -> bool:
+    """Whether they are like ``[0, 0, 1, 1, 2, 2]`` or like ``[0, 1, 2, 0, 1, 2]``."""
+    classes = len(np.unique(labels))
+    are_in_turn = classes < len(labels) and np.array_equal(labels[classes:], labels[:-classes])
+    return are_in_turn or np.array_equal(labels, np.sort(labels))

@@ -3,6 +3,9 @@
 A *training run* lasts from a model's first backward pass until another model is trained, as for the
 next fold or seed. A *step* is one backward pass. A *batch* has the ids of the labels, or of the
 pairs of nodes, that one call trained on or scored. A ``CallSite`` is a line with its callers.
+
+A ``LabelComparison`` is a call such as ``cross_entropy(out, y)``, and a ``Selection`` says which of
+its rows went on to the backward pass or the score.
 """
 
 from collections import deque
@@ -12,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gnncheck.reference.graphs.graph import Array
-from gnncheck.scripts.auditing.evidence.fingerprints import TrainedFingerprints
+from gnncheck.scripts.auditing.evidence.fingerprints import Fingerprints
 from gnncheck.scripts.auditing.evidence.id_sets import Entries, TrainedEntries, TrainedIds
 from gnncheck.scripts.auditing.evidence.label_batches import (
     Batch,
@@ -27,6 +30,7 @@ from gnncheck.scripts.auditing.evidence.label_copies import LabelCopies
 from gnncheck.scripts.auditing.evidence.pair_batches import MessageEdges, NodeCounts, SelectedPairs
 from gnncheck.scripts.auditing.evidence.repeats import Repeats
 from gnncheck.scripts.auditing.evidence.scored_sets import ScoredSet, grouped_into_sets
+from gnncheck.scripts.auditing.evidence.trained_fingerprints import TrainedFingerprints
 from gnncheck.scripts.auditing.tracking.arrays import checksum
 from gnncheck.scripts.auditing.tracking.history import (
     CallSite,
@@ -40,6 +44,8 @@ from gnncheck.scripts.auditing.tracking.history import (
 _ALL_EDGES = 0.9
 #: The features are searched for the labels of only this many scored batches.
 _MOST_COLUMN_SEARCHES = 12
+#: Only the latest this many predictions of scikit-learn's classifiers are kept.
+_MOST_CLASSIFIER_SCORES = 64
 #: The keys of the batches of this many earlier steps are kept.
 _STEPS_REMEMBERED = 2
 
@@ -100,6 +106,7 @@ class TrainedLabels:
         self.sites[batch.site] = None
         self.is_uncertain |= batch.is_uncertain
         loader, graphs = batch.loader, batch.loaders_graphs
+        # A loader that was scored is a validation loader, which only happens to be the latest.
         if loader is not None and graphs is not None and not loader.was_scored:
             self.graphs.add(graphs, step)
             self.loader_sizes.add(len(graphs))
@@ -115,14 +122,19 @@ class TrainedLabels:
             self._array_types |= array_types(comparison.labels)
         self._highest_class = max(self._highest_class, comparison.highest_class or 0)
 
+        # The nodes' ids come first, since they last even if the labels are made anew each time.
         if self.fingerprints.needs(checksum(batch.nodes.ids) if batch.nodes else batch.key):
-            fingerprints = selected_fingerprints(selection, comparison)
-            if fingerprints is None:
-                self.fingerprints.add_missing(selection.length)
-            else:
-                label_count = len(batch.labels.ids) if batch.labels else 0
-                loader_size = loader.size if loader and not loader.was_scored else None
-                self.fingerprints.add(fingerprints, step, label_count, loader_size or 0)
+            self._add_fingerprints(batch, selected_fingerprints(selection, comparison), step)
+
+    def _add_fingerprints(
+        self, batch: LabelBatch, fingerprints: Fingerprints | None, step: int
+    ) -> None:
+        if fingerprints is None:
+            self.fingerprints.add_missing(batch.length)
+            return
+        label_count = len(batch.labels.ids) if batch.labels else 0
+        loader_size = batch.loader.size if batch.loader and not batch.loader.was_scored else None
+        self.fingerprints.add(fingerprints, step, label_count, loader_size or 0)
 
     def resemble(self, comparison: LabelComparison) -> bool:
         """Whether the data that some predictions met is like these labels, and no mask or index."""
@@ -204,7 +216,7 @@ class TrainingRun:
         self.scored_sets: dict[Any, ScoredSet] = {}
         self.new_batches: list[Batch] = []
         self.scored_training_batches = False
-        self.classifier_scores: deque[ClassifierScore] = deque(maxlen=64)
+        self.classifier_scores: deque[ClassifierScore] = deque(maxlen=_MOST_CLASSIFIER_SCORES)
         self.outputs_in_train_mode: dict[CallSite, TrainModeOp] = {}
         self.label_columns: dict[tuple[int, ...], list[int]] = {}
         self.label_copies = LabelCopies()
@@ -223,11 +235,16 @@ class TrainingRun:
         self.label_copies.look_at(comparison)
         self.trained_labels.add(batch, selection, comparison, step)
         if not comparison.has_artificial_labels:
-            for entries in filter(None, (batch.labels, batch.nodes)):
-                used = entries.source_numbers()
-                for source in entries.live_sources():
-                    if source.number in used:
-                        source.last_trained_run = self.number
+            self._mark_arrays_as_trained(batch.labels)
+            self._mark_arrays_as_trained(batch.nodes)
+
+    def _mark_arrays_as_trained(self, entries: Entries | None) -> None:
+        if entries is None:
+            return
+        used = entries.source_numbers()
+        for source in entries.live_sources():
+            if source.number in used:
+                source.last_trained_run = self.number
 
     def train_on_pairs(self, pairs: SelectedPairs, site: CallSite, step: int) -> None:
         # Skip the pairs of the step before, to save time. The first steps are all looked at, since
@@ -250,12 +267,10 @@ class TrainingRun:
             self.label_columns[batch.key] = label_columns(batch.nodes, selection, comparison)
 
         # Ids tell the items of one array apart, so hashing them would be a waste of time.
-        if not self._is_of_trained_array(batch.labels) and not self._is_of_trained_array(
-            batch.nodes
-        ):
+        if not any(map(self._is_of_trained_array, (batch.labels, batch.nodes))):
             batch.fingerprints = selected_fingerprints(selection, comparison)
         if batch.fingerprints is not None and batch.labels is None and batch.nodes is None:
-            batch.key = checksum(batch.fingerprints.hashes)
+            batch.key = checksum(batch.fingerprints.hashes)  # It has no ids to make a key of.
         return batch
 
     def _is_of_trained_array(self, entries: Entries | None) -> bool:

@@ -5,7 +5,8 @@
 
 An *item* is a label, a node, a graph or a pair of nodes, and is known by an integer id. Ids can
 show that items differ only within one array or data set. Items from separate arrays are compared
-by their *fingerprints*, which are hashes of their inputs.
+by their *fingerprints*, which are hashes of their inputs. Each has a *basis*: the item's features,
+its edges, or everything. Labels are *lost* if the script makes a new array of them for each batch.
 """
 
 from dataclasses import dataclass, replace
@@ -198,15 +199,17 @@ def _of_labels(scored: ScoredSet, run: TrainingRun) -> Evaluation:
     if by_ids is not None:
         loader = scored.batches[0].loader
         is_one_dataset = loader is not None and loader.dataset_id in trained.dataset_ids
+        # Ids can show an overlap anywhere, but they rule one out only within one data set.
         if is_one_dataset or by_ids.kind is not SetKind.HELD_OUT:
             return by_ids
     else:
         by_ids = _by_separate_arrays(scored, run)
     if not trained.has_real_labels:  # No label was trained on, so none can have leaked.
         return by_ids
-    by_contents = _by_fingerprints(scored, trained)
-    if by_contents is not None:
-        return by_contents
+
+    by_fingerprints = _by_fingerprints(scored, trained)
+    if by_fingerprints is not None:
+        return by_fingerprints
     if by_ids.kind is not SetKind.HELD_OUT or _are_labels_of_new_pairs(scored, run):
         return by_ids
     return replace(by_ids, why_unproven=_why_fingerprints_fail(scored, trained))
@@ -235,34 +238,49 @@ def _by_separate_arrays(scored: ScoredSet, run: TrainingRun) -> Evaluation:
 
 
 def _by_fingerprints(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | None:
-    """Compare the items' inputs with those of training, or return None if that cannot tell."""
+    """Compare the items' inputs with those of training, or return None if that cannot tell.
+
+    The bases are tried in turn, features first. One that training changes at random is skipped, and
+    so is one by which too many items are alike. The first that shows few or too many repeats
+    decides, except that a later one may prove an overlap to be of the very same graphs.
+    """
     fingerprints = scored.fingerprints
     if fingerprints is None or not fingerprints.length:
         return None
     label_count = 0 if trained.labels.is_lost else len(trained.labels.ids.all())
-    set_size = trained.fingerprints.set_size(fingerprints.are_pooled, label_count)
+    set_size = trained.fingerprints.training_set_size(fingerprints.are_pooled, label_count)
     noun = "graph" if fingerprints.are_graphs else "label"
-    found = None
+    first_overlap = None
     for basis in Basis:
         known = trained.fingerprints.if_stable(fingerprints.are_pooled, basis, set_size)
         if known is None:
             continue
         hashes = np.sort(fingerprints.hashes[basis])
         repeats = Repeats.of(hashes, known.all(), set_size)
-        evaluation = Evaluation(
-            scored, noun, hashes, known, repeats, basis, may_be_other_items=True
-        )
+        evaluation = Evaluation(scored, noun, hashes, known, repeats, basis)
         if repeats.are_few:
-            return found or evaluation
+            return first_overlap or evaluation
+        # Fingerprints that cover more graphs than were scored can rule an overlap out, but not in.
         if repeats.are_too_many and fingerprints.are_exact:
-            # A graph is all of an item. A node may come again in a later snapshot with a new label.
-            is_whole_item = fingerprints.are_graphs and basis is Basis.EVERYTHING
-            # Chance was rightly estimated only if the size of the training set is known.
-            is_sure = len(known.all()) <= set_size and repeats.shared > _SURE_SHARE * len(hashes)
-            if is_whole_item and is_sure:
-                return replace(evaluation, may_be_other_items=False)
-            found = found or evaluation
-    return found
+            if _are_surely_the_same_graphs(evaluation, set_size):
+                return evaluation
+            first_overlap = first_overlap or replace(evaluation, may_be_other_items=True)
+    return first_overlap
+
+
+def _are_surely_the_same_graphs(evaluation: Evaluation, training_set_size: int) -> bool:
+    """Whether an overlap of fingerprints proves a leak.
+
+    One of nodes never does, since a node may come again in a later snapshot with a new label.
+    """
+    repeats, trained = evaluation.repeats, evaluation.trained
+    assert repeats is not None
+    assert trained is not None
+    if evaluation.noun != "graph" or evaluation.basis is not Basis.EVERYTHING:
+        return False
+    # If the size is an underestimate, then so is the number of the data's own duplicates.
+    is_size_known = len(trained.all()) <= training_set_size
+    return is_size_known and repeats.shared > _SURE_SHARE * repeats.scored
 
 
 def _are_labels_of_new_pairs(scored: ScoredSet, run: TrainingRun) -> bool:
