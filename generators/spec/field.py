@@ -121,7 +121,7 @@ class Field(Notated):
         array: ``"torch"``, ``"numpy"``, ``"python"``, ``"tuples"``, ``"sets"``,
             ``"EdgeIndex"``, ``"Index"``, or the name of a sparse class of SciPy.
         mirrored: both directions of an undirected edge or pair get the same values.
-        never_all: values that never fill one graph's whole array. With ``(0,)``, a mask always
+        never_all: values that never fill a graph's whole column. With ``(0,)``, a mask always
             picks some row, and weights are never all zero.
         placeholder: the example's values only show a shape, so new ones are not drawn like them.
         requires_grad: the model needs it to require a gradient.

@@ -22,8 +22,16 @@ def rows_that_count(field: Field) -> str:
     return "edge" if field.kind.shows_edges else field.rows
 
 
+def columns_full_of(rows: Array, value: int) -> Array:
+    """For each column, whether it holds nothing but ``value``. With no rows, every column does."""
+    return np.asarray((rows == value).all(axis=0))
+
+
 class NeverAll(NamedTuple):
     """The rule that in every graph, some row of ``feature`` differs from ``value``.
+
+    It holds for each column by itself, since a mask of ``[nodes, splits]`` is used a column at a
+    time.
 
     In a typed graph, only the rows of the node type or relation with the number ``type`` count.
     """
@@ -34,7 +42,7 @@ class NeverAll(NamedTuple):
 
     def admits(self, graph: Graph) -> bool:
         """A graph with no rows breaks the rule too, since its mask picks nothing."""
-        return bool((self.feature.of(graph)[self._rows(graph)] != self.value).any())
+        return not self._full_columns(graph).any()
 
     def mended(self, graph: Graph, rng: np.random.Generator) -> Graph:
         """The graph with one random row changed, if it breaks the rule and has a row to change."""
@@ -43,10 +51,16 @@ class NeverAll(NamedTuple):
         if self.admits(graph) or not len(rows) or self.feature.rows == "pair":
             return graph
         row, values = rng.choice(rows), self.feature.of(graph).copy()
-        values[row] = self._other_value(rng)
+        values[row] = np.where(self._full_columns(graph), self._other_value(rng), values[row])
         if self.feature.rows == "edge" and self.feature.mirrored and not graph.directed:
             values[graph.reverse_edges()[row]] = values[row]
         return self.feature.put(graph, values)
+
+    def _full_columns(self, graph: Graph) -> Array:
+        values = self.feature.of(graph)
+        if self.feature.rows == "pair":  # Each pair is a row, and the matrix is one mask.
+            return columns_full_of(values.ravel(), self.value)
+        return columns_full_of(values[self._rows(graph)], self.value)
 
     def _rows(self, graph: Graph) -> Array:
         if self.type is None:

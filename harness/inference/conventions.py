@@ -20,7 +20,7 @@ from gnncheck.generators.edge_orders import EDGE_ORDERS, EdgeOrder
 from gnncheck.generators.features import Feature
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field
-from gnncheck.generators.spec.never_all import rows_that_count
+from gnncheck.generators.spec.never_all import columns_full_of, rows_that_count
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, shown_rows
@@ -125,16 +125,23 @@ def _values_that_no_example_is_full_of(spec: Spec, field: Field) -> list[int]:
     values = [int(lowest)] if lowest == 0 or marks_unlabelled else []
     if field.dtype == "bool":
         values.append(1)
-    return [value for value in values if all((array != value).any() for array in shown)]
+    return [
+        value for value in values if not any(columns_full_of(rows, value).any() for rows in shown)
+    ]
 
 
 def _may_act_as_mask(spec: Spec, field: Field) -> bool:
-    """Whether one number is drawn for each row, and no rule yet keeps it from being empty."""
+    """Whether it is drawn in the shape of a mask, and no rule yet keeps it from being empty.
+
+    A mask has one number for each row. Only splits and booleans may have several such columns.
+    """
     features = _features_of(spec, field)
-    is_one_number = bool(features) and prod(field.row_shape) == 1 and field.rows != Level.GRAPH
+    if not features or field.rows == Level.GRAPH:
+        return False
+    is_shaped_like_mask = prod(field.row_shape) == 1 or field.label or field.dtype == "bool"
     holds_categories = (names.role_of(names.last_word(field.name)) or "").endswith("category")
     has_a_rule = any(each.mask is not None for each in features)  # A mask of nodes always has.
-    return is_one_number and not holds_categories and not has_a_rule
+    return is_shaped_like_mask and not holds_categories and not has_a_rule
 
 
 def _features_of(spec: Spec, field: Field) -> list[Feature]:

@@ -56,6 +56,15 @@ def test_a_mask_of_pairs_is_never_empty(as_matrix):
     assert gnncheck.check(model, example=example, laws=["finite"])["finite"].status == "passed"
 
 
+def test_no_split_of_a_mask_with_several_is_empty():
+    def model(x, edge_index, train_mask):
+        return mean_over_nodes(x, edge_index, train_mask[:, 2])
+
+    splits = torch.arange(7)[:, None] % 3 == torch.arange(3)
+    report = gnncheck.check(model, example=(X, ring(), splits), laws=["finite"])
+    assert report["finite"].status == "passed"
+
+
 def test_labels_of_edges_are_never_all_missing():
     def model(x, edge_index, edge_label):
         return mean_over_edges(x, edge_index, edge_label >= 0)

@@ -196,6 +196,6 @@ def _needs_one_degree(spec: Spec, trials: Trials) -> bool:
 def _nodes_may_be_elsewhere(other_nodes: OtherNodes) -> str:
     return (
         f"The model does respect another renumbering, of {other_nodes.describe()}. If those are "
-        "the nodes, say so with inputs= or spec=. If the reading is right, pass it as "
-        "spec=report.spec."
+        "the nodes, say so with inputs= or spec=. If the reading is right, print report.spec "
+        "and pass that code as spec=."
     )
