@@ -88,6 +88,8 @@ class Checker:
                 self.model = bind(model, options, name=origin.name, other=second, given=given)
             self._binding = self.model.binding
             if other is not None:
+                # Matching the two models' weights may turn up graphs on which they differ. It also
+                # changes the binding, so the model is made again from that.
                 with self._running():
                     given = [*given, *other.prepare(self._binding, self._seed)]
                 self.model = TorchModel(self._binding)
@@ -97,6 +99,7 @@ class Checker:
         self.laws = [law.as_it_applies_to(self.model) for law in self._choice.for_model(self.model)]
         corpus = PROFILES[self._profile](self.model.spec, self._seed, given)
         self._search = Search(self.model, corpus, known_laws())
+        # A reproduction starts with code that builds the model, and may need to build it again.
         models = GivenModels({"model": model, "other": second}, origin.building, origin.rebuilding)
         self._runner = LawRunner(self.model, models, options, origin, self._running)
 
@@ -256,7 +259,7 @@ class Checker:
         if 0 < len(constant_outputs) < len(self.model.spec.outputs):
             notes.append(f"constant, and so not really tested: {listing(constant_outputs)}")
         notes += self._binding.notes
-        # Many laws meet the same error, so one line will do.
+        # An error on graphs unlike the user's. Many laws meet the same one, so one line will do.
         notes += self._runner.left_out.refusals[:1]
         notes += self._search.corpus.left_out
         if not has_counterexample:  # A failure usually explains these errors.
@@ -267,7 +270,7 @@ class Checker:
         """What the check left out, in a line for each thing."""
         lines = [
             *self._binding.not_tried,
-            *self._runner.left_out.parts,
+            *self._runner.left_out.parts,  # Parts of laws that were skipped or undecided.
             *self._search.sizes.left_out,
         ]
         with self._running():

@@ -122,6 +122,7 @@ def last_to_detach(model: TorchModel, graphs: Sequence[Graph], weight: str) -> C
             cuts.append(location)
 
     copy = model.own
+    # Each of these functions is shown as one operation, and not as the kernels inside it.
     with Recorder(see, whole=_DETACHING) as recorder:
         recorder.mark(copy.root.get_parameter(weight), _WEIGHT)
         model.differentiable_call(copy, graphs)
@@ -141,7 +142,9 @@ def first_to_write(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     def see(operation: Operation) -> None:
         if any(was_changed(tensor, original) for tensor, original in watched):
             writers.append(current_location(module_names(copy.root)))
-            raise SystemExit  # The argument may have been freed, so nothing more may read it.
+            # Stop here. The write may have resized the argument's storage to nothing, and reading
+            # it again would crash the process.
+            raise SystemExit
 
     with suppress(ModelError, SystemExit), Recorder(see):
         model.caller(copy, graphs, before=remember)
@@ -189,6 +192,7 @@ def first_bad_gradient(model: TorchModel, graphs: Sequence[Graph]) -> Culprit:
     for node in submodule_of:
         node.register_hook(partial(after_backward, node))
     with suppress(RuntimeError):
+        # The sums have uneven factors, since a plain sum has no gradient after a softmax.
         torch.autograd.backward(uneven_sums(outputs))
     if not bad_nodes:
         return Culprit()

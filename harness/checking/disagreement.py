@@ -105,7 +105,7 @@ def _few_probes(probes: Sequence[Sequence[Graph]]) -> list[Sequence[Graph]]:
 
 def _learn_fields_of_steps(model: TorchModel) -> dict[StepKey, Field]:
     """Tell what the rows of each step are, from how its shape varies between ordinary graphs."""
-    isolated = model.copy(replace(model.setup, isolated=True))
+    isolated = model.copy(replace(model.setup, isolated=True))  # Each call gets a new copy.
     probed: list[tuple[Sequence[Graph], dict[StepKey, Array]]] = []
     for graphs in _few_probes(model.binding.probes):
         with suppress(ModelError, OutsideDomain):
@@ -258,7 +258,7 @@ def first_to_disagree(model: TorchModel, law: Law, graphs: Sequence[Graph], plac
     found = culprit_of(calls.first_to_differ())
     if found.source:
         return found
-    # A submodule that merely runs first in the other branch is not at fault.
+    # Name only the line. A submodule that merely runs first in the other branch is not at fault.
     return Culprit(source=culprit_of(calls.first_in_a_new_branch()).source)
 
 

@@ -53,7 +53,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
     )
     judge = Judge(original)
     judged_findings = judge.judge_case(law, case, reruns=0)
-    place = _place_of_the_worst(judged_findings)
+    place = _index_of_the_worst(judged_findings)
     if place is None:
         message = "the failure comes and goes, with randomness that no seed reaches"
         return replace(found, message=message)
@@ -83,8 +83,9 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
     of_graph = f" of graph {place}" if len(case.graphs) > 1 else ""
     message, sides = describe_finding(finding, law, model, of_graph)
     with suppress(OutOfTime):
-        if ties := needed_ties(judge, law, case, finding):  # Such as "only with tied values in x".
-            message = f"{ties}: {message}"
+        # Some faults need equal values, which gives words such as "only with tied values in x".
+        if condition := needed_ties(judge, law, case, finding):
+            message = f"{condition}: {message}"
     rounding = Tolerance.of_floats(model.epsilon).rounding
     found = replace(
         found,
@@ -148,7 +149,7 @@ def _in_own_dtype(failure: TorchFailure, gap: float, judge: Judge) -> TorchFailu
     return replace(failure, torch_model=failure.torch_model.copy(plain))
 
 
-def _place_of_the_worst(judged_findings: list[JudgedFinding]) -> int | None:
+def _index_of_the_worst(judged_findings: list[JudgedFinding]) -> int | None:
     """The index of the graph that breaks the law most."""
     broken = [
         place for place, judged in enumerate(judged_findings) if judged.verdict is Verdict.BROKEN
@@ -174,15 +175,17 @@ def _notes(model: TorchModel, law: Law, case: Case) -> list[str]:
         notes.append(f"it was called {case.setup.form}")
     scale = max((schema.unusual_scale(graph) or 0 for graph in case.graphs), default=0)
     if scale:
-        usual = "your data's" if schema.examples else "the ordinary"
+        user_gave_graphs = bool(schema.examples)
+        usual = "your data's" if user_gave_graphs else "the ordinary"
         notes.append(f"it needs features as large as {scale:.3g}, far outside {usual} range")
     if model.traits.training and len(case.graphs) > 1:
         notes.append("in training mode, batch normalisation mixes graphs by design")
     if law.draws is Draws.BATCH and model.spec.batching is Batching.JOINED:
         notes.append("it got them as one graph: if you never batch it, set domain connected")
-    # These are weights that were chosen to show that no rearrangement makes two models agree.
-    has_refuting_weights = model.traits.matching is Matching.REFUTED
-    if case.setup.perturbation_seed and not has_refuting_weights:
+    # `equivalent` may have set every weight itself, to prove that two models are different
+    # formulas. It would then be wrong to say that noise was added to the given weights.
+    has_chosen_weights = model.traits.matching is Matching.REFUTED
+    if case.setup.perturbation_seed and not has_chosen_weights:
         notes.append("the given weights hide it, so noise was added to them")
     return notes
 
@@ -199,12 +202,13 @@ def _causes_outside(
 
     # The probes are the batches of graphs on which the model is known to run.
     sizes_that_ran = {graphs[0].num_nodes for graphs in model.binding.probes}
+    # Only a model of one fixed graph has `variations`: the ways in which that graph may be varied.
     is_made_for_one_graph = model.spec.schema.variations is not None
     if finding.error is not None and len(sizes_that_ran) == 1 and not is_made_for_one_graph:
         [n] = sizes_that_ran
         return [f"if it is built for one size, declare the domain min_nodes={n}, max_nodes={n}"]
 
-    users_graphs = model.spec.schema.samples
+    users_graphs = model.spec.schema.samples  # Those of the user's examples that the check tries.
     never_isolated = bool(users_graphs) and not any(map(_has_isolated_node, users_graphs))
     if never_isolated and finding.nodes and _has_isolated_node(case.graphs[0]):
         return ["your graphs have no isolated node: if none can, declare the domain min_degree=1"]
@@ -217,6 +221,8 @@ def _has_isolated_node(graph: Graph) -> bool:
 
 def _structures(model: TorchModel, graphs: Sequence[Graph]) -> list[Structure]:
     """The points and the cell of each graph that has positions."""
+    # An ASE calculator may be given *extras* with a structure, such as charges. Only the user's
+    # model knows which, and any other kind of model has none.
     users_model = model.binding.template.model
     found = (structure_of(graph, model.spec, *extras_in(graph, users_model)) for graph in graphs)
     return [structure for structure in found if structure is not None]

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gnncheck.checking.origin import Origin
 from gnncheck.checking.vetting import require_harmless
@@ -127,11 +127,47 @@ def checker_for(
     """Load whatever is given as a target, be it the model or a setting, and make its checker.
 
     Args:
-        identity: tells apart the saved counterexamples of models that have one name.
+        identity: tells apart the saved counterexamples of objects that have one name. A target
+            needs none, since its text and its settings tell it apart.
         command: takes a law's name and ``strict``, and gives the command that checks it again.
             It is for callers such as pytest that have their own way to do that.
         make: takes the place of ``Checker``.
     """
+    asked = _read_settings(settings, make)
+    if not isinstance(model, str):
+        origin = Origin(identity=identity, command=command)
+        return _checker_of_object(model, asked, origin, on_progress)
+
+    if command is None:
+        origin = _command_line_origin(model, settings)
+    else:
+        origin = Origin(name=model, command=command)
+    return _checker_of_target(model, asked, origin, on_progress)
+
+
+class _SortedSettings(NamedTuple):
+    """The settings of a check, sorted by what they are for.
+
+    Attributes:
+        make: ``Checker``, or what takes its place.
+        options: the settings that the checker takes. Those that are targets are not loaded yet.
+        weights: the path of a checkpoint to load into the target.
+        other: the model that ``same`` or ``equivalent`` names. It may still be a target.
+        since: the git revision to compare with.
+    """
+
+    make: "Callable[..., Checker]"
+    options: dict[str, Any]
+    seed: int
+    weights: Any
+    other: "Other | None"
+    since: str | None
+    weight_map: Any
+
+
+def _read_settings(
+    settings: Mapping[str, Any], make: "Callable[..., Checker] | None"
+) -> _SortedSettings:
     from gnncheck.checking.checker import Checker
 
     options = dict(settings)
@@ -142,62 +178,78 @@ def checker_for(
     weight_map = options.pop("weight_map", None)
     if isinstance(weight_map, str):
         weight_map = Target.parse(weight_map).definition()
-    make = make or Checker
-    is_checkpoint = weights is not None
+
     if names_a_record(options.get("same")):
         from gnncheck.checking.recorded import RecordChecker
 
         path = Path(options.pop("same"))
+        is_checkpoint = weights is not None
         make = partial(RecordChecker, path, weight_map=weight_map, is_checkpoint=is_checkpoint)
     other = _pop_second_model(options, weight_map)
     # Loading needs the seed, while the other options can be validated only once they are loaded.
     seed = validated({"seed": options.get("seed")}).get("seed") or 0
+    return _SortedSettings(make or Checker, options, seed, weights, other, since, weight_map)
 
-    if not isinstance(model, str):
-        if weights is not None or since is not None:
-            raise InputError("the settings weights and since apply to targets only")
-        if other is not None and isinstance(other.model, str):
-            other = replace(other, model=load_target(other.model, seed))
-        origin = Origin(identity=identity, command=command)
-        return make(model, validated(loaded(options)), origin, other, on_progress)
 
-    target = model
+def _checker_of_object(
+    model: Any, asked: _SortedSettings, origin: Origin, on_progress: Callable[[str], object] | None
+) -> "Checker":
+    """The checker of a model that the user has built. A second model may still need loading."""
+    if asked.weights is not None or asked.since is not None:
+        raise InputError("the settings weights and since apply to targets only")
+    other = asked.other
+    if other is not None and isinstance(other.model, str):
+        other = replace(other, model=load_target(other.model, asked.seed))
+    return asked.make(model, validated(loaded(asked.options)), origin, other, on_progress)
+
+
+def _checker_of_target(
+    target: str, asked: _SortedSettings, origin: Origin, on_progress: Callable[[str], object] | None
+) -> "Checker":
+    """Load a target and any second model, and keep the code by which a script can do the same."""
+    seed, weights = asked.seed, asked.weights
     # `building` is the code with which a script that shows a failure will begin, and `rebuilding`
     # is an expression that gives a new instance.
     model, building, rebuilding, notes = load_with_code(target, seed, weights)
+    if weights is not None and Target.parse(target).is_exported and asked.other is None:
+        raise InputError(f"{target} holds its own weights, so --weights has no use")
+    options = dict(asked.options)
     # `fresh` builds a new instance, which gets other weights from another seed.
     options.setdefault("fresh", lambda: load_target(target, seed + 1))
-    if weights is not None and Target.parse(target).is_exported and other is None:
-        raise InputError(f"{target} holds its own weights, so --weights has no use")
 
-    if other is not None and isinstance(other.model, str):
-        # A reference has other names for its weights, so the target's checkpoint is not for it.
-        checkpoint = weights if "same" in settings else None
-        second, building_other, _, _ = load_with_code(other.model, seed, checkpoint)
-        other = replace(other, model=second)
-        # Each line of that code which starts with `model` now starts with `other`.
-        building += "\n" + building_other.replace("\nmodel", "\nother")
-    if since is not None:
+    make, other = asked.make, asked.other
+    if asked.since is not None:  # The second model is the target as it was in that revision.
         from gnncheck.checking.since import RevisionChecker, earlier_version
 
-        revision = revision_of(target, since)
+        revision = revision_of(target, asked.since)
         other, building_other = earlier_version(
-            model, revision, target, seed, weight_map, is_checkpoint
+            model, revision, target, seed, asked.weight_map, weights is not None
         )
         building += "\n" + building_other
         make = partial(RevisionChecker, revision)
         options["store"] = None  # The work tree gets no new files.
+    elif other is not None and isinstance(other.model, str):
+        other, building_other = _load_second_model(other, seed, weights)
+        building += "\n" + building_other
     if isinstance(options.get("call"), str):
         building += f"\n# call as in {options['call']!r}"
 
-    if command is None:
-        origin = _command_line_origin(target, settings)
-    else:
-        origin = Origin(name=target, command=command)
     origin = replace(origin, building=building, rebuilding=rebuilding)
     checker = make(model, validated(loaded(options)), origin, other, on_progress)
     checker.model.binding.notes += notes
     return checker
+
+
+def _load_second_model(other: "Other", seed: int, weights: Any) -> "tuple[Other, str]":
+    """Load the target that ``other`` names. Also gives code that builds it, as ``other``."""
+    from gnncheck.properties.laws.agreement import EQUIVALENT
+
+    # Under `same`, both models load the checkpoint. Under `equivalent`, the second model has its
+    # own names for its weights, so the checkpoint is not for it.
+    checkpoint = None if other.law is EQUIVALENT else weights
+    second, building, _, _ = load_with_code(other.model, seed, checkpoint)
+    # Each line of that code which starts with `model` now starts with `other`.
+    return replace(other, model=second), building.replace("\nmodel", "\nother")
 
 
 def _require_one_comparison(options: Mapping[str, Any]) -> None:
@@ -271,9 +323,11 @@ def _command_line_origin(target: str, settings: Mapping[str, Any]) -> Origin:
         flags = as_flags({**kept, "laws": [law_or_target], "strict": strict})
         return shlex.join(["gnncheck", "check", target, *flags])
 
-    # A saved counterexample is worth trying again whatever these settings are.
-    of_the_search = ("seed", "device", "laws", "profile")
-    identity = {name: value for name, value in kept.items() if name not in of_the_search}
+    # Counterexamples are stored under the `identity`. It leaves out the settings that only steer
+    # the search, so that one found under another seed is still tried again.
+    steer_the_search = ("seed", "device", "laws", "profile")
+    identity = {name: value for name, value in kept.items() if name not in steer_the_search}
+    # This is saved with a counterexample, so that `gnncheck replay` can load the model.
     request = {"target": target, **kept}
     return Origin(name=target, request=request, command=check_again, identity=repr(identity))
 

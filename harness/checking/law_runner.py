@@ -58,7 +58,10 @@ class LawRunner:
     def run(
         self, law: Law, search: Search, saved: Counterexample | None, *, was_named: bool
     ) -> Result:
-        """Search for a case that breaks the law, starting with the ``saved`` one."""
+        """Search for a case that breaks the law, starting with the ``saved`` one.
+
+        ``was_named`` says that the user asked for this law, so that no failure is mere advice.
+        """
         saved_case = _case_of(saved) if saved else None
         with self._running():
             found = search_law(search, law, saved_case, was_named=was_named, strict=self._strict)
@@ -125,6 +128,7 @@ class LawRunner:
             command=command,
             request=self._origin.request,
         )
+        # For a failure, the report shows how many cases were tried until it was found.
         return replace(result, decisive=searched.examples, counterexample=counterexample)
 
     def _stored(self, law: Law, counterexample: Counterexample) -> Counterexample:
@@ -148,4 +152,5 @@ class LawRunner:
 
 
 def _case_of(saved: Counterexample) -> Case:
-    return Case(saved.graphs, Setup(perturbation_seed=saved.weights, form=saved.form))
+    seed_of_noise = saved.weights
+    return Case(saved.graphs, Setup(perturbation_seed=seed_of_noise, form=saved.form))

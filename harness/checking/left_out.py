@@ -22,7 +22,10 @@ class LeftOut:
     parts: list[str] = field(default_factory=list)
 
     def add(self, law: Law, found: ResultWithAdvice) -> None:
-        """Take in what one law's searches left out, but for refusals in training mode."""
+        """Take in what one law's searches left out.
+
+        Refusals in training mode are not noted, since every batch norm refuses a single row there.
+        """
         searched = found.main.result
         runs_in_training = law.mode(Setup()).training
         if searched.refusal and not runs_in_training:

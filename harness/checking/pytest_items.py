@@ -67,6 +67,7 @@ class _SharedModel:
 
     def laws(self) -> list[Law]:
         """The laws to make items for."""
+        # With a second model, the checker adds the law that compares the two, so it is asked.
         has_second_model = not self.settings.keys().isdisjoint(OF_TWO_MODELS)
         if "laws" in self.settings and not has_second_model:
             return [find_law(load_law(law)) for law in self.settings["laws"]]
@@ -160,13 +161,15 @@ def _stored_settings(config: Config, model: Any, name: str) -> Mapping[str, Any]
     if isinstance(model, str):
         return config.for_model(name, model)
     stored = config.for_model(name, None)
-    # Weights and a second model apply only to a model that gnncheck loads itself. The exception is
-    # a record to compare with: a file of weights, graphs and the outputs for them.
-    left_out = {"weights", *OF_TWO_MODELS}
+    # `weights` and the settings that name a second model are meant for the weights with which
+    # gnncheck loads a target. Two comparisons set the weights themselves, and so suit any model:
+    # with a record, which is a file of weights, graphs and outputs, and with `equivalent`.
+    still_apply = set()
     if names_a_record(stored.get("same")):
-        left_out -= {"same", "weight_map"}
-    if "equivalent" in stored:  # Like a record, it does not depend on the model's own weights.
-        left_out -= {"equivalent", "weight_map"}
+        still_apply |= {"same", "weight_map"}
+    if "equivalent" in stored:
+        still_apply |= {"equivalent", "weight_map"}
+    left_out = {"weights", *OF_TWO_MODELS} - still_apply
     return {key: value for key, value in stored.items() if key not in left_out}
 
 

@@ -99,7 +99,7 @@ class RecordChecker(Checker):
         model: Any,
         options: Options,
         origin: Origin,
-        other: None = None,
+        other: None = None,  # It is taken as by ``Checker``, but the record is the second model.
         on_progress: Callable[[str], object] | None = None,
         *,
         weight_map: Map | None = None,
@@ -210,6 +210,7 @@ class RecordChecker(Checker):
         if changes:
             binding.notes.append(f"the record was made with {', '.join(changes)}")
         binding.not_tried += [f"{line}, when it was recorded" for line in record.left_out]
+        # A form's name is a phrase such as "with edge_weight".
         for form in sorted(record.specs.keys() - {_USUAL_FORM, *binding.forms}):
             binding.not_tried.append(f"the recorded calls {form}, which it does not accept")
 
@@ -372,7 +373,11 @@ def _describe(difference: Difference) -> tuple[str, dict[str, str]]:
 
 
 def _circumstances(found: Sequence[Difference], shown: Difference) -> Iterator[str]:
-    """Notes on when the fault shows. ``shown`` is the simplest of ``found``, hence "only"."""
+    """Notes on when the fault shows.
+
+    ``shown`` is the simplest of the differences ``found``. So whatever it needs, such as a batch,
+    the fault shows only with that.
+    """
     way = shown.case.way
     if way.gradients:
         yield "only gradients differ"

@@ -69,6 +69,7 @@ def with_parting(found: Counterexample, model: TorchModel) -> Counterexample:
         return replace(found, notes=[*found.notes, note])
 
     is_in_domain = all(map(model.spec.schema.describes, found.graphs))
+    # Saying on which graphs they do agree is a hint, for when no note has given the cause.
     if not notes and is_in_domain and len(found.graphs) == 1:
         notes += _where_they_agree(model)
     other = model.other()
@@ -129,6 +130,8 @@ def _agree(model: Model, graphs: Sequence[Graph], other: Model | None = None) ->
 def _differ_only_in_weights(model: TorchModel, graphs: Sequence[Graph]) -> bool:
     """Whether the model ran with its own weights, and agrees once it is given the other's."""
     shared = model.binding.shared_weights
+    # `Mapped` can give the model the other's weights. With `keeps_given`, it does so only when it
+    # adds noise, and otherwise leaves each model its own.
     if not isinstance(shared, Mapped) or not shared.keeps_given or model.setup.perturbation_seed:
         return False
     carried = model.copy()
@@ -139,7 +142,7 @@ def _differ_only_in_weights(model: TorchModel, graphs: Sequence[Graph]) -> bool:
 def _where_they_agree(model: TorchModel) -> list[str]:
     """A note that names the widest family of graphs on which the two models agree, if any."""
     usual = in_the_domain(model.binding, seed=0)[:_ORDINARY_GRAPHS]
-    if model.setup.form:
+    if model.setup.form:  # Those graphs are inputs for the usual call, and not for this form.
         return []
     if all(_agree(model, [each.graph]) for each in usual):
         return ["they agree on ordinary graphs"]

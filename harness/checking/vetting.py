@@ -46,7 +46,8 @@ def _is_harmless(text: str) -> bool:
         return True
     if isinstance(definition, type) and issubclass(definition, torch.nn.Module | BaseTransform):
         return True
-    return target.source.endswith(".ipynb") or _is_in_the_users_files(definition)
+    is_in_a_notebook = target.source.endswith(".ipynb")  # That is always the user's own.
+    return is_in_a_notebook or _is_in_the_users_files(definition)
 
 
 def _is_in_the_users_files(definition: Any) -> bool:

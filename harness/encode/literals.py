@@ -22,6 +22,7 @@ from gnncheck.unimported import SCIPY_ARRAYS, BaseData, Batch, EdgeIndex, Hetero
 IMPORTS = {
     "SimpleNamespace(": "from types import SimpleNamespace",
     "scipy.sparse.": "import scipy.sparse",
+    # This one is a helper, which rebuilds an object of any class without running its constructor.
     "record(": """from pydoc import locate
 def record(kind, **fields):
     made = object.__new__(locate(kind))
@@ -67,6 +68,7 @@ def literal(
     if isinstance(value, Batch):
         return f"Batch.from_data_list({write(value.to_data_list())})"
     if isinstance(value, HeteroData):
+        # Each store has a node or edge type as its key. The one for the whole graph has none.
         stores = {store._key: dict(store.items()) for store in value.stores if store._key}
         return f"HeteroData({write(stores)})"
     if isinstance(value, BaseData):

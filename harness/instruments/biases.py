@@ -43,6 +43,7 @@ def biases(
     # A layer that is given no tensor brings its own features. They have the source OUTSIDE, as
     # does any tensor that was neither marked nor made while recording.
     features_mark = _FEATURES if inputs else OUTSIDE
+    # Both sets grow as the call runs. A parameter is a bias if it ends up only in the first.
     added: set[Hashable] = set()
     used_otherwise: set[Hashable] = set()
 

@@ -22,6 +22,7 @@ _MOVES = {
     *("flip", "roll", "repeat", "cat", "stack", "unbind", "split", "split_with_sizes"),
 }
 #: Operations that are not pointwise, but whose entries are taken to come from the same places.
+#: That is not exact for a sort, whose result still has all the entries, if in another order.
 _LIKE_POINTWISE = {"sort", "masked_fill", "masked_fill_"}
 _RESHAPES = {"view", "_unsafe_view"}
 _SHIFTS = {"add", "add_", "sub", "sub_"}

@@ -108,7 +108,7 @@ class History:
         if is_full or not operation.outputs:
             return
         inputs = self._makers_of(each.value for each in operation.inputs)
-        location = self._location_of(operation, inputs)
+        location = self._location_of(operation, inputs)  # None outside the model's code.
         for tensor, value in operation.outputs:
             if location is None or not _has_entries_to_keep(operation, tensor):
                 self._makers[value] = inputs
@@ -118,6 +118,7 @@ class History:
     def _add_step(
         self, name: str, location: Location, inputs: list[StepKey], tensor: Tensor, value: Value
     ) -> StepKey:
+        """Keep a copy of the tensor as a new step. The key is returned for subclasses."""
         site = name, location
         key = StepKey(site, self._visits[site])
         self._visits[site] += 1
@@ -128,8 +129,8 @@ class History:
 
     def _location_of(self, operation: Operation, inputs: list[StepKey]) -> Location | None:
         if operation.name == ASSEMBLE and inputs:
-            # The recorder reports this when a tensor is read after writes through its views. The
-            # line to blame is that of the last write, and not that of the read.
+            # The recorder makes this operation up when a tensor is read after writes through its
+            # views. Its inputs are those writes in order, and the last is the one to blame.
             return self.steps[inputs[-1]].location
         return current_location(self._names)
 

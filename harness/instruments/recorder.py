@@ -21,7 +21,8 @@ from gnncheck.instruments.memory import Memory, Value
 
 #: The source of a tensor that was neither marked nor made while recording, such as a weight.
 OUTSIDE = "outside"
-#: The name of the operation that stands for reading what was written through other views.
+#: The name of an operation that the recorder makes up. After ``out[0] = row``, torch has written
+#: only into a view. The next read of ``out`` is shown as this operation, which joins the parts.
 ASSEMBLE = "assemble"
 #: Functions by which values leave torch, where they cannot be followed.
 EXITS = frozenset({Tensor.numpy, Tensor.tolist, Tensor.__array__})
@@ -194,7 +195,8 @@ class OperationMode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        # Nothing is compiled during a check, and torch's guard would import the slow compiler.
+        # True would make torch wrap each operation to hide it from the compiler, and so import
+        # the compiler, which is slow. Nothing is compiled while this mode is on.
         return False
 
 

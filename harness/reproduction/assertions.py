@@ -112,7 +112,7 @@ class AssertionWriter:
         parts = []
         for path, width in assertion.widths.items():
             field, output = self.model.spec.outputs[path], self._output(path)
-            if field.is_blocked:  # Laid out as x, x, y, y, and not as x, y, x, y.
+            if field.is_blocked:  # All nodes' first values come first, and then all their second.
                 raise NoReproduction(f"a node's values are not side by side in {path}")
             if field.axes:  # Move the axes of nodes to the front, so that node 0's values lead.
                 output += f".movedim({field.axes}, {tuple(range(len(field.axes)))})"
@@ -173,6 +173,7 @@ class AssertionWriter:
             *source_of(randomise).splitlines(),
             *self._calling(self._failing_call),
             f"before = [{outputs}]",
+            # `columns` is code such as "[:, 4:8]", or empty for the whole weight.
             f"weight = {self._weight(assertion.name)}.data{assertion.columns}",
             "randomise([weight], seed=0)",
             *self._calling(self._failing_call),
@@ -190,7 +191,7 @@ class AssertionWriter:
     @lines.register
     def _reset_replaces(self, assertion: assertions.ResetReplaces) -> list[str]:
         resetting = f"{self._writer.module}.reset_parameters()"
-        if not assertion.name:
+        if not assertion.name:  # No weight is named if the reset itself raises.
             return [resetting]
         weight = f"{self._writer.module}.state_dict()[{assertion.name!r}]"
         # 7 is a value that no usual initialisation gives.

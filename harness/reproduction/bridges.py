@@ -2,7 +2,7 @@
 
 A check calls such a model through a ``Bridge``, a torch module around it. A script calls it
 *natively*, on its framework's arrays, wherever that shows the fault. One that needs torch's
-gradients, other weights, float64, padding or new keys calls a ``Bridge`` too.
+gradients, other weights, float64, padding or new random keys calls a ``Bridge`` too.
 
 A *held* argument, such as the weights, is the same in every call, so the bridge supplies it. A call
 has ``Held.ARGUMENT`` in its place.

@@ -146,7 +146,10 @@ def module_code(name: str, binding: Binding) -> str:
 
 
 def copy_variable(name: str) -> str:
-    """A script's variable for a ``ModelCopy``, which reaches the weights that a function uses."""
+    """The script's variable for a ``ModelCopy`` of the model with this name.
+
+    A function has no ``parameters()``, so a script gets at its weights through such a copy.
+    """
     return f"copy_of_{name}"
 
 
@@ -205,7 +208,7 @@ def _invocation(callee: str, caller: Caller, arguments: Mapping[str, str]) -> st
     for position, (name, code) in enumerate(arguments.items()):
         written.append(code if position < caller.spec.positional else f"{name}={code}")
     if has_own_call:
-        written.append("own_call=call")
+        written.append("own_call=call")  # The fixed graph's wrapper makes the user's own call.
     if is_made_for_one_graph:
         return f"{FIXED_GRAPH}({', '.join([callee, *written])})"
     return f"{callee}({', '.join(written)})"

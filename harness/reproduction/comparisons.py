@@ -44,7 +44,7 @@ def comparison_lines(model: TorchModel, law: Law, graphs: Sequence[Graph], place
     finding = recording.finding
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
         return []
-    writer = CallWriter(model, values_only=True)
+    writer = CallWriter(model, values_only=True)  # The script needs no gradients or weights.
     every_call = range(len(recording.calls))
 
     if isinstance(finding.actual, Exception):
@@ -116,7 +116,8 @@ class _Difference:
 
         expected, actual = self._whole_row(_EXPECTED), self._whole_row(_ACTUAL)
         if expected is not None and actual is not None:
-            # Compare whole rows if possible. With other weights, the one entry might be zero.
+            # Compare whole rows if possible. The script may build the model with other weights,
+            # under which the one entry might be zero.
             return expected, actual, f"{gap}.max()"
         return self._one_number(_EXPECTED), self._one_number(_ACTUAL), gap
 
@@ -230,7 +231,8 @@ def _calling(writer: CallWriter, recording: RecordedCheck, numbers: Sequence[int
     calls = {number: recording.calls[number] for number in numbers}
     callees = {call.callee for call in calls.values()}
     lines = []
-    if "twin" in callees or model.setup.isolated:
+    copies_for_each_call = model.setup.isolated
+    if "twin" in callees or copies_for_each_call:
         lines.append(import_of(ModelCopy) if _needs_model_copy(writer) else "import copy")
     if "twin" in callees:
         lines.append(f"twin = {_copying(writer.callee, writer)}")
@@ -252,9 +254,10 @@ def _calling(writer: CallWriter, recording: RecordedCheck, numbers: Sequence[int
 
 
 def _needs_model_copy(writer: CallWriter) -> bool:
-    """Whether ``deepcopy`` will not do: it shares a function, and any state that it closes over.
+    """Whether the script must copy the model with a ``ModelCopy``, and not with ``deepcopy``.
 
-    Nor is it used for another framework's model that the script calls *natively*, without torch.
+    ``deepcopy`` shares a function, with any state that it closes over. It is also not trusted with
+    another framework's model, which the script calls *natively*, without torch.
     """
     return isinstance(writer.model.binding.template.model, FunctionType) or writer.is_native
 

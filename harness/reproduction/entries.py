@@ -4,6 +4,9 @@ A script has to compute the number in the same way. With the number written out 
 script would go on failing after the model is repaired. Most laws just pick the number from an
 output, which ``Addresses`` traces. Some mix a few numbers, as in rotating a vector, and
 ``linear_formula`` then measures the factors.
+
+To trace a number, every returned entry gets an *address*, and the law is run again on outputs that
+hold their addresses in place of their values. The compared number then names its own origin.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -4,6 +4,10 @@ The *script* reproduces a failure, and its *body* makes the calls and the assert
 user's model ``model``, and a second one that is compared with it ``other``. The functions here
 return lines of code.
 
+Three things stand for a model here. ``checked`` is the check's ``TorchModel``, which says how the
+failing calls ran, for both models if there are two. A ``binding`` is what the check knows of one
+of them, and its ``original`` is the user's own object.
+
 A binding's *template* is the check's deep copy of the user's model. A *bridge* is a torch module
 around a model of another framework, whose *held* arguments are the same in every call.
 """
@@ -33,31 +37,31 @@ from gnncheck.torch_models.torch_model import TorchModel
 _WHY_NOISE = "# the given weights hide the fault"
 
 
-def bindings_by_name(model: TorchModel) -> dict[str, Binding]:
+def bindings_by_name(checked: TorchModel) -> dict[str, Binding]:
     """The one or two models of a script."""
-    if model.binding.other is None:
-        return {"model": model.binding}
-    return {"model": model.binding, "other": model.binding.other}
+    if checked.binding.other is None:
+        return {"model": checked.binding}
+    return {"model": checked.binding, "other": checked.binding.other}
 
 
 def prepared(
-    model: TorchModel, body: Sequence[str], given: Mapping[str, Any], needs_autograd: bool
+    checked: TorchModel, body: Sequence[str], given: Mapping[str, Any], needs_autograd: bool
 ) -> list[str]:
     """The ``body`` of a script, after lines that give each model its dtype, mode and weights.
 
     ``given`` has the user's own models by name.
     """
     code = "\n".join(body)
-    sharing = sharing_weights(model)
+    sharing = sharing_weights(checked)
     all_code = "\n".join([*sharing, code])
-    bindings = bindings_by_name(model)
+    bindings = bindings_by_name(checked)
     bridges = [bridge for bridge in map(bridge_of, bindings.values()) if bridge is not None]
     lines = []
     for name in bindings:
         if as_model(given[name]) is not given[name]:  # An exported program, or its file.
             lines += [import_of(as_model), f"{name} = as_model({name})"]
-    if model.caller.fixed_graph is not None:
-        lines += model.caller.fixed_graph.definition(FIXED_GRAPH)
+    if checked.caller.fixed_graph is not None:
+        lines += checked.caller.fixed_graph.definition(FIXED_GRAPH)
     if bridges:
         lines += defining_held(bridges[0])  # Two models are given the same example.
         if BRIDGED not in code:  # The body calls the model natively, as it is.
@@ -66,48 +70,51 @@ def prepared(
     for name, binding in bindings.items():
         if (bridge := bridge_of(binding)) is not None:
             lines += wrapping_in_bridge(name, bridge)
-    if model.caller.precise:
+    if checked.caller.precise:
         lines.append("torch.set_default_dtype(torch.float64)")
     for name, binding in bindings.items():
-        lines += _preparing_model(name, binding, model, given[name], all_code)
-    return [*lines, *sharing, *_in_contexts(model, code, needs_autograd)]
+        lines += _preparing_model(name, binding, checked, given[name], all_code)
+    return [*lines, *sharing, *_in_contexts(checked, code, needs_autograd)]
 
 
 def _preparing_model(
-    name: str, binding: Binding, model: TorchModel, original: Any, later_code: str
+    name: str, binding: Binding, checked: TorchModel, original: Any, later_code: str
 ) -> list[str]:
     """Lines that give the model called ``name`` the dtype, mode and weights of the check.
 
     ``original`` is the user's own object, and ``later_code`` is the rest of the script.
     """
     template = binding.template
-    # An ASE calculator is first wrapped in a function.
-    lines = wrapping_code(template.model) if name == "model" else []
-    if model.setup.paired:  # Then the lines that give both their weights add the noise.
-        model = model.copy(replace(model.setup, perturbation_seed=0))
-    if copy_variable(name) in later_code or _needs_deep_copy(binding, model, original):
-        return [*lines, *_preparing_copy(name, model)]
-    if template.is_module:
-        return _preparing_module(name, binding, model, original)
-    return lines
+    compares_two_models = checked.setup.paired
+    if compares_two_models:  # `sharing_weights` adds the noise to both, so none is added here.
+        checked = checked.copy(replace(checked.setup, perturbation_seed=0))
+    if copy_variable(name) in later_code or _needs_deep_copy(binding, checked, original):
+        preparing = _preparing_copy(name, checked)
+    elif template.is_module:
+        preparing = _preparing_module(name, binding, checked, original)
+    else:
+        preparing = []
+    # An ASE calculator is first wrapped in a function. Any other model needs no such lines.
+    wrapping = wrapping_code(template.model) if name == "model" else []
+    return [*wrapping, *preparing]
 
 
-def _needs_deep_copy(binding: Binding, model: TorchModel, original: Any) -> bool:
+def _needs_deep_copy(binding: Binding, checked: TorchModel, original: Any) -> bool:
     """Whether the check changed a tensor or a mode that ``model.double().eval()`` cannot reach.
 
     That happens for a module's unregistered tensors, and for the modules that a function uses.
     """
     template = binding.template
-    changes_tensors = bool(model.caller.precise or model.setup.perturbation_seed)
+    changes_tensors = bool(checked.caller.precise or checked.setup.perturbation_seed)
     if template.is_module:
         registered = {id(each) for each in (*template.root.parameters(), *template.root.buffers())}
         unregistered = [tensor for tensor in template.tensors if id(tensor) not in registered]
         return changes_tensors and any(tensor.is_floating_point() for tensor in unregistered)
 
-    if template.tensors and (changes_tensors or _needs_moving(model)):
+    if template.tensors and (changes_tensors or _needs_moving(checked)):
         return True
     uses_modules = bool(list(template.root.children()))
-    return uses_modules and (_is_training(model) or _mode_matters(binding, original))
+    return uses_modules and (_is_training(checked) or _mode_matters(binding, original))
 
 
 def _mode_matters(binding: Binding, original: Any) -> bool:
@@ -124,70 +131,75 @@ def _mode_matters(binding: Binding, original: Any) -> bool:
     return any(has_changed(as_given[path], as_checked[path], epsilon) for path in as_given)
 
 
-def _preparing_module(name: str, binding: Binding, model: TorchModel, original: Any) -> list[str]:
+def _preparing_module(name: str, binding: Binding, checked: TorchModel, original: Any) -> list[str]:
     """Lines that change the user's module in place, as in ``model.double().eval()``."""
     module = module_code(name, binding)
     calls = ""
-    if _needs_moving(model):
-        calls += f".to('{model.caller.device}')"
-    if model.caller.precise:
+    if _needs_moving(checked):
+        calls += f".to('{checked.caller.device}')"
+    if checked.caller.precise:
         calls += ".double()"
-    calls += ".train()" if _is_training(model) else ".eval()"
+    calls += ".train()" if _is_training(checked) else ".eval()"
     lines = [module + calls]
-    if model.setup.perturbation_seed or model.setup.paired:
-        lines += _sizing_lazy_layers(name, binding, model, original)
-    if seed := model.setup.perturbation_seed:
+    if checked.setup.perturbation_seed or checked.setup.paired:
+        lines += _sizing_lazy_layers(name, binding, checked, original)
+    if seed := checked.setup.perturbation_seed:
         lines.append(source_of(perturb))
         lines.append(f"perturb({module}.parameters(), {seed}, {module}.modules())  {_WHY_NOISE}")
     return lines
 
 
-def _sizing_lazy_layers(name: str, binding: Binding, model: TorchModel, original: Any) -> list[str]:
+def _sizing_lazy_layers(
+    name: str, binding: Binding, checked: TorchModel, original: Any
+) -> list[str]:
     """Lines that call the model once if it has lazy layers, so that their weights exist."""
     if not _has_lazy_weights(original):
         return []
-    writer = CallWriter(TorchModel(binding, model.setup), name)
+    writer = CallWriter(TorchModel(binding, checked.setup), name)
     call = writer.inline_call(writer.callee, writer.model.caller, binding.probes[0])
     return [writer.seeding(), f"{call}  # gives the lazy layers their weights"]
 
 
-def _has_lazy_weights(model: Any) -> bool:
-    owner = getattr(model, "__self__", model)
+def _has_lazy_weights(original: Any) -> bool:
+    owner = getattr(original, "__self__", original)
     if not isinstance(owner, nn.Module):
         return False
     return any(nn.parameter.is_lazy(weight) for weight in owner.parameters())
 
 
-def _preparing_copy(name: str, model: TorchModel) -> list[str]:
+def _preparing_copy(name: str, checked: TorchModel) -> list[str]:
     """Lines that replace the model by a ``ModelCopy``, prepared as the check's own copy was."""
     copy = copy_variable(name)
     lines = [
         import_of(ModelCopy),
         f"{copy} = ModelCopy.of({name})  # with every module and tensor that it uses",
-        f"{copy}.set_mode(training={_is_training(model)})",
+        f"{copy}.set_mode(training={_is_training(checked)})",
     ]
-    if model.caller.precise or _needs_moving(model):
-        dtype = "torch.float64" if model.caller.precise else None
-        lines.append(f"{copy}.convert(torch.device('{model.caller.device}'), {dtype})")
-    if seed := model.setup.perturbation_seed:
+    if checked.caller.precise or _needs_moving(checked):
+        dtype = "torch.float64" if checked.caller.precise else None
+        lines.append(f"{copy}.convert(torch.device('{checked.caller.device}'), {dtype})")
+    if seed := checked.setup.perturbation_seed:
         lines.append(f"{copy}.perturb({seed})  {_WHY_NOISE}")
     return [*lines, f"{name} = {copy}.model"]
 
 
-def _is_training(model: TorchModel) -> bool:
-    return model.traits.training or model.setup.training
+def _is_training(checked: TorchModel) -> bool:
+    return checked.traits.training or checked.setup.training
 
 
-def _needs_moving(model: TorchModel) -> bool:
+def _needs_moving(checked: TorchModel) -> bool:
     """Whether the script, or the model that it is given, may be on a GPU."""
-    return model.caller.device.type != "cpu" or model.binding.tries_cpu_first
+    # A check on a GPU tries each call on the CPU first, and the script may be for that trial.
+    was_checked_on_a_gpu = checked.binding.tries_cpu_first
+    return checked.caller.device.type != "cpu" or was_checked_on_a_gpu
 
 
-def _in_contexts(model: TorchModel, body: str, needs_autograd: bool) -> list[str]:
+def _in_contexts(checked: TorchModel, body: str, needs_autograd: bool) -> list[str]:
     """The body, inside the context managers that the check's calls ran under."""
-    caller = model.caller
+    caller = checked.caller
     definitions, contexts = [], []
-    if model.traits.has_weights and not caller.grad and not needs_autograd:
+    # Without weights, autograd has nothing to record, and the script can do without no_grad().
+    if checked.traits.has_weights and not caller.grad and not needs_autograd:
         contexts.append("torch.no_grad()")
     if caller.as_default:  # The check made its device torch's default.
         contexts.append(f"torch.device('{caller.device}')")

@@ -88,4 +88,5 @@ class RecordedCheck:
             return "model"
         if model.binding.template is not self.model.binding.template:
             return "other"
-        return "twin" if model.source is None else "fresh"
+        is_newly_built = model.source is not None  # It is not copied from the user's own model.
+        return "fresh" if is_newly_built else "twin"

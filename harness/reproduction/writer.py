@@ -84,5 +84,9 @@ def _tried_script(
 
 
 def _on_cpu(model: TorchModel) -> TorchModel:
+    """The model on the CPU, with no GPU as torch's default device.
+
+    Its binding is already that of its form. The other forms are dropped, as they are on the GPU.
+    """
     caller = replace(model.binding.caller, device=CPU, as_default=False)
     return TorchModel(replace(model.binding, caller=caller, forms={}), model.setup)

@@ -60,13 +60,15 @@ class Binding:
             *pair*, and the remaining attributes are used only for pairs.
         shared_weights: sets the weights of either model, in a copy whose setup is ``paired``.
         compare_gradients: takes the two models and some graphs, and returns the gradients of each.
-        runs_in_float64: whether the model can run in float64. Pairing clears ``precise_epsilon``,
-            and may set it again if this is true of both models.
+        runs_in_float64: whether the model can run in float64. A pair is compared in its own dtype
+            at first, since one's weights may be rounded from the other's. So pairing clears
+            ``precise_epsilon``, and this remembers that it may be set again.
         output_names: on the second model, maps each output's path to that of the first model's.
         output_shapes: on the second model, the shape of a row of the first model's matching
             output, where that is known.
         keeps_state: on the second model, whether each call needs a new copy.
-        asks_for_edges: whether the model's signature asks for a list of edges.
+        asks_for_edges: whether the model's signature asks for a list of edges. If only one of a
+            pair does, a difference may be due to the way in which each is given the graph.
     """
 
     name: str

@@ -102,25 +102,28 @@ class Bridge(nn.Module):
         self.backend = backend
         self.fixed = tuple(fixed)
         self.padding = padding
-        #: The signature of the user's function, and that function, if the bridge's maker sets them.
+        #: The signature of the user's function, by which its arguments are read. That of
+        #: ``forward`` says nothing. Whoever makes the bridge may set this and the next.
         self.signature: inspect.Signature | None = None
+        #: The user's function, whose source is read in place of that of ``forward``.
         self.as_written: Any = None
         #: The machine epsilon of the least precise floats in the last call, or 0 if unknown.
         self.epsilon = 0.0
         self._shared = _Shared(held)
 
-        # The model is either a pytree that holds weights, as an Equinox module is, or a plain
-        # function. The pytree is taken apart and held. The function is copied.
+        # A model is one of three things: a plain function, a pytree that holds weights and can be
+        # called, as an Equinox module is, or a method of such a pytree. For a method,
+        # taken_apart() gives its plain function, with the pytree as the first bound argument.
         function, bound_args, bound_keywords = taken_apart(model, backend)
-        module = function if _is_container(function, backend) else None
-        #: This bridge's copy of the plain function. It holds None if the model is a pytree.
-        self._own = OwnFunction(ModelCopy.of(function).model if module is None else None)
-        # For a method of such a pytree, taken_apart() has added the pytree as a bound argument.
-        is_bound_to_module = len(bound_args) > len(getattr(model, "args", ()))
+        is_pytree = _is_container(function, backend)
+        module = function if is_pytree else None
+        #: This bridge's own copy of the function. A pytree needs none, since its arrays are held.
+        self._own = OwnFunction(None if is_pytree else ModelCopy.of(function).model)
         #: Whether each call runs on a module that is newly put together from its weights.
-        self.rebuilds_model = module is not None or is_bound_to_module
+        self.rebuilds_model = is_pytree or _is_method_of_pytree(model, backend)
 
-        #: For each held array of floats, the name of its parameter or buffer. Others are kept here.
+        #: An entry for each held array. For floats it is the name of their parameter or buffer, and
+        #: for any other dtype it is the array itself.
         self._arrays: list[str | Array] = []
         #: The places in that list of the PRNG keys that have JAX's own key dtype.
         self._typed_keys: set[int] = set()
@@ -136,27 +139,32 @@ class Bridge(nn.Module):
         """
         everything = module, bound_args, bound_keywords, list(held.values())
         leaves, nesting = self.backend.flatten(everything)
-        # Leaves with equal identities are one shared weight, which is stored once.
-        identities = self.backend.identities(everything)
-        key_leaves = self.backend.key_places(everything)
-        # The same leaves again, each with the name of its argument and its path inside that.
-        owners = [("", each) for each in (module, *bound_args, bound_keywords)] + [*held.items()]
-        named = [
-            (argument, path, leaf)
-            for argument, value in owners
-            for path, leaf in self.backend.flatten(value)[0]
-        ]
+        # The next three all go by a leaf's index in ``leaves``.
+        names = self._leaf_names([module, *bound_args, bound_keywords], held)
+        identities = self.backend.identities(everything)  # Equal for one weight that is shared.
+        key_indices = self.backend.key_places(everything)
+
         stored: dict[Hashable, str | Array] = {}
-        for leaf_index, (argument, path, leaf) in enumerate(named):
+        for index, (_, leaf) in enumerate(leaves):
             if not self._is_array(leaf):
                 continue
-            identity = identities[leaf_index]
+            identity = identities[index]
             if identity not in stored:
+                argument, path = names[index]
                 stored[identity] = self._store(argument, path, self.backend.to_numpy(leaf))
-            if leaf_index in key_leaves:
+            if index in key_indices:
                 self._typed_keys.add(len(self._arrays))
             self._arrays.append(stored[identity])
         return Tree.of(nesting, [leaf for _, leaf in leaves], self._is_array)
+
+    def _leaf_names(self, unnamed: Sequence[Any], held: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """For each leaf of these values in turn: its argument's name or "", and its path in it."""
+        arguments = [("", value) for value in unnamed] + list(held.items())
+        names = []
+        for argument, value in arguments:
+            leaves, _ = self.backend.flatten(value)
+            names += [(argument, path) for path, _ in leaves]
+        return names
 
     def _is_array(self, value: Any) -> bool:
         return isinstance(value, (np.ndarray, self.backend.array_type))
@@ -306,9 +314,14 @@ def taken_apart(model: Any, backend: Backend) -> tuple[Any, tuple[Any, ...], dic
     function, bound, keywords = model, (), {}
     if isinstance(model, partial):
         function, bound, keywords = model.func, model.args, model.keywords
-    if inspect.ismethod(function) and _is_container(function.__self__, backend):
+    if _is_method_of_pytree(model, backend):
         return function.__func__, (backend.for_inference(function.__self__), *bound), keywords
     return backend.for_inference(function), bound, keywords
+
+
+def _is_method_of_pytree(model: Any, backend: Backend) -> bool:
+    function = model.func if isinstance(model, partial) else model
+    return inspect.ismethod(function) and _is_container(function.__self__, backend)
 
 
 def in_torch(value: Any, backend: Backend) -> Any:

@@ -80,10 +80,10 @@ class Caller:
         solver_factor: scales each matrix that is decomposed or inverted, to change its rounding.
         as_default: make ``device`` torch's default, for code that makes tensors with no device.
         kept_on_cpu: give the CPU to code that asks for a GPU. See ``cpu_trial.py``.
-        as_trained: set the modules' ``training`` flags, since a model that computes forces by
-            autograd often makes them differentiable only then. Norms and dropout stay in eval mode.
+        as_trained: set the modules' ``training`` flags, but keep norms and dropout in eval mode.
+            A model that computes forces by autograd often gives the forces a gradient only then.
         training_switch: the name of an argument that is set to True under ``as_trained``.
-        training: the copy is in training mode, where a norm may refuse a single row.
+        training: the copy is in real training mode, where a norm may refuse a single row.
         lines: records which of the user's lines run.
         compilations: if given, compiled code runs. Otherwise the code runs as it was written.
     """
@@ -187,7 +187,7 @@ class Caller:
         if self.precise and self.widened:
             stack.enter_context(WidenedFloats())
         if self.as_trained:
-            stack.enter_context(KeepingGraph())
+            stack.enter_context(KeepingGraph())  # Autograd's graph, for our own backward pass.
         if not self.dropout or self.as_trained:
             stack.enter_context(WithoutDropout())
         if self.lines is not None:

@@ -22,7 +22,8 @@ def captured_by(callee: Any) -> dict[str, Any]:
     """The captured values by name."""
     if isinstance(callee, FunctionType):
         found = _globals_of(callee) | _closure_of(callee) | _defaults_of(callee)
-        # What an ASE calculator holds is no input, since it takes any structure.
+        # The caller searches these values for a graph that the model is made for. An ASE calculator
+        # takes any structure, so one that it happens to hold is not such a graph.
         return {name: value for name, value in found.items() if not is_calculator(value)}
     if isinstance(callee, partial):
         return {"func": callee.func, "args": callee.args, **callee.keywords}

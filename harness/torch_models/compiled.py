@@ -68,7 +68,7 @@ class Compilations:
 
     def __init__(self, allowed: int, root: nn.Module) -> None:
         self._compilations_left = allowed
-        # Before 2.5, torch compiles again for each copy of a module.
+        # Before 2.5, torch compiles again for each copy of a module, and a check runs several.
         if torch.__version__ < "2.5" and list(root.parameters()):
             self._compilations_left *= 3
 
@@ -84,7 +84,7 @@ class Compilations:
         modes = [*_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack()]
         is_instrumented = any(type(mode).__module__.startswith("gnncheck.") for mode in modes)
         if is_instrumented:  # The compiler would trace our own modes.
-            return function()
+            return function()  # This runs uncompiled, since a check keeps compiling switched off.
 
         # torch counts each frame that it compiles.
         frames_before = counters["frames"]["total"]

@@ -29,7 +29,8 @@ class ModelCopy:
         root: the module itself, or one that holds the modules which a function uses.
         tensors: every tensor that it holds, even outside ``parameters()`` and ``buffers()``.
         lent: keeps account of the copies that were made from this one and are still in use.
-        cpu_copy: a copy on the CPU that takes each call first, if this one is on a GPU.
+        cpu_copy: a copy on the CPU that takes each call first, if this one is on a GPU. There a
+            bad index only raises, while on a GPU it could end all later calls too.
     """
 
     cpu_copy: "ModelCopy | None" = None
@@ -91,7 +92,10 @@ class ModelCopy:
 
     @contextmanager
     def as_trained(self) -> Iterator[None]:
-        """Set ``training = True`` for a while on each module, except norms with running stats."""
+        """Set the flag ``training`` on each module for a while, except on norms with statistics.
+
+        No weight changes, and no module's own ``train()`` runs.
+        """
         switched = []
         for module in self.root.modules():
             keeps_statistics = hasattr(module, "running_mean")

@@ -73,6 +73,7 @@ def _products(name: str, args: Any, written: int) -> float:
         return written * _num_stored(left) * inner / max(left.numel(), 1)
     if "scaled_dot_product" in name:
         queries, keys = args[:2]  # [..., tokens, width]
+        # A query and a key meet in two products, for the score and the sum. Allow twice that.
         return float(4 * _num_stored(queries) * keys.shape[-2])
     # Below autograd, linalg_inv is linalg_inv_ex, and linalg_eigh is _linalg_eigh.
     if is_solver(name.lstrip("_").removesuffix("_ex")):

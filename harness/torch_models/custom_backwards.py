@@ -95,6 +95,8 @@ def _try_alone(function: Any, arguments: Sequence[Any], epsilon: float) -> Custo
     passes_through = False
     for place in _places_with_a_gradient(arguments):
         found = slope(functools.partial(run, place), epsilon)
+        # A backward may rightly give an argument no gradient. If a weight then gets none at all,
+        # the law reports that weight.
         if found is None or found.autograd == 0:
             continue
         slopes.append(found)
@@ -110,7 +112,7 @@ def _try_alone(function: Any, arguments: Sequence[Any], epsilon: float) -> Custo
             passed_or_dropped = (outgoing == incoming) | (outgoing == 0)
             passes_through |= bool(passed_or_dropped.all())
 
-    where = _last_line_of(function.backward)
+    where = _last_line_of(function.backward)  # That is usually its `return`.
     return CustomBackward(function.__name__, where, slopes, keeps_values, passes_through)
 
 

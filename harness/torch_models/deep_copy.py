@@ -196,7 +196,8 @@ def _copy_generated_code(root: nn.Module, memo: Memo) -> None:
     """Copy the traced modules, and the parents of traced or scripted ones, into the memo.
 
     Their own ``__deepcopy__`` would compile their code again, which takes as long as many calls of
-    the model. So each is made as an empty object, and its attributes are then copied in.
+    the model. A parent may save and load such children as it is copied, which is as slow. So each
+    is made as an empty object, and its attributes are then copied in.
     """
     generated = (torch.fx.GraphModule, torch.jit.ScriptModule)
     to_fill = []
@@ -227,7 +228,7 @@ def _uncopyable(value: Any, seen: set[int]) -> list[Any]:
     if inside or isinstance(value, nn.Module | dict | list | tuple):
         return inside
 
-    # The memo passes off None as the copy of each other object seen, so only this one can fail.
+    # Tell deepcopy that every other object seen is copied already, so that only this one can fail.
     already_tried: Memo = dict.fromkeys(seen - {id(value)})
     try:
         copy.deepcopy(value, already_tried)

@@ -45,7 +45,7 @@ class EdgeWatcher:
         # ASSEMBLE is the recorder's own step, for reading what was written through other views.
         if not takes_both or operation.name == ASSEMBLE:
             return
-        line = current_line()
+        line = current_line()  # It is None outside the model's code.
         if line is None and self.use.meets_features:  # The model has returned: keep its last line.
             return
         first_line = self.use.first_line or line
@@ -80,6 +80,7 @@ def _scales_by_zero(operation: Operation) -> bool:
     if "alpha" in operation.kwargs:
         factors.append(operation.kwargs["alpha"])
     if name in ("mul", "lerp"):
+        # A zero that comes from the edges, as in a mask, is data and not a setting.
         factors += [each for each in operation.args if not operation.comes_from(each, _EDGES)]
 
     numbers = []

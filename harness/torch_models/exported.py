@@ -121,7 +121,7 @@ def _read(path: Path) -> Any:
     weights = path.with_name(f"{path.name}.data")  # Where torch.onnx.export puts them.
     if weights.is_file():
         with weights.open("rb") as file:
-            refuse_placeholder(weights, file.peek())
+            refuse_placeholder(weights, file.peek())  # Such as a Git LFS pointer.
     try:
         return torch.export.load(path) if path.suffix.lower() == ".pt2" else _session(str(path))
     except InputError:

@@ -51,7 +51,7 @@ class Tree:
         return backend.unflatten(self.nesting, leaves)
 
     def __deepcopy__(self, memo: Any) -> "Tree":
-        return self
+        return self  # It never changes, so all copies of a bridge can share it.
 
 
 @dataclass
@@ -71,10 +71,14 @@ class OwnFunction:
 class FlatCall:
     """One call, as a function of the held arrays and then the given ones.
 
+    The backend caches its traces by the call. All calls of one bridge hold the same things, so
+    those are left out when two calls are compared.
+
     Attributes:
         given: the call's ``(args, keywords)``.
         held: the module, the args and keywords that are bound to it, and the held arguments.
         names: the names of the held arguments.
+        own: the model's function, unless the model is the module in ``held``.
         plain_keys: the places of the arrays that are plain integers, but serve as PRNG keys.
     """
 
@@ -87,7 +91,8 @@ class FlatCall:
 
     def __call__(self, *arrays: Any) -> Any:
         inputs = list(arrays)
-        # Keys that the model splits from a typed key are typed too, and so can be recognised.
+        # Turn plain integer keys into JAX's typed keys. Any key that the model splits from one
+        # is then typed too, so that it can be recognised in the result and dropped.
         for place in self.plain_keys:
             inputs[place] = self.backend.as_key(inputs[place])
         remaining = iter(inputs)

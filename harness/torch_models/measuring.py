@@ -90,7 +90,9 @@ def measure(binding: Binding) -> None:
     )
 
     _switch_autograd_off_if_possible(binding, model)
-    if any(template.root.children()) or template.is_module:
+    # A function has a training mode only through the modules that it uses.
+    has_training_mode = template.is_module or any(template.root.children())
+    if has_training_mode:
         measure_training(binding)
 
 
@@ -143,9 +145,12 @@ def _measure_gradients(binding: Binding, model: TorchModel) -> tuple[bool, bool]
     with suppress(ModelError, OutsideDomain):
         if model.gradients(binding.probes[0]):  # For most models, this one call answers both.
             return True, False
-    binding.input_gradients = _has_gradients(model)
-    # If the inputs can have no gradients, the weights still may.
-    return binding.input_gradients or _has_gradients(model), _backward_raises(model)
+    has_gradients = _has_gradients(model)
+    if not has_gradients:
+        # The model may refuse inputs that require a gradient. Try again with the weights alone.
+        binding.input_gradients = False
+        has_gradients = _has_gradients(model)
+    return has_gradients, _backward_raises(model)
 
 
 def _backward_raises(model: TorchModel) -> bool:

@@ -87,6 +87,7 @@ class CoarsestFloats(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.saw_solver |= _is_solver(func)
+        # An array comes first in torch.tensor(array), and second in tensor * array.
         takes_an_array = any(isinstance(value, np.ndarray) for value in args[:2])
         self.saw_numpy |= func in TO_NUMPY or takes_an_array
         self.saw_autograd |= func in _DIFFERENTIATING

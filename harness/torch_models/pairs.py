@@ -49,7 +49,8 @@ def pair_up(first: Binding, second: Binding, *, second_leads: bool = False) -> N
     # One model's weights may have been computed from the other's in float32, so agreement can be
     # no closer than that allows.
     for each in (first, second):
-        # The matcher gives both the very same weights, so it may still use float64.
+        # The search for a map between their weights gives both the very same numbers, so that
+        # search may still use float64.
         each.runs_in_float64 = each.precise_epsilon is not None
         each.precise_epsilon = None  # The laws then run the model in its own dtype only.
     first.own_epsilon = max(first.own_epsilon, second.own_epsilon)
@@ -164,7 +165,8 @@ def _keep_to_graphs_that_both_take(first: Binding, second: Binding) -> None:
     least = max(spec.domain.min_degree, second.caller.spec.domain.min_degree)
     if not least:
         return
-    # If the domain is that narrow already, and its own probe lies in it, nothing is lost.
+    # There is nothing to change if the domain is that narrow already, unless the probe was drawn
+    # before it was narrowed and lies outside it.
     if least == spec.domain.min_degree and spec.schema.admits(first.traits.probe):
         return
     spec = replace(spec, domain=replace(spec.domain, min_degree=least))

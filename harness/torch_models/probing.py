@@ -66,9 +66,9 @@ def model_slope(
 ) -> Slope | None:
     """The slope of a random sum of the outputs, as the named weights move in a random direction.
 
-    If ``names`` is None, all weights move, and autograd's slope is taken besides that by finite
-    differences. The inputs move too if the caller gives them gradients. Returns None if the slope
-    cannot be measured.
+    If ``names`` is None, all weights move, and autograd's slope is taken as well as the one by
+    finite differences. The inputs move too if the caller gives them gradients. Returns None if the
+    slope cannot be measured.
     """
 
     def run(steps: Sequence[Direction]) -> tuple[list[Tensor], list[Tensor]]:
@@ -130,7 +130,7 @@ def weights_matter(
 
 
 def training_step(caller: Caller, copy: ModelCopy, graphs: Sequence[Graph]) -> dict[str, Array]:
-    """Run a forward and a backward pass, and give all that the forward pass returned."""
+    """Run a forward pass, and give all that it returned. A backward pass must not raise either."""
     returned = caller(copy, graphs)
     arrays = returned.arrays()
     outputs = [

@@ -13,6 +13,7 @@ def forward_of(model: Any) -> Any:
 
 def code_of(model: Any) -> Any:
     """The code object of the model's call, or None if it has none."""
+    # A ``Bridge`` to another framework has the user's own function as ``as_written``.
     written = getattr(model, "as_written", None) or forward_of(model)
     return getattr(inspect.unwrap(written), "__code__", None)
 
@@ -27,6 +28,7 @@ def name_of(model: Any) -> str:
 
 def parameters(model: Any) -> list[inspect.Parameter]:
     """The named parameters of the model's call. Empty if it shows none."""
+    # A wrapper whose forward() takes anything, as a ``Bridge`` does, states a ``signature``.
     declared = getattr(model, "signature", None)
     if isinstance(declared, inspect.Signature):
         return list(declared.parameters.values())

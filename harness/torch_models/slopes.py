@@ -32,6 +32,7 @@ def slope(run: Run, epsilon: float, differentiate: bool = True) -> Slope | None:
         return None
     outputs = [all_outputs[place] for place in kept]
     centre = _flat(outputs)  # [entries]
+    # ``summarised_gradients`` sums the outputs with these same weights.
     weights_of_the_sum = _flat([cotangent(output) for output in outputs])  # [entries]
 
     noise = torch.Generator().manual_seed(0)

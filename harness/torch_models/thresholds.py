@@ -17,8 +17,8 @@ from torch import nn
 
 from gnncheck.torch_models.copies import ModelCopy
 
-#: An ordinary check already tries sizes above the smaller integers. A graph with a size above
-#: _LARGEST would be too large to store.
+#: Every check already tries graphs larger than _SMALLEST. One larger than _LARGEST would take too
+#: much memory.
 _SMALLEST, _LARGEST = 128, 70_000
 #: How many references are followed from the model or a submodule.
 _DEPTH = 3

@@ -4,7 +4,7 @@ A law only asks a ``Model`` for outputs, gradients and the like, and never sees 
 ``TorchModel`` gets them by running a private copy of the user's model. Its ``setup`` says which
 copy: in float64 or not, with noise on the weights or not, and so on. Its ``binding`` holds what
 all copies share, such as the way to call them, and the *template* from which they are copied.
-Each method is described in ``Model``.
+``Model`` has the full description of each method.
 
 In a check that compares two models, the user's is the *first*, and ``other()`` gives the second.
 """
@@ -109,6 +109,7 @@ class TorchModel(Model):
         self.spec = binding.caller.spec
         self.traits = binding.traits
         self.forms = tuple(binding.forms)
+        # A *shortcut* is a quicker stand-in for another framework, such as our interpreter for JAX.
         self.takes_shortcuts = any(each.takes_shortcuts for each in binding.bridged_backends)
         self._calls = _CallCache[Call]()
         self._backward_passes = _CallCache[Mapping[str, Array]]()
@@ -123,9 +124,10 @@ class TorchModel(Model):
         self.caller = replace(binding.caller, precise=precise, dropout=dropout)
         if setup.training:  # It may then differentiate, or add hooks, inside forward().
             self.caller = replace(self.caller, grad=True, training=True)
-        if binding.solves:  # It decomposes or inverts a matrix.
-            # Jitter must also reach a matrix that comes from the edges alone. The sine turns the
-            # seed into a number from -1 to 1, which is 0 when there is no jitter.
+        if binding.solves:
+            # The model decomposes or inverts a matrix, such as a Laplacian. Jitter on the weights
+            # would not change how that rounds, so the matrix is multiplied by a factor near 1.
+            # The sine turns the seed into a number from -1 to 1, which is 0 without jitter.
             factor = 1 + jitter_size(self.epsilon) * math.sin(setup.jitter_seed)
             self.caller = replace(self.caller, solver_factor=factor)
 
@@ -139,6 +141,7 @@ class TorchModel(Model):
     def own(self) -> ModelCopy:
         """The copy that this model runs. It is made on first use, and again if it was dropped."""
         copy = self._copy_on(self.caller.device)
+        # A fault can leave a GPU unusable, so a second copy makes each call on the CPU first.
         copy.cpu_copy = self._copy_on(CPU) if self.binding.tries_cpu_first else None
         self._template.lent.add(self, copy.nbytes)
         return copy
@@ -178,6 +181,7 @@ class TorchModel(Model):
 
     @contextmanager
     def without_shortcuts(self) -> Iterator[None]:
+        """Inside this, the model's own framework runs it."""
         with ExitStack() as stack:
             for backend in self.binding.bridged_backends:
                 stack.enter_context(backend.without_shortcuts())
@@ -249,7 +253,10 @@ class TorchModel(Model):
         return call._replace(outputs=outputs)
 
     def cost(self, graph: Graph, limit: float) -> Cost:
-        """The cost of a call. Of two compared models the higher counts, as one may be all loops."""
+        """The cost of a call. If two models are compared, it is that of the slower.
+
+        A reference that loops over the nodes in Python may cost far more than the first model.
+        """
         own = self._own_cost(graph, limit)
         if self._other is None or own.error:
             return own
@@ -257,9 +264,10 @@ class TorchModel(Model):
         return of_other if of_other.work > own.work and not of_other.error else own
 
     def _own_cost(self, graph: Graph, limit: float) -> Cost:
-        # A model that keeps state might answer from a cache, which would hide the cost.
-        shows_its_state = self.traits.is_module and not self.binding.bridged_backends
-        can_reuse = shows_its_state and not self.traits.changes_itself
+        # A copy that has been called might answer from a cache, which would hide the cost. So one
+        # is used again only if it is seen to keep nothing, and only a torch module can be seen to.
+        is_torch_module = self.traits.is_module and not self.binding.bridged_backends
+        can_reuse = is_torch_module and not self.traits.changes_itself
         plain = self._as_given if can_reuse else self.copy(Setup(precise=False))
         counted = count_work(partial(plain.caller, plain.own, [graph]), graph.num_nodes, limit)
         if not counted.error:
@@ -280,18 +288,21 @@ class TorchModel(Model):
 
     def _differentiating(self, inputs: bool = False) -> Caller:
         """The caller with autograd on, for the weights and, if asked, for the inputs."""
-        as_trained = self.binding.differentiates
-        return replace(self.caller, grad=True, input_gradients=inputs, as_trained=as_trained)
+        # A model that runs autograd inside forward(), as for forces, often lets those be
+        # differentiated only while its ``training`` flag is set. ``as_trained`` sets that flag.
+        runs_autograd = self.binding.differentiates
+        return replace(self.caller, grad=True, input_gradients=inputs, as_trained=runs_autograd)
 
     def differentiable_call(
         self, copy: ModelCopy, graphs: Sequence[Graph]
     ) -> tuple[list[torch.Tensor], list[tuple[str, torch.Tensor]]]:
         """The outputs that have a gradient, and the inputs that were made to have one."""
         returned = self._differentiating(self.binding.input_gradients)(copy, graphs)
+        not_compared = self.binding.unread  # Paths of outputs that no law looks at.
         outputs = [
             tensor
             for path, tensor in returned.tensors.items()
-            if tensor.requires_grad and path not in self.binding.unread
+            if tensor.requires_grad and path not in not_compared
         ]
         return outputs, returned.inputs
 
@@ -387,6 +398,7 @@ class TorchModel(Model):
     def slope(
         self, graphs: Sequence[Graph], names: Collection[str] | None = None, inputs: bool = False
     ) -> Slope | None:
+        """How the outputs change along a random step of the weights, and of the inputs if asked."""
         caller = self._differentiating(inputs and self.binding.input_gradients)
         return probing.model_slope(
             caller, self.copy_for_a_call, graphs, names, self.binding.unread, self.epsilon
@@ -400,6 +412,7 @@ class TorchModel(Model):
         return custom_backwards(run, self.epsilon)
 
     def weights_behind_side_results(self, graphs: Sequence[Graph]) -> set[str]:
+        """The weights that feed a tensor which the model stores, or returns but no law compares."""
         return probing.weights_behind_side_results(
             self._differentiating(), self.copy_for_a_call(), graphs, self.binding.unread
         )
@@ -410,9 +423,11 @@ class TorchModel(Model):
         return probing.training_step(self._differentiating(), self.copy_for_a_call(), graphs)
 
     def edge_use(self, graph: Graph, redrawn: Graph, cut: Graph) -> EdgeUse:
+        """What a call does with the edges. ``redrawn`` has new features, and ``cut`` no edges."""
         return probing.edge_use(self.caller, self.copy().own, graph, redrawn, cut)
 
     def kept_by_reset(self) -> Sequence[str]:
+        """The weights that ``reset_parameters()`` leaves unchanged."""
         return probing.kept_by_reset(self.copy().own)
 
     # Related models. Each is made once, so that its calls are shared too.
@@ -456,6 +471,8 @@ class TorchModel(Model):
         return self.binding.compare_gradients(self, self.other(), graphs)
 
     def dropout_rates(self, graphs: Sequence[Graph]) -> list[float]:
+        # Compiled code would hide its calls of dropout, so the model runs as it was written.
+        uncompiled = replace(self.caller, dropout=True, compilations=None)
         with DropoutRates() as seen:
-            replace(self.caller, dropout=True, compilations=None)(self.copy_for_a_call(), graphs)
+            uncompiled(self.copy_for_a_call(), graphs)
         return sorted(seen.rates)

@@ -24,7 +24,7 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 def left_out_arguments(binding: Binding) -> list[str]:
     """The names of the model's parameters that default to None, and are given no other value."""
-    if binding.caller.call is not None:
+    if binding.caller.call is not None:  # The user's own `call=` decides what is passed.
         return []
     spec = binding.caller.spec
     left_out = []

@@ -90,8 +90,8 @@ def _unserved_without_bridge(spec: Spec, traits: Traits) -> dict[str, str]:
     if for_arrays and not traits.has_gradients and not traits.has_weights:
         reason = f"a function of {for_arrays[0].name} arrays has no gradients and no training mode"
         unserved |= dict.fromkeys([*_ON_GRADIENTS, *_ON_MODULES], reason)
-    # A backend that has arrays too, as JAX's does, applies only if the model takes those arrays.
-    # Without a bridge, a jraph graph holds arrays of some other library.
+    # Each backend lists the laws that it cannot serve. JAX's list holds only for a model that takes
+    # JAX arrays, and not for one that takes a jraph graph filled with another library's arrays.
     for_graphs_only = [each for each in graph_backends(spec) if not each.array_type]
     for backend in [*for_arrays, *for_graphs_only]:
         unserved |= backend.unserved

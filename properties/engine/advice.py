@@ -56,31 +56,35 @@ class ResultWithAdvice(NamedTuple):
 def search_law(
     search: Search, law: Law, saved: Case | None, *, was_named: bool, strict: bool
 ) -> ResultWithAdvice:
-    """Search a law as hard as this model calls for, starting with the ``saved`` counterexample."""
-    if was_named:  # The user asked for it, so every failure is a fault.
-        return _search_parts(search, law, saved, required=True, strict=strict)
+    """Search a law as hard as this model calls for, starting with the ``saved`` counterexample.
 
-    required = _is_required(search, law)
-    if (excused := _search_excused(search, law, strict)) is not None:
-        return excused._replace(required=strict or (required and not excused.advice))
-    if required:
-        return _search_parts(search, _forgiving(search, law), saved, required=True, strict=strict)
-    return _search_parts(search, law, saved, required=False, strict=strict)._replace(
-        required=strict
-    )
+    With ``strict``, advice fails the check too, so every law counts towards the report's ``ok``.
+    """
+    if was_named:  # The user asked for it, so every failure is a fault.
+        return _search_parts(search, law, saved, in_full=True, strict=strict)
+
+    must_hold = _is_required(search, law)
+    if (found := _search_excused(search, law, strict)) is not None:
+        must_hold = must_hold and not found.advice  # The excuse has made advice of its failure.
+    elif must_hold:
+        found = _search_parts(search, _forgiving(search, law), saved, in_full=True, strict=strict)
+    else:
+        found = _search_parts(search, law, saved, in_full=False, strict=strict)
+    return found._replace(required=must_hold or strict)
 
 
 def _search_parts(
-    search: Search, law: Law, saved: Case | None, *, required: bool, strict: bool
+    search: Search, law: Law, saved: Case | None, *, in_full: bool, strict: bool
 ) -> ResultWithAdvice:
     """Search a law, then its parts in ``also``, and then briefly those in ``further``.
 
+    Unless it is searched ``in_full``, the law itself gets only a brief search for advice.
     The parts in ``also`` must hold too, while those in ``further`` can only give advice.
     The search ends at the first fault. With ``strict``, the first advice is a failure too.
     """
     if law.lacking(search.model):
         return ResultWithAdvice(Found(law, search.run(law)))
-    found = _search_required(search, law, saved) if required else _search_optional(search, law)
+    found = _search_required(search, law, saved) if in_full else _search_optional(search, law)
     main = found.main
     if main.result.case is not None:
         return ResultWithAdvice(main)
@@ -109,7 +113,11 @@ def _search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice 
     if law.lacking(search.model) or not law.excuse(search.model):
         return None
     first = search.first_case(law)
-    if first is None or not (excuse := law.excuse(search.judge.model(first.setup))):
+    if first is None:
+        return None
+    # The case may be in another form of the call, to which the excuse does not apply.
+    excuse = law.excuse(search.judge.model(first.setup))
+    if not excuse:
         return None
 
     # With an optional argument added, such as a batch vector, the excuse may be gone.
@@ -117,7 +125,8 @@ def _search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice 
     if forms := [form for form, copy in copies.items() if not law.excuse(copy)]:
         unexcused = _where_unexcused(law)
         result = search.run(unexcused)
-        if result.status is Status.PASSED:  # Its count is of the cases that were excused.
+        if result.status is Status.PASSED:
+            # Drop the count of cases, which would mislead: the excused ones hold untested.
             result = SearchResult(Status.PASSED, reason=f"when called {forms[0]}")
         return ResultWithAdvice(Found(unexcused, result))
 
@@ -144,7 +153,9 @@ def _forgiving(search: Search, law: Law) -> Law:
     A model that iterates to a tolerance leaves differences as small as float32's rounding, which
     harm nobody. The variant is given only if the first broken case has such a difference.
     """
-    if law.exact or not law.precise or law.lacking(search.model):
+    # An exact law makes the same call twice, so no difference is harmless. A law that runs on the
+    # model as given compares no outputs.
+    if law.exact or law.runs_as_given or law.lacking(search.model):
         return law
 
     def check(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -168,7 +179,7 @@ def _is_harmless(finding: Finding, model: Model) -> bool:
     """
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
         return False
-    if small_columns_that_differ(finding, model):
+    if small_columns_that_differ(finding, model):  # Tiny beside the output, but not in its column.
         return False
     for path, part in finding.expected.items():
         gap = residual(finding, [path])
@@ -183,7 +194,8 @@ def _is_harmless(finding: Finding, model: Model) -> bool:
 def _is_required(search: Search, law: Law) -> bool:
     """Whether breaking the law is a fault of this model."""
     if law.lacking(search.model):
-        return law.required is True
+        # The law will be skipped, so a function that would have to call the model is not asked.
+        return not callable(law.required) and law.required
     if callable(law.required):
         # Finding out may take calls, so it is asked of the copy that the law will run on.
         return law.is_required_of(search.judge.model(search.setup(law)))
@@ -246,7 +258,7 @@ def _briefly_confirmed(search: Search, law: Law, case: Case) -> SearchResult:
 
 def _is_advice(search: Search, law: Law, case: Case) -> bool:
     """Whether the case breaks the law, and only by findings that are marked as advice."""
-    with overtime(case.calls):
+    with overtime(case.calls):  # A failure that was found in time must not be lost to the budget.
         judged_findings = search.judge.screen(law, case)
     broken = [judged.finding for judged in judged_findings if judged.is_broken]
     return bool(broken) and all(finding.advice for finding in broken)

@@ -11,7 +11,7 @@ The corpus offers its graphs in lists. ``small`` has graphs of up to five nodes,
 ``tiniest``, ``few_small``, ``half_of_small`` and ``thinned_small`` are ever larger parts.
 ``varied`` has the user's graphs, corner cases and random graphs. Nodes may get equal scores in
 ``with_ties``, numbers may overflow on ``extreme``, and ``lookalikes`` differ in one thing only,
-which a cache may fail to notice.
+which a cache may fail to notice. Large graphs are not in the corpus: ``Sizes`` chooses them.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -67,21 +67,21 @@ def first_cases(
     ``spoilers`` are the ids of graphs on which the model is known to fail, and so spoil a pool.
     """
     rng = corpus.rng("dealing")
-    if not law.thorough:  # The law asks for only a part of the corpus.
+    if not law.thorough:  # A brief search, which takes only a part of the corpus.
         graphs = corpus.brief
     elif law.draws is Draws.BATCH:
         graphs = [*corpus.small, *corpus.varied, *corpus.with_ties]
     elif law.draws is Draws.HISTORY:
         graphs = [*called_alone(corpus), *corpus.lookalikes]
-    else:
-        # Ties matter where two outputs are compared, and overflow in the model's own dtype.
-        further = corpus.with_ties if law.precise else corpus.extreme
-        graphs = [*corpus.small, *corpus.varied, *further]
+    elif law.runs_as_given:  # It looks for errors and NaN, which overflow can cause.
+        graphs = [*corpus.small, *corpus.varied, *corpus.extreme]
+    else:  # It compares two outputs, which differ if the model breaks a tie in two ways.
+        graphs = [*corpus.small, *corpus.varied, *corpus.with_ties]
 
-    # Errors on the tiniest graphs, such as from a bare squeeze(), show only alone.
-    # A brief comparison leaves those to the laws that judge the model as given.
-    is_brief_comparison = law.precise and not law.thorough
-    if pooled and not is_brief_comparison:
+    # Some faults, such as a bare squeeze(), show only when a tiny graph has a call to itself. A
+    # brief search that compares outputs saves those calls, since other laws make them.
+    tries_tiniest_alone = law.thorough or law.runs_as_given
+    if pooled and tries_tiniest_alone:
         alone = {id(graph) for graph in corpus.tiniest} | set(spoilers)
         yield from ((graph,) for graph in graphs if id(graph) in alone)
         graphs = [graph for graph in graphs if id(graph) not in alone]
@@ -89,7 +89,7 @@ def first_cases(
 
 
 def called_alone(corpus: Corpus) -> list[Graph]:
-    """The graphs that are worth a call each: all but most of the larger small graphs."""
+    """The graphs that get a call each: a sample of the small graphs, and all the varied ones."""
     return [*corpus.thinned_small, *corpus.varied]
 
 
@@ -115,7 +115,8 @@ def first_round(spec: Spec, corpus: Corpus) -> Round:
     batched = {id(graph) for batch in tied for graph in batch}
     untied = [graph for graph in others if id(graph) not in batched]
     batches = [*_batches(spec, alone, corpus.rng("dealing")), *tied, *_regrouped(spec, untied)]
-    # The lookalikes are in no batch, so that a cache meets them in both orders.
+    # The lookalikes join no batch, and so are called alone both times. The second calls run in
+    # reverse, so a cache meets them in both orders.
     return Round([*alone, *corpus.lookalikes], list(_pack(spec, others)), batches)
 
 
@@ -150,8 +151,7 @@ def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[
         yield from _large_batches(spec, corpus, sizes)
         return
     graphs = sizes.chosen.largest
-    # A law that needs no float64 or perturbed copy is cheap, and gets more of the user's graphs.
-    if not law.precise:
+    if law.runs_as_given:  # Such a law is cheap, so it gets the user's other large graphs too.
         graphs = [*sizes.chosen.others, *graphs]
     for graph in graphs:
         yield (graph,)

@@ -1,7 +1,8 @@
 """Tells a model's deliberate limit on the size of a graph from a crash on a large one.
 
 An error on a graph that is larger or denser than any of the user's fails no law. But unless it
-shows signs of being deliberate, the law must not pass either: it is left inconclusive.
+shows signs of being deliberate, the law must not pass either: it is left inconclusive. An error
+is deliberate if the model's own code checks a bound, or if it indexes past the end of a table.
 """
 
 from dataclasses import replace
@@ -13,7 +14,7 @@ from gnncheck.properties.engine.sizes import MOST_CORPUS_NODES
 from gnncheck.reference.graphs.graph import Graph
 
 
-class Refusals:
+class CrashFinder:
     """Examines a model's errors on graphs that are larger or denser than any of the user's.
 
     Attributes:
@@ -26,19 +27,19 @@ class Refusals:
         self._deliberate_errors: set[str] = set()
         self.doubt = ""
 
-    def look_at(self, case: Case) -> None:
+    def examine(self, case: Case) -> None:
         """Call the model on each graph of the case, and set ``doubt`` if it crashes on one."""
         model = self._judge.model(case.setup)
         for graph in case.graphs:
             if not self.doubt and not _is_too_small(model, graph):
-                self._look_at(model, graph)
+                self._examine_graph(model, graph)
 
-    def _look_at(self, model: Model, graph: Graph) -> None:
+    def _examine_graph(self, model: Model, graph: Graph) -> None:
         error = attempt_alone(model, graph)
         if not isinstance(error, Exception) or str(error) in self._deliberate_errors:
             return
         crash = model.crash_on(graph)
-        if crash is None:
+        if crash is None:  # It is deliberate.
             self._deliberate_errors.add(str(error))
             return
         self.doubt = (

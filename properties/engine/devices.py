@@ -193,7 +193,7 @@ def one_thread() -> Iterator[None]:
 
     That is faster on small graphs, and rounds the same way on every machine.
     """
-    with PROCESS_STATE:
+    with PROCESS_STATE:  # A lock, since the number of threads belongs to the whole process.
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         if threads > 1 and threading.active_count() > 1:

@@ -86,12 +86,15 @@ def outputs_that_differ(comparison: Comparison, model: Model, terms: int = 0) ->
     if sides is None or comparison.scale:  # A law that gives a scale knows better.
         return []
     expected, actual = sides
+    # ``typical`` is the largest value of any output. It is capped, so that one huge output does
+    # not make the others pass for noise.
     noise = Tolerance.of_floats(model.epsilon).rounding * min(model.traits.typical, 1)
 
     paths = []
     for path, usual in model.traits.scales.items():
         # An output that is zero but for rounding, such as a net force, has no scale of its own.
-        has_own_scale = usual.size > noise or is_discrete(path, model)
+        usual_largest_value = usual.size
+        has_own_scale = usual_largest_value > noise or is_discrete(path, model)
         if path not in expected or not has_own_scale:
             continue
         differs = is_off_scale(expected[path], actual[path], usual, model.epsilon, terms)
@@ -139,8 +142,8 @@ def _only_swaps_ties(path: str, expected: Output, actual: Output, model: Model) 
 
     scores = [rows(part)[has_moved] for part in floats if part.level == expected[path].level]
     if not scores:
-        # No float output has these rows, so a tie cannot be seen. The search retries a faint
-        # failure with new features, and a mere tie will not recur there.
+        # No float output has these rows, so a tie cannot be seen. The search retries a failure
+        # whose gap is tiny on new features, and a mere tie will not recur there.
         return False
     # Half precision makes scores equal that differ only by rounding.
     coarse_scores = np.hstack(scores).astype(np.float16)  # [moved rows, float columns]
@@ -148,7 +151,7 @@ def _only_swaps_ties(path: str, expected: Output, actual: Output, model: Model) 
 
 
 def gaps(expected: Part, actual: Part) -> Array:
-    """The size of each entry's difference, as [rows, columns]. A NaN counts as infinite."""
+    """The absolute difference of each entry, as [rows, columns]. A NaN counts as infinite."""
     gap = np.abs(rows(actual) - rows(expected))
     return np.where(np.isnan(gap), np.inf, gap)
 

@@ -6,7 +6,8 @@ and the second makes all these changes at once. If the outputs agree, the case c
 If they do not, the laws at fault are set aside, and get searches of their own.
 
 A law's ``Change`` says which of those changes it makes. A ``Round`` is the graphs to try, with the
-groups that may share a first call (``pools``) and a second call (``batches``).
+groups that may share a first call (``pools``) and a second call (``batches``). The graphs that are
+in no pool are ``alone``.
 """
 
 from collections.abc import Mapping, Sequence
@@ -65,12 +66,17 @@ class _Changed(NamedTuple):
 
 def can_join(law: Law, model: Model) -> bool:
     """Whether the law's change can be made together with others on this model."""
-    if law.change is None or not law.thorough or law.lacking(model):
+    is_brief = not law.thorough
+    if law.change is None or is_brief:
+        return False
+    if law.lacking(model):  # The law does not apply to this model.
         return False
     if law.change.needs_many_calls(model):
         return False
     if law.change.rearrange is not None and law.excuse(model):
-        return False  # The rows would be put back in the order that the model relies on.
+        # The user's calls keep one order of the rows, such as sorted edges. The joint calls keep
+        # it too, which would undo this law's rearrangement.
+        return False
     if law.change.mates:
         return every_output_has_its_graph(model.spec)
     return True
@@ -160,7 +166,7 @@ def _run_round(model: Model, changes: Mapping[Law, Change], round_: Round) -> Ke
         seed = 1 + int(graphs[0].whole[SEED]) if changes_seed else 0  # The first call's was 0.
         second_outputs = attempt(partial(second_model, moved, seed=seed), len(graphs))
 
-        terms = terms_in(graphs)
+        terms = terms_in(graphs)  # Longer sums are allowed more rounding.
         for place, graph in enumerate(graphs):
             first, second = first_outputs[id(graph)], second_outputs[place]
             restored = then(second, partial(in_order_of, graph, moved[place]))

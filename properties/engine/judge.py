@@ -210,15 +210,15 @@ def _by_whole_outputs(finding: Comparison, model: Model, terms: int) -> JudgedFi
         return JudgedFinding(Verdict.BROKEN, finding)
 
     # Rounding can change an integer output, such as an argmax, by a whole step. So if there are
-    # float outputs, the gap is measured on those alone. A changed integer then shows below as a
-    # failure with a tiny gap, which the search accepts only if it recurs on new features.
+    # float outputs, the gap is measured on those alone. ``outputs_that_differ`` still finds a
+    # changed integer. Its gap is then tiny, so the search wants it to recur on new features.
     float_paths = [path for path in expected if not is_discrete(path, model)]
     paths = float_paths or list(expected)
     wanted, found = flattened(expected, paths), flattened(actual, paths)  # [values]
     tolerance = Tolerance.of_floats(model.epsilon, finding.scale)
     gap = tolerance.gap(wanted, found)
 
-    # A larger output beside it, or an offset, can make a real difference look small.
+    # A real difference can look small beside a larger output, or beside a large added constant.
     could_hide_a_fault = len(expected) > 1 or gap > terms * model.epsilon
     if could_hide_a_fault and outputs_that_differ(finding, model, terms):
         return JudgedFinding(Verdict.BROKEN, finding, gap=gap)
@@ -275,6 +275,7 @@ def _persists(law: Law, first: Comparison, again: Finding, model: Model, terms: 
     if not law.exact:
         return False
     judged = first_look(again, model, terms)
+    # On a GPU the order of a sum varies between equal calls, so a small gap is still rounding.
     least_gap = reordering_gap(model.epsilon) if model.traits.rounds_at_random else 0.0
     return judged.is_broken and judged.gap >= least_gap
 

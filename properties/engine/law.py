@@ -28,8 +28,8 @@ class Draws(Enum):
     """Which graphs a law's check is given at once."""
 
     ONE = auto()
-    POOL = auto()  # One, or many to save calls once graphs are known not to affect each other.
-    ANY_POOL = auto()  # The same, for a check that is sound even where they do.
+    POOL = auto()  # Many, to save calls, if they are known not to affect each other. Or else one.
+    ANY_POOL = auto()  # Many, to save calls, even if they affect each other.
     BATCH = auto()  # Two or more that fit one call.
     HISTORY = auto()  # Graphs for calls one after another.
 
@@ -88,34 +88,36 @@ class Law:
         default: whether it is checked unasked, or a function of the model that says so.
         required: whether a failure is a fault, or a function of the model that says so. If not,
             and it was not asked for by name, it is searched briefly and a failure is advice.
-        excuse: gives the reason why the user's own calls never show a failure, if they do not.
-            A failure is then advice, unless the law was asked for by name.
+        excuse: gives a reason, if there is one, why the user's own calls would never show a
+            failure. An example for ``edge_order`` is that the user's edges are always sorted. A
+            failure is then advice, unless the law was asked for by name.
         otherwise: a law of the same name that takes its place, if only that one applies.
         also: laws of the same name that must hold too. One that cannot be tried is left out.
         presumes: for a law in ``also``. It is left out if one of these laws fails, since it would
             fail for the same reason.
         further: laws of the same name that are searched briefly once this one holds, for advice.
         not_tried: gives lines for the report about what this law leaves out for a model.
-        mode: changes the setup that it runs under.
-        precise: judge in float64 and with perturbed weights too. If not, judge the model as given,
-            and on features large enough to overflow.
+        mode: changes the setup that it runs under, such as to training mode.
+        precise: True for a law that looks for small differences between outputs. It runs in
+            float64, and with noise on the weights too. False for a law that looks for errors and
+            NaN. That runs on the model just as it was given, and also gets huge features.
         repeatable: the check presumes that equal calls give equal outputs.
-        exact: the check makes the same call twice. On a CPU both calls round alike, so even a
-            difference that changes between reruns is a fault.
+        exact: the check makes the same call twice. For other laws, a difference that changes from
+            rerun to rerun is forgiven as rounding. Here it is a fault, as equal calls round alike.
         rests_on_spec: a misread argument could break the law, so a failure is inconclusive while
             a guess about an argument is in doubt.
         must_run: the law is about errors. An error on a large graph leaves it inconclusive,
             unless the error is a deliberate limit on size.
-        thorough: run the whole corpus, and not a part of it.
+        thorough: run the whole corpus, whatever the profile is. If False, the search is *brief*.
         cases: how many decisive cases make a pass. The quick profile asks for at most 10.
         remark: says what a pass shows of this model.
         attempts: how many smaller cases to try when shrinking a counterexample.
         remedy: see ``Remedy``.
         allows_pooling: once it passes, other laws may put many graphs into one call.
         culprit: places a failure in the model's code.
-        reproduction: gives an ``Assertion``, or lines of plain torch, for a script that ends in
-            an error while the fault lasts. The script is run, and shown only if it does. By
-            default it repeats a ``Comparison``.
+        reproduction: gives an ``Assertion``, or lines of plain torch, for a script that raises as
+            long as the model has the fault. The script is tried, and is shown only if it raises.
+            By default it repeats a ``Comparison``.
     """
 
     name: str
@@ -152,6 +154,11 @@ class Law:
 
     def __hash__(self) -> int:
         return hash(self.name)  # Laws are looked up for each graph, and hashing all fields is slow.
+
+    @property
+    def runs_as_given(self) -> bool:
+        """Whether it runs on the model's own weights and dtype alone: see ``precise``."""
+        return not self.precise
 
     def as_it_applies_to(self, model: Model) -> "Law":
         """This law, or its ``otherwise`` if only that one applies to the model."""

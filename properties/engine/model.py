@@ -155,7 +155,7 @@ class Model(ABC):
     epsilon: float
     #: Other ways to call it, such as "with edge_weight". Each form has a spec of its own.
     forms: Sequence[str] = ()
-    #: Whether something quicker stands in for the framework that it is written in.
+    #: Whether something quicker runs it in place of its framework, as our interpreter does for JAX.
     takes_shortcuts: bool = False
 
     @abstractmethod
@@ -186,7 +186,8 @@ class Model(ABC):
     def cost(self, graph: Graph, limit: float) -> Cost:
         """The cost of a call on this graph. A backend may stop counting at ``limit`` units of work.
 
-        This default is for a backend that cannot count. It assumes a cost cubic in the nodes.
+        This default is for a backend that cannot count. It assumes that a call writes one number
+        for each edge, and does as many multiplications as a product of two [N, N] matrices.
         """
         guess = Cost(numbers=graph.num_edges, products=graph.num_nodes**3)
         try:
@@ -210,7 +211,7 @@ class Model(ABC):
         raise OutsideDomain("it has no gradients")
 
     def gradients_past_rectifiers(self, graphs: Sequence[Graph]) -> Mapping[str, Array]:
-        """As :meth:`gradients`, where no ReLU switches a unit off."""
+        """As :meth:`gradients`, with every ReLU made leaky, so that none hides a gradient."""
         raise OutsideDomain("its rectifiers cannot be reached")
 
     def weights_seen_trained(self) -> Collection[str]:
@@ -220,7 +221,8 @@ class Model(ABC):
     def unregistered_weights(self, graphs: Sequence[Graph]) -> Mapping[str, bool]:
         """The weights that a call uses but ``parameters()`` lacks.
 
-        Each name maps to True if it is code that reaches the weight from the model.
+        A name maps to True if it is a path of attributes, such as ``layers[0].weight``, and to
+        False if it only describes the weight.
         """
         raise OutsideDomain("it has no weights")
 

@@ -32,7 +32,7 @@ def in_order_of(graph: Graph, rearranged: Graph, output: Output) -> Output:
         if level == Level.PAIR:
             places = new_places(graph, rearranged, Level.NODE)
             values = values[places][:, places]  # [nodes, nodes, ...]
-        elif RANK in graph.arrays(level):  # These rows are among those that get rearranged.
+        elif RANK in graph.arrays(level):  # Rows that can be rearranged carry a label, their rank.
             values = values[new_places(graph, rearranged, level)]
         restored[path] = Part(level, values)
     return restored

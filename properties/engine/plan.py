@@ -90,7 +90,7 @@ class Plan:
                 *remedies*: changes that keep another law's failure from breaking this one too.
         """
         perturbed = setup
-        if law.precise:  # The other laws judge the model only as it was given.
+        if not law.runs_as_given:
             perturbed = replace(setup, perturbation_seed=self._variety.perturbation_seed)
 
         joint_findings = self._joint.on_the_corpus(law, setup, perturbed)
@@ -103,7 +103,7 @@ class Plan:
             return
 
         yield from self._extra_rounds(law, setup, perturbed, tally)
-        if not law.thorough:
+        if not law.thorough:  # A brief search ends here.
             return
 
         for form in self._model.forms:
@@ -116,7 +116,7 @@ class Plan:
         else:
             tally.extend(joint_findings)
 
-    def suspects(self, law: Law, setup: Setup) -> Iterator[Case]:
+    def joint_disagreements(self, law: Law, setup: Setup) -> Iterator[Case]:
         """The cases on which a joint round saw a difference. The law's usual cases may miss it."""
         for case in self._joint.suspects.get(law, ()):
             is_of_this_search = replace(case.setup, perturbation_seed=0, form="") == setup
@@ -140,10 +140,15 @@ class Plan:
         if law.own_cases is not None:
             return self.own_cases(law)
         pooled = self._pools(law)
-        spoilers = self._spoilers(law, remedied) if pooled and law.thorough else []
+        if not law.thorough:  # A brief search.
+            return first_cases(law, self._model.spec, self._corpus, pooled)
+
         corpus = self._corpus
-        if law.thorough and law.change is not None and law.change.needs_many_calls(self._model):
+        if law.change is not None and law.change.needs_many_calls(self._model):
+            # A rare random choice, or state that builds up slowly, may show in only one call of
+            # hundreds. So the law gets the graphs of the thorough profile, which are more.
             corpus = corpus.thorough
+        spoilers = self._spoilers(remedied) if pooled and law.runs_as_given else []
         return first_cases(law, self._model.spec, corpus, pooled, spoilers)
 
     def _extra_rounds(
@@ -183,20 +188,24 @@ class Plan:
             return not cannot_batch(self._model) and not needs_many_calls
         return False
 
-    def _spoilers(self, law: Law, remedied: Setup) -> list[int]:
-        """The ids of the graphs that would spoil a pool, by an error or an output not finite."""
-        if law.precise or not self._joint.laws:
+    def _spoilers(self, remedied: Setup) -> list[int]:
+        """The ids of the graphs that give an error or an output that is not finite.
+
+        One such graph wastes the call of its whole pool, so each is better tried alone. Finding
+        them is nearly free if there are joint rounds, since it repeats their calls on their copy,
+        which remembers its outputs. Without joint rounds it would cost more than it saves.
+        """
+        if not self._joint.laws:
             return []
-        # The joint rounds make these same calls, so the copy usually remembers what they gave.
         seed = self._variety.perturbation_seed
         model = self._judge.model(replace(remedied, precise=True, perturbation_seed=seed))
 
         def spoils(graph: Graph) -> bool:
             return not is_sound(attempt_alone(model, graph))
 
+        # The joint rounds always call these alone. They call the others alone only if a pool fails.
         if not any(map(spoils, called_alone(self._corpus))):
             return []
-        # Then the pools of the first round were spoilt too, so most of these were called alone.
         graphs = [*self._corpus.small, *self._corpus.varied, *self._corpus.extreme]
         return [id(graph) for graph in graphs if spoils(graph)]
 

@@ -91,10 +91,12 @@ def is_off_scale(expected: Part, actual: Part, usual: Scale, epsilon: float, ter
         epsilon: the machine epsilon of the floats that the model computes in.
         terms: the most numbers that a sum over the graph may have.
     """
+    # Reruns cannot excuse the rounding of values that depend on no weight or feature, so allow it.
     allowed = max(rounding_of_constants(epsilon), Tolerance.of_floats(epsilon).rounding)
     gap = Tolerance(allowed, least_scale=usual.size).gap(expected.values, actual.values)
     if gap > allowed:
         return True
+    # The test below is far stricter, so it leaves out gaps that a long sum's rounding explains.
     if gap <= rounding_of_sum(epsilon, terms) or not usual.is_mostly_offset:
         return False
 

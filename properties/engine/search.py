@@ -18,7 +18,7 @@ from gnncheck.generators.choices import has_choices, with_choices
 from gnncheck.generators.corpus import Corpus
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.properties.engine.clock import announce
-from gnncheck.properties.engine.crashes import Refusals
+from gnncheck.properties.engine.crashes import CrashFinder
 from gnncheck.properties.engine.findings import VACUOUS, Observation
 from gnncheck.properties.engine.judge import CONFIRMING_RERUNS, Case, Judge, JudgedFinding
 from gnncheck.properties.engine.law import Draws, Law
@@ -88,7 +88,9 @@ class Search:
         self.model = model
         self.corpus = corpus
         self.judge = Judge(model)
+        #: Knows whether the outputs are constant, and which seed of noise to put on the weights.
         self.variety = Variety(self.judge, corpus)
+        #: Chooses the large graphs.
         self.sizes = Sizes(model, corpus)
         self._known = list(known)
         self._plan = Plan(
@@ -151,12 +153,14 @@ class Search:
         if reason := law.lacking(self.model):
             return SearchResult(Status.SKIPPED, reason=reason)
         seeds = [0]
-        if law.precise and self.variety.perturbation_seed:
+        can_add_noise = not law.runs_as_given and self.variety.perturbation_seed != 0
+        if can_add_noise:
             seeds.append(self.variety.perturbation_seed)
 
         best = _inconclusive("the graph is outside the domain")
         for case_graphs, seed in product(self._cases_of(law, self._as_inputs(graphs)), seeds):
-            setup = law.mode(Setup(perturbation_seed=seed, precise=law.precise))
+            setup = Setup(perturbation_seed=seed, precise=law.precise)
+            setup = law.mode(setup)  # The law's own change to it, such as to training mode.
             result = self._on_case(law, Case(case_graphs, setup))
             # Only a failure makes it worth finding out whether another law's is to blame.
             if result.case is not None and self._broken_before(law):
@@ -235,7 +239,10 @@ class Search:
     # What other laws have found.
 
     def setup(self, law: Law) -> Setup:
-        """The copy of the model on which other laws' failures do not spill into this one."""
+        """The copy of the model on which other laws' failures do not spill into this one.
+
+        ``law.mode`` then makes the law's own change to that setup, such as to training mode.
+        """
         return law.mode(self._remedied(law))
 
     def _remedied(self, law: Law) -> Setup:
@@ -292,10 +299,9 @@ class Search:
         The ``Tally`` counts the decisive cases, of which a pass needs ``law.cases``. A *refusal* is
         an error on a graph unlike the user's, which may be a deliberate limit of the model.
         """
-        spec = self.model.spec
-        needed = min(law.cases, _QUICK_CASES) if self.corpus.profile == "quick" else law.cases
-        tally = Tally(needed, () if spec.schema.has_one_input else spec.outputs)
-        refusals = Refusals(self.judge)
+        tally = self._new_tally(law)
+        # Only a law about errors asks whether a refusal is in fact a crash.
+        crashes = CrashFinder(self.judge)
         for case in self._plan.cases(law, setup, self._remedied(law), tally):
             announce(law.name)
             # Cases in another form of the call are not counted. The model may refuse many of
@@ -306,24 +312,35 @@ class Search:
                 return SearchResult(Status.FAILED, tally.tried, tally.decisive, case=broken)
             was_refused = len(counted.refusals) > refused_before
             if law.must_run and was_refused:
-                refusals.look_at(case)
+                crashes.examine(case)
 
-        for case in self._plan.suspects(law, setup):
+        # Laws that shared their calls may have seen a difference on graphs that the cases above
+        # lack. Those graphs can fail this law, but do not count towards a pass.
+        for case in self._plan.joint_disagreements(law, setup):
             if (broken := self._try_case(law, case, Tally())) is not None:
                 return SearchResult(Status.FAILED, tally.tried, tally.decisive, case=broken)
 
         if law.must_run and law.thorough:
+            # The model may also have raised on a large graph while the sizes were being chosen.
             large_graph = self.sizes.chosen.refused
             if large_graph is not None:
-                refusals.look_at(Case((large_graph,), setup))
-        if refusals.doubt:
-            return _inconclusive(refusals.doubt, tally.tried, tally.decisive)
+                crashes.examine(Case((large_graph,), setup))
+        if crashes.doubt:
+            return _inconclusive(crashes.doubt, tally.tried, tally.decisive)
         if not tally.enough:
             return _inconclusive(tally.shortfall(), tally.tried, tally.decisive)
         refusal = tally.refusals[0] if tally.refusals else ""
         return SearchResult(
             Status.PASSED, tally.tried, tally.decisive, refusal=refusal, error=tally.error
         )
+
+    def _new_tally(self, law: Law) -> Tally:
+        """A tally that knows what a pass needs, and which outputs must not be constant."""
+        needed = min(law.cases, _QUICK_CASES) if self.corpus.profile == "quick" else law.cases
+        spec = self.model.spec
+        if spec.schema.has_one_input:  # Only one graph is possible, so a constant output is right.
+            return Tally(needed)
+        return Tally(needed, spec.outputs)
 
     def _try_case(self, law: Law, case: Case, tally: Tally) -> Case | None:
         """Judge a case and count it. Gives the case, or a part of it, if that breaks the law."""
@@ -390,7 +407,8 @@ class Search:
     def _recurs_on_new_features(self, law: Law, case: Case) -> bool:
         """Whether the case still fails each time that its features are drawn anew.
 
-        A saturated value rounds the same way under the judge's jitter, but not on new features.
+        The judge tells rounding from a fault by jitter, which should change how numbers round. It
+        cannot move a saturated value, such as the tanh of 30, while new features can.
         """
         rng = self.corpus.rng("recurring")
         schema = self._spec(case.setup.form).schema

@@ -35,12 +35,18 @@ def can_batch(model: Model, graphs: Sequence[Graph]) -> bool:
 
 
 def can_pool(model: Model) -> bool:
-    """Whether a call on many graphs gives each an output of its own. Mates may still matter."""
+    """Whether a call on many graphs gives each an output of its own. Mates may still matter.
+
+    An output with unknown rows is allowed. It can still be compared between two equal pools.
+    """
     return cannot_batch(model) is None and not _has_output_for_whole_call(model.spec)
 
 
 def every_output_has_its_graph(spec: Spec) -> bool:
-    """Whether each output belongs to one graph, so that mates should change none of them."""
+    """Whether each output belongs to one graph, so that mates should change none of them.
+
+    This is stricter than ``can_pool``: an output with unknown rows may well change with the mates.
+    """
     return not any(field.rows in _ROWS_OF_NO_ONE_GRAPH for field in spec.outputs.values())
 
 

@@ -46,7 +46,7 @@ class Shrinker:
         self._least_gap = 0.0
 
     def smallest(self, case: Case) -> Case:
-        """The smallest failing case found. If the budget runs out, that is ``case`` itself."""
+        """The smallest failing case found. If time runs out, that is ``case`` itself."""
         announce(f"{self._law.name}: shrinking")
         try:
             return self._confirmed_smallest(case)
@@ -57,7 +57,7 @@ class Shrinker:
         """Set ``_least_gap`` and shrink. If no result survives its reruns, give ``case`` back."""
         failure = self._judge.failure(self._law, case)
         gap = 0.0 if failure is None else failure.gap
-        # Shrinking may halve the gap, or take a large gap down to half of a plainly visible one.
+        # A smaller case must keep half of the gap. Of a large gap, half of VISIBLE_GAP will do.
         self._least_gap = min(gap, VISIBLE_GAP) / 2
 
         # A visible gap is seldom rounding, so it is worth trying the steps without reruns first.
@@ -76,7 +76,7 @@ class Shrinker:
         def still_fails(graphs: Graphs) -> bool:
             return self._shows_fault(Case(graphs, start.setup), reruns)
 
-        attempts = self._law.attempts  # A budget, of which a try on large graphs takes several.
+        attempts = self._law.attempts  # A try on large graphs counts as several attempts.
         graphs = shrink(
             start.graphs, still_fails, self._steps, attempts=attempts, price=attempts_taken
         )

@@ -70,7 +70,10 @@ def attempts_taken(graphs: Graphs) -> float:
 
 
 def graph_steps(*simplify: Steps[Graph]) -> list[Steps[Graphs]]:
-    """The steps that delete graphs, nodes and edges, and then each way to ``simplify`` a graph."""
+    """The steps that delete graphs, nodes and edges, and then those that the caller adds.
+
+    Each of ``simplify``, such as ``fewer_rows``, is a further kind of step on one graph.
+    """
     in_one_graph = [_in_one_graph(steps) for steps in (_fewer_nodes, _fewer_edges, *simplify)]
     return [_fewer_graphs, _fewer_nodes_in_all, *in_one_graph]
 
@@ -84,7 +87,7 @@ def runs(count: int) -> Iterator[Array]:
     while length > 1:
         length = (length + 1) // 2
         if count > _MANY:
-            # The runs at either end are enough to find a limit on size.
+            # Only the runs at either end. They are enough if the failure depends on size alone.
             yield np.arange(count - length, count)
             yield np.arange(length)
         else:

@@ -2,7 +2,8 @@
 
 Some faults show only past a certain size, but a large graph may cost too much. So a *climb* runs
 the model on graphs that double in size, and stops before a call would take too much work. *Work*
-is ``Cost.work``, in numbers written. It is counted and not timed, so a seed still fixes the report.
+is a weighted sum of three counts: a call's ``steps``, the ``numbers`` that it writes, and its
+multiplications or ``products``. It is counted and not timed, so a seed still fixes the report.
 
 A *threshold* is an integer in the model's code or attributes, such as ``chunk_size = 5000``. The
 model may behave differently beyond it, so the generated graph tries to be larger than all of them.
@@ -96,7 +97,8 @@ class Sizes:
 
     @cached_property
     def chosen(self) -> Chosen:
-        if self._model.spec.schema.variations is not None:  # It has one size.
+        is_made_for_one_graph = self._model.spec.schema.variations is not None
+        if is_made_for_one_graph:
             return Chosen([], [], [])
         if self._corpus.profile == "quick":
             self.left_out = ["large graphs, which the quick profile leaves out"]
@@ -171,7 +173,7 @@ class Sizes:
                 _doubling_up_to(extreme.num_nodes),
                 make_graph=partial(self._corpus.part_of, extreme),
                 allowed_work=lambda size: _MOST_WORK,
-                stops_at_error=False,
+                stops_at_error=False,  # An error on the user's own graph is for the laws to report.
             )
             nodes_reached = 0
             if climb.graph is not None:

@@ -1,7 +1,8 @@
 """Counts how many cases really tested a law, so that a pass is never one that tested nothing.
 
 A case is *tried* unless there was nothing in it to test. It is *decisive* if the law plainly held
-on it. A pass needs enough decisive cases, and they must be at least half of those tried.
+on it. One that breaks the law ends the search instead. A pass needs enough decisive cases, and they
+must be at least half of those tried.
 """
 
 from collections import Counter
@@ -61,7 +62,7 @@ class Tally:
     def _note_repeated_row(self, comparison: Comparison) -> None:
         output = comparison.expected
         assert not isinstance(output, Exception)
-        # What a user's law derives from the outputs may well be constant.
+        # Only the model's own outputs count. What a user's law derives from them may be constant.
         is_models_own = output.keys() <= self._outputs
         if is_models_own and (row := only_row(output)) is not None:
             self._repeated_rows[row] += 1

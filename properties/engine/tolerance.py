@@ -104,7 +104,8 @@ def has_changed(before: Array, after: Array, epsilon: float) -> bool:
 
 # For judging the laws.
 
-#: A gap below this, if it proves to be rounding, leaves no room for a fault that matters.
+#: A gap below this is *faint*. If reruns show it to be rounding, the case passes, while a larger
+#: one leaves it undecided. If they show it to be a fault, it must also recur on new features.
 FAINT_GAP = 1e-6
 #: A gap this large shows in a printed output, and stands clear of float32's rounding.
 VISIBLE_GAP = 1e-3
@@ -178,7 +179,7 @@ def rounding_of_gradients(epsilon: float) -> float:
 
 #: Clebsch-Gordan coefficients that were stored in float32 are this far off, even in float64.
 STORED_CONSTANTS_GAP = 1e-5
-#: A jump below this share of an output's range along a path is not looked for.
+#: While points move, a jump below this share of the range that an output covers is ignored.
 SMALLEST_JUMP = 1e-5
 #: In telling how an output moves under a rotation, a miss below this share counts as none.
 KIND_OF_OUTPUT_GAP = 1e-3
@@ -191,7 +192,10 @@ NEGLIGIBLE_SHARE = 1e-6
 
 
 def plainly_the_same(epsilon: float) -> Tolerance:
-    """For telling a model's convention, where a wrong guess differs by far more than rounding."""
+    """For testing a guess at a model's convention, such as the sign of its stress.
+
+    It is loose, since a wrong guess differs by far more than rounding.
+    """
     return Tolerance(100 * Tolerance.of_floats(epsilon).rounding)
 
 
@@ -200,8 +204,11 @@ def rounding_of_energy(epsilon: float) -> float:
     return 8 * epsilon
 
 
-def rounding_along_path(epsilon: float) -> float:
-    """The noise in a fourth difference of outputs, which multiplies that of each by up to 16."""
+def rounding_of_fourth_difference(epsilon: float) -> float:
+    """The share of an output by which ``a - 4b + 6c - 4d + e`` of five of its values may be off.
+
+    Each value is allowed nearly 20 epsilons, and the sizes of the factors add up to 16.
+    """
     return 300 * epsilon
 
 
@@ -209,12 +216,13 @@ def rounding_along_path(epsilon: float) -> float:
 
 #: A mean often divides by its count plus 1e-6 or so, which is no reason to call it a sum.
 GUARDED_MEAN = Tolerance(1e-4)
-#: One more layer does not shrink a gap this large to rounding.
+#: The gap between two graphs' outputs fades with each layer. One beyond this is so large that it
+#: would still show after one more layer, so a tie there cannot be put down to fading.
 SURVIVES_A_LAYER = Tolerance(1e-6)
 
 
 def clear_of(tie: Tolerance) -> Tolerance:
-    """A gap beyond this is far from a tie: by four more digits, or else by a hundredth."""
+    """A tolerance 10,000 times that of a tie, but at most 1%. Beyond it, outputs plainly differ."""
     return Tolerance(min(1e4 * tie.rounding, 1e-2))
 
 
@@ -231,5 +239,6 @@ SEPARATE_EIGENVALUES = 1e-4
 
 # For reproductions.
 
-#: An entry that a nudge to the outputs moves by less than this share does not follow them.
+#: To learn which outputs a compared number was computed from, the outputs are nudged. If the number
+#: moves by less than this share of the nudge, it does not depend on them.
 UNMOVED_ENTRY_GAP = 1e-9

@@ -55,7 +55,8 @@ class Variety:
     @cached_property
     def constant_outputs(self) -> list[str]:
         """The paths of the outputs that the given weights make the same for every graph."""
-        # The default setup is in float64, which shows what varies under a large offset.
+        # The default setup is in float64. Beside a large constant, float32 would round a small
+        # variation away.
         return self._constants(Setup())
 
     @property
@@ -78,7 +79,7 @@ class Variety:
 
     def _constants(self, setup: Setup) -> list[str]:
         """The paths of the outputs that vary neither by row nor by graph under this setup."""
-        if self._model.spec.schema.has_one_input:  # One output is then no sign of a dead model.
+        if self._model.spec.schema.has_one_input:  # Only one graph is possible, so one output too.
             return []
         model = self._model.copy(setup)
         # For each output that has not varied yet, its [rows, columns] on each graph so far.

@@ -44,7 +44,8 @@ def jitter(weights: Iterable[Tensor], seed: int, size: float) -> None:
             if values.numel():
                 _fill(values, values, size * values, generator)
             continue
-        # A draw for each entry would cost more than the call. Each still gets its own factor.
+        # A draw for each entry would cost more than calling the model, so rows and columns
+        # get one each. Every entry still has a factor of its own.
         one_for_each_row = [len(values)] + [1] * (values.dim() - 1)
         # A row's noise and a column's add up, so each has half of the variance.
         for shape in (one_for_each_row, values.shape[1:]):
@@ -143,7 +144,7 @@ class Direction(NamedTuple):
 
 @contextmanager
 def shifted(weights: Sequence[Tensor], steps: Sequence[Direction]) -> Iterator[None]:
-    """Inside the block, each weight has been moved by its step. Surplus weights stay still."""
+    """Inside the block, each weight has been moved by its step. With no steps, none has moved."""
     with ExitStack() as undo:
         for weight, step in zip(weights, steps, strict=False):
             if weight.numel() >= LARGE and weight.dtype == torch.float64:

@@ -3,9 +3,12 @@
 ``same`` asks whether two models are one function, with the weights that they have. ``equivalent``
 asks whether they are one formula: it runs the same search, once the weights have been matched.
 
-The second model is ``model.other()``. A *paired* setup gives the two the weights under which they
-are compared, and ``traits.matching`` says which those are: their OWN, the first's MAPPED from the
-second's, or, if REFUTED, weights which show that no rearrangement makes the two agree.
+The second model is ``model.other()``. For ``equivalent`` it is called the *reference*. A *paired*
+setup gives the two the weights under which they are compared. ``traits.matching`` says which:
+
+- OWN: each keeps its own weights.
+- MAPPED: the first model's weights are computed from the second's.
+- REFUTED: weights were found under which the two differ, however their entries are rearranged.
 
 An output is *sound* if its call ran and gave only finite numbers. Each law has *parts*: more
 searches under the same name, which compare batches, gradients, dropout and so on.
@@ -40,7 +43,7 @@ from gnncheck.reference.graphs.graph import Graph
 Check = Callable[[Model, Sequence[Graph]], list[Finding]]
 
 _SIZES = (6, 7, 8, 9, 10, 12)
-#: A gradient is a longer sum than an output, so it is measured against so many times its size.
+#: A gradient is a longer sum than an output, so it is allowed this many times more rounding.
 _GRADIENT_SLACK = 30
 #: For a comparison under the weights that refuted a matching.
 _REFUTING_TOLERANCE = Tolerance(1e-3, least_scale=1e-6)
@@ -59,7 +62,8 @@ def _outputs(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         theirs = [attempt(partial(model.other(), [graph]))[0] for graph in graphs]
     findings: list[Finding] = []
     for first, second in zip(mine, theirs, strict=True):
-        # A comparison is undecided if its first side is unsound, and here neither comes first.
+        # The judge decides nothing if the expected side raised or is not finite. Here a failure
+        # of either model counts, so the sound output is the one that is expected.
         if not is_sound(first) and is_sound(second):
             findings.append(Comparison(second, first, is_reversed=True))
         else:
@@ -76,7 +80,8 @@ def _takes_the_same_batches(model: Model) -> bool:
 def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     """As ``_outputs``, but a difference that is no fault of the formula becomes advice.
 
-    That is one which is slight, or needs an optional argument, or where only the reference fails.
+    A difference is advice if it is slight, if it shows only with an optional argument, or if the
+    reference alone raises or is not finite.
     """
     findings = _outputs(model, graphs)
     if model.traits.matching is Matching.REFUTED:
@@ -202,6 +207,7 @@ def _just_outside(
 
 
 # What each part needs. Each function gives the reason to skip the part, or None to run it.
+# The report prints a part's reason after "not tried:", as in "not tried: comparing batches, ...".
 
 
 def _needs_other(model: Model) -> str | None:

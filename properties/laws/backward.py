@@ -6,6 +6,8 @@ stopped, reversed or passed straight through on purpose.
 
 A ``Slope`` is measured along one direction, both by finite differences and by autograd. It *moves*
 if the outputs change smoothly along that direction, and *disagrees* if the two measures differ.
+Its ``size`` is how much the outputs change, and its ``error`` how far off the finite difference,
+``measured``, may be.
 """
 
 from collections.abc import Sequence
@@ -83,7 +85,9 @@ def _is_surrogate(slope: Slope | None) -> bool:
 
 def _is_wrong(custom: CustomBackward) -> bool:
     """Whether a custom backward departs from the true slope, and not on purpose."""
-    on_purpose = custom.keeps_values or custom.passes_through
+    is_gradient_reversal = custom.keeps_values  # Its forward pass returns an input as it is.
+    is_straight_through = custom.passes_through  # Its backward pass hands the gradient on as it is.
+    on_purpose = is_gradient_reversal or is_straight_through
     if on_purpose or any(map(_is_surrogate, custom.slopes)):
         return False
     return any(slope.moves and slope.disagrees for slope in custom.slopes)

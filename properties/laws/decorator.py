@@ -28,6 +28,9 @@ def law(function: Statement | None = None, /, *, cause: str = "", default: bool 
 
     ``model(graph)`` gives the output as a NumPy array, or a dict of them if there are several.
     Return two values that should agree up to rounding, or a bool, or None to pass over a graph.
+
+    ``cause`` is the usual reason for a failure, which the report shows. With ``default``, the law
+    is checked even when it is not asked for.
     """
 
     def define(function: Statement) -> Law:
@@ -74,7 +77,8 @@ def _run(function: Statement, model: Model, graphs: Sequence[Graph]) -> Finding:
         return HOLDS if result else Observation(Verdict.BROKEN, "the law returned False")
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(f"the law {function.__name__} must return two values, a bool or None")
-    # A sum that should be zero keeps the rounding of the outputs that it adds up.
+    # A sum that should be zero keeps the rounding of the outputs that it adds up. So the tolerance
+    # is a share of the largest output, and not of the two values.
     return Comparison(_as_output(result[0]), _as_output(result[1]), scale=largest)
 
 

@@ -115,6 +115,7 @@ def has_effect(model: Model, change: Callable[[Graph], Graph], at_all: bool = Fa
             tried = True
             continue
         for graph, changed in pairs:
+            # The copy remembers this call, so `outputs_on_both` does not make it again.
             [before] = attempt(partial(copy, [graph]))
             if isinstance(before, Exception):
                 continue

@@ -161,6 +161,7 @@ _ON_THE_CORPUS = Law(
     culprit=None,
 )
 _ON_LONG_GRAPHS = replace(_ON_THE_CORPUS, own_cases=_long_graphs, cases=_ENOUGH)
+#: It is tried on the corpus, and then again on long graphs, where more nodes are out of reach.
 LOCALITY = replace(_ON_THE_CORPUS, also=(_ON_LONG_GRAPHS,))
 SUBGRAPH = Law(
     name="subgraph",

@@ -106,7 +106,10 @@ DETERMINISTIC = Law(
     needs=(needs_eval_mode,),
     exact=True,
     rests_on_spec=False,
-    remedy=Remedy(partial(replace, dropout=False), "the model is random even without dropout"),
+    # If it fails, the other laws run without dropout. If that does not help, they say why.
+    remedy=Remedy(
+        change=partial(replace, dropout=False), otherwise="the model is random even without dropout"
+    ),
 )
 STATELESS = Law(
     name="stateless",
@@ -119,7 +122,10 @@ STATELESS = Law(
     needs=(needs_eval_mode,),
     repeatable=False,
     rests_on_spec=False,
-    remedy=Remedy(partial(replace, isolated=True), "the model keeps state outside itself"),
+    # If it fails, the other laws make each call on a new copy.
+    remedy=Remedy(
+        change=partial(replace, isolated=True), otherwise="the model keeps state outside itself"
+    ),
 )
 INPUTS_UNCHANGED = Law(
     name="inputs_unchanged",

@@ -3,6 +3,8 @@
 ``any_graph`` looks for errors, ``finite`` and ``gradients`` for NaN and infinity, and ``trainable``
 for weights that an optimiser would never be given. A law's ``further`` laws try corners that the
 model need not handle, so their failures are only advice.
+
+The docstring of ``Law`` explains the options at the end of this file.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -64,6 +66,7 @@ def _true_overflow(
     exact = measure(model.copy(replace(model.setup, precise=True)))
     overflows_float64_too = not all(np.isfinite(values).all() for values in exact.values())
     if overflows_float64_too:
+        # Huge features can do that to a correct model. A large graph alone cannot.
         return has_large_features
     # Intermediate products overflow before the result does, so the limit is a square root.
     return any(np.abs(exact[name]).max(initial=0) > _FLOAT32_MAX**0.5 for name in names)
@@ -142,7 +145,8 @@ def _gradient_finding(model: Model, graphs: Sequence[Graph]) -> Finding:
     try:
         gradients = model.gradients(graphs)
     except ModelError as error:
-        # If the forward pass raises too, the case is undecided, and any_graph reports the error.
+        # This call raises if the error was the forward pass's. That leaves the case undecided,
+        # and any_graph reports the error.
         model(graphs)
         return Observation(Verdict.BROKEN, str(error), error=error)
 

@@ -16,7 +16,8 @@ from gnncheck.properties.engine.model import Model
 from gnncheck.properties.engine.outputs import Output, Part
 from gnncheck.reference.graphs.graph import Graph
 
-#: A node's row of ``[B, T, N, C]`` has this many axes. With fewer, the first may be time.
+#: In an input ``[B, T, N, C]``, a node's row is ``[B, T, C]``. With fewer axes than that, the
+#: first may be time and not samples.
 _AXES_WITH_TIME = 3
 
 
@@ -56,7 +57,8 @@ def _sample_order(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     """Check that reversing the samples of the input reverses those of the output."""
     fields = [field for field in model.spec.fields if field.samples]
     if not any(field.samples for field in model.spec.outputs.values()):
-        return [VACUOUS] * len(graphs)  # Another form of the call, whose samples were not read.
+        # This is another form of the call, in whose outputs no axis of samples was found.
+        return [VACUOUS] * len(graphs)
     backwards = range(fields[0].row_shape[0])[::-1]
 
     def turned_back(output: Output) -> Output:

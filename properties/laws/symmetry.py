@@ -3,8 +3,10 @@
 The other ways are new node numbers, another order of the edges, other graphs in the same batch,
 another order of a dictionary's keys, and a sparse matrix in place of the edge list.
 
-An order of the edges is a *habit* if it is one of ``EDGE_ORDERS``: the user's example has it, but
-the model's input format does not demand it. ``schema.repair`` restores either kind of order.
+A spec may say that the edges come in some order, and ``schema.repair`` puts them back in it. The
+order is a *demand* if the input format needs it, as CSR needs edges sorted by "source". It is a
+*habit* if the user's example merely has it, as when each edge is followed by its reverse. The
+habits are named in ``EDGE_ORDERS``.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -66,7 +68,8 @@ def _rearranging(
 def renumbered(graph: Graph) -> Graph:
     """The graph with new numbers for its nodes, and for further sets of rows such as faces.
 
-    The new order is a random choice that the graph carries, so it is the same every time.
+    Each row carries a random *rank* in a hidden array, and ``shuffled`` sorts by it. So the new
+    order is the same every time. ``ranked_sets`` are the sets whose order should not matter.
     """
     for rows in graph.sets:
         if rows in ranked_sets(graph):
@@ -93,7 +96,8 @@ def _with_new_numbers(schema: Schema, graph: Graph) -> Graph:
 
 def _with_new_edge_order(schema: Schema, graph: Graph) -> Graph:
     """The graph with its edges shuffled, and then put back in any order that its format demands."""
-    if schema.order.get("edge") in EDGE_ORDERS:
+    is_only_a_habit = schema.order.get("edge") in EDGE_ORDERS
+    if is_only_a_habit:
         return _reordered(graph)
     return schema.repair(_reordered(graph))
 
@@ -103,9 +107,9 @@ def _keeps_one_edge_order(model: Model) -> str | None:
     spec = model.spec
     if (habit := EDGE_ORDERS.get(spec.order.get("edge", ""))) is not None:
         return f"In your example the edges are {habit.words}, and the other laws keep them so"
-    variations = spec.schema.variations
-    if variations is not None and variations.is_held:
-        return "The model holds its edges, so their order changes only if it is built on another"
+    fixed_graph = spec.schema.variations  # It is set if the model is made for one graph.
+    if fixed_graph is not None and fixed_graph.is_held:  # The graph is inside the model.
+        return "The model holds its edges, so their order changes only if it is built again"
     return None
 
 
@@ -238,7 +242,9 @@ def _needs_edge_list(model: Model) -> str | None:
     if not model.spec.fields_of(Ends, Level.EDGE):
         return "it takes no edge list"
     key = model.spec.order.get("edge", "source")
-    return None if key in ("source", "target", *EDGE_ORDERS) else f"its edges are sorted by {key}"
+    # Edges that are sorted by one end can still be shuffled among those that share that end.
+    can_be_shuffled = key in ("source", "target") or key in EDGE_ORDERS
+    return None if can_be_shuffled else f"its edges are sorted by {key}"
 
 
 def _needs_edge_index(model: Model) -> str | None:

@@ -6,6 +6,9 @@ tried. Weights are watched through their gradients, and inputs by drawing them a
 ``trials(model)`` gives the pairs of a model and a graph to try: varied graphs under the given
 weights, and then ordinary graphs under other weights. A ``Feature`` is one input array, which
 ``of`` reads from a graph and ``put`` replaces. A *run* is a stretch of consecutive columns.
+
+``model.gradients`` gives an input's gradient in full. Of a weight's gradient it gives only the
+largest absolute value in each column, or in the whole weight if that is no matrix.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -14,6 +17,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, groupby
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,10 +52,10 @@ _BLOCKS = 8
 _MOST_SINGLE_COLUMNS = 2 * _BLOCKS
 #: Fewer columns of a weight than this may be idle by chance, behind dead ReLUs.
 _LEAST_COLUMNS = 3
-#: Up to this many idle columns in a weight are reported even if they form no long stretch. More
-#: than that, and scattered, are taken to stand for input values that no graph had.
+#: Idle columns that form no long stretch are *lone*. A weight's lone columns are reported if it has
+#: at most this many. More of them probably stand for input values that no graph had.
 _LONE_COLUMNS = 2
-#: Such a column must also be idle under the weights of these seeds, which ``trials`` does not use.
+#: A lone column must be idle under the weights of these seeds too, which ``trials`` does not use.
 _FURTHER_SEEDS = range(103, 113)
 #: The highest category that is tried beyond those of the examples. There are 118 elements.
 _MOST_CATEGORIES = 128
@@ -97,7 +101,7 @@ def _trials_with_unseen_values(model: Model) -> Iterator[tuple[Model, Graph]]:
                 if not isinstance(attempt(partial(model, [graph]))[0], Exception):
                     yield model, graph
                 elif category > values.max(initial=0):
-                    break
+                    break  # Its table has ended. An error below that may only be a gap in it.
 
 
 def _trials_with_further_weights(model: Model) -> Iterator[tuple[Model, Graph]]:
@@ -155,16 +159,51 @@ def _idle_weights(model: Model) -> list[str] | None:
     return idle
 
 
+class _GradientsSeen(NamedTuple):
+    """What the backward passes of all the trials showed of the weights.
+
+    Each weight has *flags* for what got no gradient: one for each column of a matrix, and a single
+    one for any other weight.
+
+    Attributes:
+        suspects: the flags of the weights that are wholly idle, or have a long idle stretch.
+        others: the flags of the rest, among which a lone column may still be set.
+        reached: the weights that a backward pass reached, even if their gradient was zero.
+        last_copy: the last copy of the model on which a backward pass ran.
+    """
+
+    suspects: dict[str, Array]
+    others: dict[str, Array]
+    reached: set[str]
+    last_copy: Model
+
+
 def _idle_in_one_form(model: Model) -> list[str] | None:
     """The idle weights and stretches of columns, or None if no backward pass ran."""
-    # Flags for what has had no gradient so far: one for each column of a matrix, and a single one
-    # for any other weight. A weight is dropped from here once it is no longer suspect.
-    idle = {}
+    seen = _watch_gradients(model)
+    if seen is None:
+        return None
+    # Without a gradient a weight may still matter, through a detach() or a choice of nodes.
+    wholly_idle = [name for name, flags in seen.suspects.items() if flags.all()]
+    in_use = _those_that_matter(seen.last_copy, wholly_idle)
+    # Under `gnncheck watch`, the user's training script may train a head that this call leaves out.
+    in_use |= set(model.weights_seen_trained()) - seen.reached
+
+    parts = []
+    for name, flags in seen.suspects.items():
+        if name not in in_use:
+            parts += _idle_parts(name, flags)
+    return parts + _lone_columns(model, seen.others)
+
+
+def _watch_gradients(model: Model) -> _GradientsSeen | None:
+    """Run backward passes until no weight is suspect, or the trials end. None if none ran."""
     shapes = model.weight_shapes()
+    suspects = {}
     for name, shape in shapes.items():
         columns = shape[1] if len(shape) == 2 else 1
-        idle[name] = np.ones(columns, dtype=bool)
-    # The weights that a backward pass has reached, even if their gradient was zero.
+        suspects[name] = np.ones(columns, dtype=bool)
+    others: dict[str, Array] = {}
     reached: set[str] = set()
 
     @cache
@@ -173,42 +212,33 @@ def _idle_in_one_form(model: Model) -> list[str] | None:
         return model.biases([model.traits.probe])
 
     def is_suspect(name: str) -> bool:
-        if not _idle_parts(name, idle[name]):
+        if not _idle_parts(name, suspects[name]):
             return False
         # A bias before a norm or a softmax cancels. That is common, and does no harm.
         is_vector = sum(size > 1 for size in shapes[name]) <= 1
         cancels = is_vector and name in reached and name in biases()
         return not cancels
 
-    last_to_run = None
-    cleared: dict[str, Array] = {}  # The last flags of the weights that are no longer suspect.
+    last_copy = None
     for copy, graph in chain(trials(model), _trials_with_unseen_values(model)):
         try:
             gradients = copy.gradients([graph])
         except (ModelError, OutsideDomain):
             continue
-        last_to_run = copy
+        last_copy = copy
         reached |= gradients.keys()
         largest_gradient = max(map(magnitude, gradients.values()), default=0)
         rounding = rounding_of_gradients(copy.epsilon) * largest_gradient
-        for name in idle.keys() & gradients.keys():
-            idle[name] &= gradients[name] <= rounding
-        cleared |= {name: entries for name, entries in idle.items() if not is_suspect(name)}
-        idle = {name: entries for name, entries in idle.items() if name not in cleared}
-        if not idle:
+        for name in list(suspects):
+            if name in gradients:
+                suspects[name] &= gradients[name] <= rounding
+            if not is_suspect(name):
+                others[name] = suspects.pop(name)
+        if not suspects:
             break
-    if last_to_run is None:
+    if last_copy is None:
         return None
-    # Without a gradient a weight may still matter, through a detach() or a choice of nodes.
-    wholly_idle = [name for name, entries in idle.items() if entries.all()]
-    matter = _those_that_matter(last_to_run, wholly_idle)
-    # A head that this call never reaches may be trained by a loss of the script's.
-    matter |= set(model.weights_seen_trained()) - reached
-    parts = []
-    for name, entries in idle.items():
-        if name not in matter:
-            parts += _idle_parts(name, entries)
-    return parts + _lone_columns(model, cleared)
+    return _GradientsSeen(suspects, others, reached, last_copy)
 
 
 def _those_that_matter(model: Model, names: Sequence[str]) -> set[str]:

@@ -155,6 +155,7 @@ def _throws_messages_away(model: Model) -> bool:
     if not has_effect(model, partial(_redrawn, model)):
         return False
     use = _edge_use(model)
+    # Messages that are multiplied by zero are switched off on purpose, as by a setting.
     return use.meets_features and not use.is_switched_off
 
 
@@ -163,7 +164,7 @@ def _throws_neighbours_away(model: Model) -> bool:
     if model.traits.has_unread_outputs or _neighbours_matter(model, at_all=True):
         return False
     use = _edge_use(model)
-    if use.is_switched_off:
+    if use.is_switched_off:  # They are multiplied by zero, on purpose.
         return False
     # A model with edge features may gather at one end only to combine a node's own features with
     # its edges'. So for such a model, only gathering at both ends shows a use of neighbours.

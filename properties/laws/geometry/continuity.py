@@ -22,7 +22,11 @@ from gnncheck.properties.engine.findings import HOLDS, Curve, Finding, Observati
 from gnncheck.properties.engine.law import Law
 from gnncheck.properties.engine.model import Model, OutsideDomain
 from gnncheck.properties.engine.outputs import Output
-from gnncheck.properties.engine.tolerance import SMALLEST_JUMP, Verdict, rounding_along_path
+from gnncheck.properties.engine.tolerance import (
+    SMALLEST_JUMP,
+    Verdict,
+    rounding_of_fourth_difference,
+)
 from gnncheck.properties.laws.geometry.probes import (
     connected_case,
     gives_forces,
@@ -80,15 +84,17 @@ def _trajectory_for(model: Model, graph: Graph) -> Trajectory | None:
     """A way to move this graph's points that is likely to cross a cutoff."""
     space = space_of(model)
     rng = rng_for(graph)
-    # The graph's edges join the pairs within `space.radius`. The model's own cutoff may be unknown.
+    # The *radius* is the distance within which we join atoms by edges. The *cutoff* is the distance
+    # at which the model should stop seeing a neighbour. If that is known, the two are equal.
     cutoff = space.atoms.cutoff if space.atoms else None
     is_packed_as_in_bulk = space.atoms is not None and graph.num_nodes > MOST_LOOSE
     if is_packed_as_in_bulk:
         return _shaking(space, graph, rng)
 
+    # With a known cutoff, some cases take the other moves, to find jumps at other distances.
     if space.radius is not None and (cutoff is None or rng.random() < _SHARE_STRETCHED):
         trajectory = _stretching(space, graph, cutoff or space.radius, past=cutoff is not None)
-    elif space.lattice_of(graph).any():
+    elif space.lattice_of(graph).any():  # In a crystal, an atom that is pulled away meets others.
         scaled = partial(_scaled, space, graph)
         trajectory = Trajectory(scaled, 1.0, 1.6, "the scale of all distances")
     else:
@@ -254,7 +260,7 @@ class _Scan:
             # An output that is near zero here keeps the rounding of its usual size.
             usual_size = scales[path].size if path in scales else 0
             size = np.abs(table[:, in_path]).max(initial=usual_size)
-            noise = rounding_along_path(self._model.epsilon) * max(size, 1e-30)
+            noise = rounding_of_fourth_difference(self._model.epsilon) * max(size, 1e-30)
             span = np.ptp(table[:, in_path], axis=0).max(initial=0)
             smallest[in_path] = noise + self._trajectory.smallest_jump * span
             is_flat &= bool(span <= noise)
@@ -354,7 +360,8 @@ def _cases(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -> It
     usable = (graph for graph in graphs if _trajectory_for(model, graph) is not None)
     yield from ([graph] for graph in islice(usable, len(_SIZES)))
     atoms = space_of(model).atoms
-    if atoms is not None and atoms.most > MOST_LOOSE:
+    takes_atoms_in_bulk = atoms is not None and atoms.most > MOST_LOOSE
+    if takes_atoms_in_bulk:
         yield [connected_case(model.spec, _CROWD, rng)]
 
 
@@ -368,6 +375,7 @@ def _assertion(failure: Failure) -> DoesNotJump | None:
         return None
     before, after = map(trajectory.at, jump.sides)
     height = abs(jump.values[1] - jump.values[0])
+    # A quarter of the jump is well below it, and well above what a repaired model would leave.
     return DoesNotJump(OutputEntry(jump.path, jump.place), before, after, allowed_gap=height / 4)
 
 

@@ -1,8 +1,8 @@
 """Advice about two corner cases of geometry that often give NaN.
 
 One is a molecule whose periodic cell is all zeros. The other is the gradient in the positions when
-the points lie along an axis, where angles have no slope. Here are the cases and the checks, which
-the laws ``finite`` and ``gradients`` try once they have passed.
+the points lie along an axis, where angles have no derivative. Here are the cases and the checks,
+which the laws ``finite`` and ``gradients`` try once they have passed.
 
 A model's *space* knows which inputs are positions, cell and periodic flags, and keeps them
 consistent. A function that makes cases builds them from the ``given`` graphs, if there are any.
@@ -32,7 +32,7 @@ def molecules_without_cell(
     """Molecules with a cell of zeros, as in data sets that mix molecules with crystals."""
     space = space_of(model)
     if space.atoms is not None and space.atoms.fractional:
-        return
+        return  # Positions that are fractions of a cell need a real one.
     for graph in given or [connected_case(model.spec, size, rng) for size in (2, 4)]:
         graph = graph.with_edge(**{SHIFTS: np.zeros((graph.num_edges, 3), dtype=np.int64)})
         # With no shift, an edge from an atom to its own image would have no length.
@@ -52,7 +52,7 @@ def along_axes(
     for graph in given or [connected_case(model.spec, size, rng) for size in (2, 3)]:
         yield [graph]
         positions = space.positions_of(graph)
-        if positions.ndim == 2:
+        if positions.ndim == 2:  # Each node has one point, and not several as a residue has.
             steps = rng.uniform(0.9, 1.2, len(positions))  # In usual distances between neighbours.
             distances = space.spacing * np.cumsum(steps).round(2)  # [N]
             for axis in np.eye(positions.shape[1]):

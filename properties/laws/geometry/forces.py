@@ -139,7 +139,7 @@ class _Sweep(NamedTuple):
         if isinstance(self.kind, Forces):
             return space.placed(self.graph, space.positions_of(self.graph) + space.spacing * change)
         change = (change + change.T) / 2
-        # With the square, the rate of strain is the same at both ends of the step.
+        # This is exp(change) to second order, so the rate of strain is the same at both ends.
         return space.strained(self.graph, np.eye(3) + change + change @ change / 2)
 
     def claimed(self, space: Space, graph: Graph, output: Output) -> Array:
@@ -320,7 +320,7 @@ def _assertion(failure: Failure) -> EntryIsSlope:
         ahead=move.by(step),
         factor=factor,
         meaning=move.slope,
-        allowed_gap=gap / 4,
+        allowed_gap=gap / 4,  # Well below the fault, and above the error of the difference.
     )
 
 
@@ -337,14 +337,15 @@ def _needs_the_positions(model: Model) -> str | None:
     """Skips a model that reads only edge vectors which do not change when we move the positions."""
     if not model.spec.fields_of(Vector, Level.EDGE):
         return None
-    space, copy = space_of(model), responsive_copy(model)
+    space = space_of(model)
+    copy = responsive_copy(model)  # With noise on its weights, so that no output is stuck at zero.
 
     def expanded(graph: Graph) -> Graph:
         return space.placed(graph, 1.1 * space.positions_of(graph))
 
     if shows_in_an_output(copy, expanded, count=3):
         return None
-    return "it reads edge vectors that do not follow from the positions, and not the positions"
+    return "it ignores the positions, and reads edge vectors that do not follow from them"
 
 
 def _are_derived(model: Model) -> bool:

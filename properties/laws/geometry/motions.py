@@ -68,7 +68,7 @@ def _shift(num_dimensions: int, rng: np.random.Generator) -> Motion:
 def _fixed_kinds(spec: Spec) -> dict[str, Kind]:
     """The kind of each output that has a fixed one.
 
-    It is empty if no input is known to be spatial, as when it is only a guess that one has points.
+    It is empty if no input is known to be spatial, as when positions are only a guess.
     """
     if not spec.fields_of(Spatial):
         return {}
@@ -106,7 +106,8 @@ def _expected(
 ) -> dict[str, Part]:
     """What the output should become under the motion."""
     expected = {}
-    for path, (level, values) in without(output, IMMOVABLE).items():
+    movable = without(output, IMMOVABLE)  # Less those whose values were sorted for comparing.
+    for path, (level, values) in movable.items():
         if path in fixed:
             expected[path] = Part(level, follow(fixed[path], values, motion))
         elif path in maps:

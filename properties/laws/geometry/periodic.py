@@ -115,7 +115,7 @@ def _doubling(model: Model, graph: Graph, axis: int, totals: _Totals) -> CellCha
     larger = larger.with_whole(**{name: scaled(graph.whole[name], 2) for name in totals.doubling})
     changed = [each for each in schema.features if each.name in (*totals.doubling, *totals.zeroed)]
     if not all(each.source.admits(each.of(larger)) for each in changed):
-        return None
+        return None  # A doubled charge, say, is outside the range of that input.
     description = f"the cell is doubled along its vector {axis}"
     description += "".join(f", and so is {name}" for name in totals.doubling)
     if not schema.order:
@@ -134,10 +134,11 @@ def _doubled_probes(
     for axis, (graph, _) in enumerate(islice(probes(model), _CELL_VECTORS)):
         if change := _doubling(model, graph, axis, totals):
             changes.append(change)
-    # `comparable` drops the outputs that are positions or copies of an input. `is_sound` says that
-    # the call ran and gave finite numbers.
+    # The model usually remembers each probe's own call. The supercells are new, and share one.
     befores = [attempt(partial(model, [change.before]))[0] for change in changes]
     afters = outputs_or_errors(model, [change.after for change in changes])
+    # `comparable` drops the outputs that are positions or copies of an input. `is_sound` says that
+    # the call ran and gave finite numbers.
     return [
         (change, comparable(model, change.before, before), _in_order(change, after))
         for change, before, after in zip(changes, befores, afters, strict=True)
@@ -175,6 +176,7 @@ def _vote_on_doubling(
 
 @once_for_each_copy
 def _entries_that_double(model: Model) -> dict[str, Array]:
+    """It is found for each copy, since other weights can make other entries zero."""
     return _vote_on_doubling(_doubled_probes(model, _totals(model) or _Totals()))
 
 
@@ -216,6 +218,7 @@ def _totals(model: Model) -> _Totals | None:
             if _repeats_its_output(copy, _Totals(doubling)):
                 return _Totals(doubling)
     zeros = _Totals(zeroed=read)
+    # A constant argument might have to double too, and we can neither double it nor set it to zero.
     if has_constants or not _doubled_probes(copy, zeros):
         return None
     return zeros

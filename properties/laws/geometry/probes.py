@@ -37,7 +37,8 @@ from gnncheck.reference.graphs.graph import Array, Graph
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 Found = TypeVar("Found")
-#: Outputs at these levels have unknown rows or sorted columns, so cannot be rotated as vectors.
+#: Outputs whose rows are unknown, or are the nodes that a pooling layer left. Their values were
+#: sorted to make them comparable, so they can no longer be rotated as vectors.
 IMMOVABLE = (Level.UNKNOWN, Level.POOLED)
 _PROBE_SIZES = (6, 5, 8, 7, 9)
 _MOST_PROBES = 300
@@ -66,7 +67,8 @@ def once_for_each_copy(compute: Callable[[Model], Found]) -> Callable[[Model], F
 def connected_case(spec: Spec, size: int, rng: np.random.Generator) -> Graph:
     """A connected ordinary graph, as near to this size as the domain allows.
 
-    It carries the seed and the orderings from which a law makes its random choices.
+    ``with_choices`` attaches a seed and random orders of its rows, as hidden arrays. A law makes
+    its random choices from those, and so makes the same ones when the case is run again.
     """
     size = max(size, spec.domain.fewest_nodes)
     size = min(size, spec.domain.max_nodes or size)

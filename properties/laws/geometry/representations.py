@@ -103,7 +103,7 @@ class BeforeAndAfter(NamedTuple):
 
 
 def _flat(values: Array) -> Array:
-    """``[rows, ...]`` as ``[rows, columns]``. Any level with one axis of rows would do for NODE."""
+    """``[rows, ...]`` as ``[rows, columns]``."""
     return rows(Part(Level.NODE, values))
 
 
@@ -112,7 +112,7 @@ def _add_rows(
 ) -> None:
     """Add the rows of one more graph to what has been seen of each output."""
     for path, (level, old) in before.items():
-        # An immovable output has unknown rows or sorted columns, so cannot be rotated as vectors.
+        # The values of an immovable output were sorted for comparing, so they are no vectors.
         if level in IMMOVABLE or path not in after or old.shape != after[path].values.shape:
             continue
         new = after[path].values
@@ -189,6 +189,7 @@ def fit(seen: BeforeAndAfter) -> LinearMap:
     old, new = before[:, moving], after[:, moving]
     # Columns of equal size keep the fit as exact for small outputs as for large ones.
     sizes = np.maximum(np.abs(old).max(axis=0), np.abs(new).max(axis=0))  # [moving]
+    # Fitting the change from the identity leaves alone any direction that the data do not span.
     change = np.linalg.lstsq(old / sizes, (new - old) / sizes, rcond=1e-13)[0]  # [moving, moving]
     matrix = np.eye(len(sizes)) + change * sizes / sizes[:, None]
     return LinearMap(moving, matrix, offset=np.zeros(len(moving)))

@@ -26,8 +26,8 @@ DRAWS = 32
 #: Later draws get features of these sizes. Beside small features the biases count, so a ReLU is
 #: more likely to be on at one node and off at another.
 _FEATURE_SCALES = (0.3, 0.1, 1.0, 0.03)
-#: On graphs of up to this many nodes, any real gap is large. So a tiny gap there is put down to the
-#: 1e-6 or so that a mean adds to its count, and is taken as a tie.
+#: On graphs of up to this many nodes, any real gap is large. So a tiny gap there is taken as a tie.
+#: It comes from a mean that divides by ``count + 1e-6``, to avoid a division by zero.
 _TINY_NODES = 3
 #: The model's copies for this many draws are cached. Most pairs are split by one of these draws.
 _KEPT_DRAWS = 3
@@ -36,7 +36,7 @@ _kept: WeakKeyDictionary[Model, dict[int, Model]] = WeakKeyDictionary()
 
 def of_graph(output: Output) -> Array:
     """The outputs for the graph and its nodes, as one vector that ignores the order of nodes."""
-    levels = (Level.NODE, *pairs.WHOLE)
+    levels = (Level.NODE, *pairs.GRAPH_LEVELS)
     return summary({path: part for path, part in output.items() if part.level in levels})
 
 
@@ -63,7 +63,7 @@ def can_split(
     model: Model,
     graphs: Sequence[Graph],
     read: Callable[[Output], Array],
-    tie: str,
+    how_they_differ: str = "",
     draws: int = DRAWS,
     tolerance: Tolerance | None = None,
 ) -> Observation:
@@ -71,7 +71,7 @@ def can_split(
 
     Args:
         read: picks from an output the vector to compare, as ``of_graph`` does.
-        tie: says how the graphs differ, for the message if no draw splits them.
+        how_they_differ: words for the message if no draw splits them.
     """
     tolerance = tolerance or tie_tolerance(model, graphs)
     if not model.traits.can_perturb:
@@ -101,7 +101,7 @@ def can_split(
         return Observation(Verdict.UNSURE, "its weights tie a pair, and no others could be tried")
     else:
         strength = "and there are no weights to choose, so this pair is proof"
-    return Observation(Verdict.BROKEN, f"{tie}. They get one answer {strength}")
+    return Observation(Verdict.BROKEN, f"{how_they_differ}. They get one answer {strength}")
 
 
 def _is_faint(
@@ -113,7 +113,7 @@ def _is_faint(
     """
     if not any(feature.rows == Level.NODE for feature in model.spec.schema.features):
         return False
-    clear = clear_of(tie)
+    clear = clear_of(tie)  # A tolerance far wider than that of a tie.
     rng = np.random.default_rng(0)
     [labels] = pairs.colours(model.spec, graphs[:1])
     labelled = [graphs[0].with_node(label=labels)]

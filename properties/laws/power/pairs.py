@@ -32,7 +32,7 @@ from gnncheck.reference.isomorphism.partitions import partition, signatures
 #: What an aggregator keeps of a node's own colour and its neighbours' sorted colours.
 Summary = Callable[[int, tuple[int, ...]], Hashable]
 #: The levels of the outputs that are about a whole graph, when it is alone in its call.
-WHOLE = (Level.GRAPH, Level.BATCH)
+GRAPH_LEVELS = (Level.GRAPH, Level.BATCH)
 #: How many decisive pairs make a pass.
 DECISIVE_PAIRS = 20
 
@@ -62,12 +62,13 @@ def needs_plain_graphs(model: Model) -> str | None:
     """The reason why no pairs can be tried on the model, or None if they can."""
     spec = model.spec
     schema = spec.schema
+    # *Sets* are rows besides nodes and edges, and *references* are indices that point into a set.
     has_more = schema.num_node_types or schema.references or schema.sets or schema.has_queries
     if has_more and _grouping(spec) is None:
         return "its inputs are more than nodes and edges, so no pairs can be built for it"
     if spec.fields_of(Point) or any(each.rows == Level.PAIR for each in schema.features):
         return "its nodes cannot be made alike, since they have positions or values for pairs"
-    if not any(field.rows in levels_of(spec) for field in spec.outputs.values()):
+    if not any(field.rows in levels_to_compare(spec) for field in spec.outputs.values()):
         return "it has no output for the graph, or for nodes that hear neighbours"
     return None
 
@@ -83,17 +84,17 @@ def _grouping(spec: Spec) -> Reference | None:
     return index if has_only_rows and names_one_group else None
 
 
-def levels_of(spec: Spec) -> tuple[str, ...]:
+def levels_to_compare(spec: Spec) -> tuple[str, ...]:
     """The levels of the outputs that show the aggregation best: the nodes, or else the graph."""
     if (index := _grouping(spec)) is not None:
         return (index.into,)
     has_nodes = any(field.rows == Level.NODE for field in spec.outputs.values())
-    return (Level.NODE,) if has_nodes and spec.has_edges else WHOLE
+    return (Level.NODE,) if has_nodes and spec.has_edges else GRAPH_LEVELS
 
 
-def has_only_readout(spec: Spec) -> bool:
-    """Whether its aggregation can be seen only through an output for the whole graph."""
-    return levels_of(spec) == WHOLE
+def compares_whole_graphs(spec: Spec) -> bool:
+    """Whether the outputs to compare are those of whole graphs, as no node's output will do."""
+    return levels_to_compare(spec) == GRAPH_LEVELS
 
 
 def attach_features(
@@ -139,7 +140,8 @@ def _structure_for(spec: Spec, graph: Graph) -> Graph:
 def as_labelled(spec: Spec, graph: Graph) -> Graph:
     """A user's graph as a start for pairs: simple and undirected, with a label for its features.
 
-    Node 0 has the most neighbours, and the last node is one of them.
+    Node 0 has the most neighbours, and the last node is one of them. The laws rely on that, since
+    they make a pair by repeating the neighbours of node 0, or the last node.
     """
     linked = (graph.adjacency() + graph.adjacency().T) > 0
     np.fill_diagonal(linked, False)
@@ -186,7 +188,7 @@ def is_fair_pair(spec: Spec, graphs: Sequence[Graph]) -> bool:
     return True
 
 
-def for_second(graphs: Sequence[Graph], finding: Finding) -> list[Finding]:
+def findings_of_pair(graphs: Sequence[Graph], finding: Finding) -> list[Finding]:
     """A pair's one finding, as the list with a finding for each graph that a check must give.
 
     The finding goes to the second graph, since any nodes that it names are in that graph.

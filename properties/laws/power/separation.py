@@ -9,7 +9,8 @@ that ReLU lies, the rarer are the random weights that do it. So in the *early* r
 model must split every pair, and in later rounds only the pairs that sums alone can split.
 
 A pair is *fair* if its graphs differ only in their edges and their nodes' features. Any other pair
-is vacuous. A model *has only a readout* if its aggregation shows only in a whole graph's output.
+is vacuous. A model's node outputs are compared if it has any, and otherwise those of whole graphs.
+A check must give a finding for each graph, and ``findings_of_pair`` makes that list of a pair's.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -99,10 +100,11 @@ def _splits_in_late_round(
     if finding.verdict is not Verdict.BROKEN:
         return finding
 
-    # If the gap of the round before is still large, then this round's would have shown.
+    # The gap between two graphs fades with each layer, which alone might explain the tie. So try
+    # a pair that WL splits one round earlier. If its gap is large, fading is not the cause.
     earlier_pair = next(_paths_split_in_round(rounds - 1))
     earlier = pairs.attach_features(model.spec, earlier_pair, np.random.default_rng(rounds))
-    in_round_before = can_split(model, earlier, of_graph, tie="", tolerance=SURVIVES_A_LAYER)
+    in_round_before = can_split(model, earlier, of_graph, tolerance=SURVIVES_A_LAYER)
     if in_round_before.verdict is Verdict.HOLDS:
         return finding
     return Observation(Verdict.UNSURE, f"its gaps are too faint to judge round {rounds}")
@@ -124,7 +126,7 @@ def _differ_in_walks(model: Model, graphs: Sequence[Graph], rounds: int) -> bool
 
 def _last_early_round(model: Model) -> int:
     """The last round in which random weights should split every pair that WL splits."""
-    if pairs.has_only_readout(model.spec):
+    if pairs.compares_whole_graphs(model.spec):
         return _DEEPEST_SWITCH
     # Node outputs show the last sum directly, with no need of a switch after it. So a model that
     # gives them is held to one more round.
@@ -159,10 +161,10 @@ def _splits_first_nodes(model: Model, graphs: Sequence[Graph]) -> Observation:
 def _injective(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     """Check that the model splits the pair: by its rows, its readout, or else its node 0."""
     if not model.spec.has_edges:
-        return pairs.for_second(graphs, _splits_rows(model, graphs))
-    if pairs.has_only_readout(model.spec):
-        return pairs.for_second(graphs, _splits_graphs(model, graphs, depth=1))
-    return pairs.for_second(graphs, _splits_first_nodes(model, graphs))
+        return pairs.findings_of_pair(graphs, _splits_rows(model, graphs))
+    if pairs.compares_whole_graphs(model.spec):
+        return pairs.findings_of_pair(graphs, _splits_graphs(model, graphs, depth=1))
+    return pairs.findings_of_pair(graphs, _splits_first_nodes(model, graphs))
 
 
 def _graphs_differ(failure: Failure) -> GraphsDiffer:
@@ -173,7 +175,7 @@ def _graphs_differ(failure: Failure) -> GraphsDiffer:
         if field.rows == Level.NODE and spec.has_edges:
             paths.append(path)
             unordered.append(path)
-        elif field.rows in (*pairs.WHOLE, *pairs.levels_of(spec)):
+        elif field.rows in (*pairs.GRAPH_LEVELS, *pairs.levels_to_compare(spec)):
             paths.append(path)
     return GraphsDiffer(paths, unordered, tie_tolerance(failure.model, failure.graphs).rounding)
 
@@ -181,7 +183,7 @@ def _graphs_differ(failure: Failure) -> GraphsDiffer:
 def _multisets_differ(failure: Failure) -> Assertion:
     """The assertion for ``injective``: node 0, or else the whole graph, gets two outputs."""
     model = failure.model
-    is_per_node = model.spec.has_edges and not pairs.has_only_readout(model.spec)
+    is_per_node = model.spec.has_edges and not pairs.compares_whole_graphs(model.spec)
     if not is_per_node:
         return _graphs_differ(failure)
     [output] = model(failure.graphs[:1])
@@ -192,7 +194,7 @@ def _multisets_differ(failure: Failure) -> Assertion:
 def _reaches_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     if not model.spec.has_edges:  # Before its first round, WL sees the multiset of features.
         return _injective(model, graphs)
-    return pairs.for_second(graphs, _splits_graphs(model, graphs, depth_of(model)))
+    return pairs.findings_of_pair(graphs, _splits_graphs(model, graphs, depth_of(model)))
 
 
 def depth_of(model: Model) -> int:
@@ -206,7 +208,7 @@ def depth_of(model: Model) -> int:
         return 0
     if model.traits.hops:
         shows_faint_gaps = model.epsilon <= FLOAT64_EPSILON
-        if shows_faint_gaps and not pairs.has_only_readout(model.spec):
+        if shows_faint_gaps and not pairs.compares_whole_graphs(model.spec):
             return min(model.traits.hops, _DEEPEST_ROUND)
         return min(model.traits.hops, _last_early_round(model))
     if model not in _depths:
@@ -228,7 +230,7 @@ def _splits_some_trees(model: Model, depth: int) -> bool:
         graphs = pairs.attach_features(model.spec, pair, rng)
         if all(map(model.spec.schema.admits, graphs)):
             with suppress(ModelError, OutsideDomain):
-                finding = can_split(model, graphs, of_graph, tie="", draws=DRAWS // 4)
+                finding = can_split(model, graphs, of_graph, draws=DRAWS // 4)
                 if finding.verdict is Verdict.HOLDS:
                     return True
     return False
@@ -238,7 +240,7 @@ def _paths_split_in_round(rounds: int) -> Iterator[Sequence[Graph]]:
     """Pairs that WL first splits in this round. Each graph is two paths, side by side.
 
     For round 2, the first pair is paths of 2 and 6 nodes against two paths of 4.
-    They tie until a node in the middle of the shortest path has heard of both its ends.
+    WL ties the graphs until the middle node of the path with fewest nodes has heard of both ends.
     """
     for shortest in (2 * rounds - 2, 2 * rounds - 1):
         yield paths(shortest, shortest + 4), paths(shortest + 2, shortest + 2)
@@ -275,6 +277,8 @@ def _graph_pairs(
     for graph in given:
         graph = pairs.as_labelled(spec, graph)
         side_by_side = neighbourhoods.doubled(graph)
+        # Here node 0 is also joined to its neighbours in the other copy. That doubles its degree,
+        # which WL sees in its first round.
         linked_at_node_zero = neighbourhoods.doubled(graph, crossed=[0])
         yield pairs.attach_features(spec, [side_by_side, linked_at_node_zero], rng)
 
@@ -284,7 +288,7 @@ def _different_multisets(
 ) -> Iterator[Graphs]:
     """Pairs in which node 0 has other neighbours or, if there are no edges, the rows differ."""
     spec = model.spec
-    if spec.has_edges and pairs.has_only_readout(spec):
+    if spec.has_edges and pairs.compares_whole_graphs(spec):
         yield from _graph_pairs(model, rng, given, depth=1)
     elif given:
         for graph in given:

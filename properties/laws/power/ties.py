@@ -8,6 +8,12 @@ with the same colour must get the same output. One set of weights that splits th
 A node *hears* its neighbours' colours. A model that takes no edges is a readout: it aggregates the
 *rows* of its features, as if they were one node's neighbours. Pairs are built with an integer label
 for each node, which ``attach_features`` turns into a random row of features.
+
+If a model has edges but no node outputs, only whole graphs can be compared, and those must have
+equal nodes for the readout to tie. So both graphs of a pair are then two copies of one graph:
+``doubled(graph, crossed)`` also joins each ``crossed`` node to its neighbours in the other copy.
+
+A check must give a finding for each graph, and ``findings_of_pair`` makes that list of a pair's.
 """
 
 from collections.abc import Iterator, Sequence
@@ -112,7 +118,7 @@ def _compare_tied_multisets(
         if first == second:
             return VACUOUS
         describe = partial(pairs.two_multisets, spec, graphs)
-    finding = _compare(model, graphs, summary, pairs.levels_of(spec))
+    finding = _compare(model, graphs, summary, pairs.levels_to_compare(spec))
     if not isinstance(finding, Comparison):
         return finding
     if _nearly_agrees(finding):
@@ -132,40 +138,38 @@ def _nearly_agrees(finding: Finding) -> bool:
 
 
 def _mean_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    """Check that the model acts as a mean, over the neighbours alone or with the node itself.
-
-    A check owes a finding for each graph, so ``for_second`` gives the pair's to the second graph.
-    """
+    """Check that the model acts as a mean, over the neighbours alone or with the node itself."""
     spec = model.spec
     finding = _compare_tied_multisets(pairs.proportions, model, graphs)
     may_add_loops = spec.has_edges and spec.domain.self_loops != "all"
     if finding is VACUOUS or _nearly_agrees(finding) or not may_add_loops:
-        return pairs.for_second(graphs, finding)
+        return pairs.findings_of_pair(graphs, finding)
 
     # It seems to fail. But a mean that counts the node among its neighbours is a mean too.
     other_pair = _pair_that_counts_itself(spec, graphs)
     if not all(map(spec.schema.admits, other_pair)):
-        return pairs.for_second(graphs, VACUOUS)
+        return pairs.findings_of_pair(graphs, VACUOUS)
     with_itself = _compare_tied_multisets(pairs.proportions_with_itself, model, other_pair)
-    return pairs.for_second(graphs, with_itself if _nearly_agrees(with_itself) else finding)
+    return pairs.findings_of_pair(graphs, with_itself if _nearly_agrees(with_itself) else finding)
 
 
 def _pair_that_counts_itself(spec: Spec, graphs: Sequence[Graph]) -> list[Graph]:
     """A pair like this one, whose proportions tie if each node is among its own neighbours."""
     first, second = graphs
-    if pairs.has_only_readout(spec):
+    if pairs.compares_whole_graphs(spec):
         pair = _doubled(first, counts_itself=True)
     else:
         nodes = _tied_nodes(spec, graphs, pairs.proportions)
         assert nodes is not None
         in_first, in_second = nodes
+        # How many times the second graph repeats that node's neighbours.
         times = max(2, second.degrees()[in_second] // first.degrees()[in_first])
         pair = first, neighbourhoods.repeated_around(first, in_first, times, counts_itself=True)
     return [pairs.with_features_of(spec, first, graph) for graph in pair]
 
 
 def _max_like(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
-    return pairs.for_second(graphs, _compare_tied_multisets(pairs.support, model, graphs))
+    return pairs.findings_of_pair(graphs, _compare_tied_multisets(pairs.support, model, graphs))
 
 
 def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
@@ -178,16 +182,18 @@ def _bounded_by_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     # graph, so equal colours in graphs that WL splits need not get equal outputs.
     if sorted(first) != sorted(second):
         return [VACUOUS] * len(graphs)
-    finding = _compare(model, graphs, pairs.multiset, (*pairs.levels_of(spec), *pairs.WHOLE))
+    levels = (*pairs.levels_to_compare(spec), *pairs.GRAPH_LEVELS)
+    finding = _compare(model, graphs, pairs.multiset, levels)
     if isinstance(finding, Comparison):
         tie = f"WL ties the two graphs, with the colours {first} and {second}"
         finding = finding._replace(change=lambda: tie)
-    return pairs.for_second(graphs, finding)
+    return pairs.findings_of_pair(graphs, finding)
 
 
 def _doubled(graph: Graph, counts_itself: bool) -> Pair:
     """Two copies side by side, and the same with each node hearing its neighbours in both."""
-    crossed = neighbourhoods.doubled(graph, range(graph.num_nodes), counts_itself)
+    every_node = range(graph.num_nodes)
+    crossed = neighbourhoods.doubled(graph, crossed=every_node, counts_itself=counts_itself)
     return neighbourhoods.doubled(graph), crossed
 
 
@@ -218,7 +224,7 @@ def _same_proportions(
         times = 3 if place % 3 == 2 else 2
         if not spec.has_edges:
             pair = graph, Graph.join([graph] * times)
-        elif pairs.has_only_readout(spec):
+        elif pairs.compares_whole_graphs(spec):
             pair = _doubled(graph, counts_itself)
         else:
             centre = 0
@@ -231,8 +237,8 @@ def _same_sets(model: Model, rng: np.random.Generator, given: Sequence[Graph]) -
     spec = model.spec
     for graph in _starting_graphs(spec, rng, given):
         last = graph.num_nodes - 1
-        if spec.has_edges and pairs.has_only_readout(spec):
-            pair = neighbourhoods.doubled(graph), neighbourhoods.doubled(graph, [last])
+        if spec.has_edges and pairs.compares_whole_graphs(spec):
+            pair = neighbourhoods.doubled(graph), neighbourhoods.doubled(graph, crossed=[last])
         else:
             pair = graph, neighbourhoods.with_twin(graph, last)
         yield pairs.attach_features(spec, pair, rng)
