@@ -7,9 +7,15 @@ import numpy as np
 import pytest
 
 import gnncheck
+
+# pytester unloads whatever a test was first to import, and torch does not survive that.
+import gnncheck.claims.pytest_items
 from gnncheck.claims import jobs
 from gnncheck.properties.claims.catalogue import all_claims, find_claim
+from gnncheck.properties.claims.components import COMPONENTS
 from gnncheck.properties.claims.drawings import Figure
+from gnncheck.properties.claims.search import run_claim
+from gnncheck.properties.claims.trial import Trial
 
 CORRECTED = [
     "gat.ratio_scores_defined",
@@ -97,14 +103,16 @@ def test_workers_give_the_same_json_and_the_parent_needs_no_torch(cli, python, t
     assert (tmp_path / "spread.json").read_text() == (tmp_path / "here.json").read_text()
 
 
-def test_the_installed_items_run_outside_the_checkout(python):
+def test_the_installed_items_run_outside_the_checkout(pytester):
+    """The manual's example does this in a fresh process."""
     options = "-v", "-rs", "-k", "degrees", "--hypothesis-show-statistics"
-    result = python("-m", "pytest", "--pyargs", "gnncheck", *options)
-    assert result.returncode == 0, result.stdout
-    assert "degrees.invariant-cpu] PASSED" in result.stdout
-    assert "degrees.invariant-cuda] PASSED" in result.stdout or "no CUDA device" in result.stdout
+    result = pytester.runpytest_inprocess("--pyargs", "gnncheck", *options)
+    said = result.stdout.str()
+    assert result.ret == 0, said
+    assert "degrees.invariant-cpu] PASSED" in said
+    assert "degrees.invariant-cuda] PASSED" in said or "no CUDA device" in said
     for claim_id in "degrees.invariant", "degrees.split_cospectral":
-        assert f"[{claim_id}-cpu]:\n\n  - during generate phase" in result.stdout
+        assert f"[{claim_id}-cpu]:\n\n  - during generate phase" in said
 
 
 def test_the_page_in_a_browser(cli, tmp_path, open_page):
@@ -158,8 +166,34 @@ def test_the_page_in_a_browser(cli, tmp_path, open_page):
 
 
 @pytest.fixture(scope="module")
-def report():
-    return gnncheck.run_claims(profile="quick")
+def whole_run():
+    """The report on every claim, and for each component the ids of the claims that asked for it."""
+    asked = {component.reference: set() for component in COMPONENTS.values()}
+    started = []
+    real_component = Trial.component
+
+    def run(claim, **options):
+        started.append(claim.id)
+        return run_claim(claim, **options)
+
+    def component(trial, reference):
+        asked[reference].add(started[-1])
+        return real_component(trial, reference)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "run_claim", run)
+        patch.setattr(Trial, "component", component)
+        return gnncheck.run_claims(profile="quick"), asked
+
+
+@pytest.fixture
+def report(whole_run):
+    return whole_run[0]
+
+
+def test_each_component_lists_just_the_claims_that_ask_for_it(whole_run):
+    _, asked = whole_run
+    assert asked == {one.reference: set(one.claims) for one in COMPONENTS.values()}
 
 
 def test_every_claim_has_a_reason_its_code_and_a_drawn_case(report):

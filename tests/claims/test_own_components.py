@@ -1,16 +1,14 @@
 """The claims on a user's own component: from Python, the command line and pytest."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from torch_geometric.nn import GIN, GATConv, GCNConv, GINConv, TransformerConv
 
 import gnncheck
 import own_components as own
-from gnncheck.properties.claims import all_claims, find_claim, run_claim
+from gnncheck.properties.claims import find_claim, run_claim
 from gnncheck.properties.claims.components import COMPONENTS
-from gnncheck.properties.claims.trial import Trial
 from gnncheck.reference import wl_test
 
 VARIANTS = {"gin.mean_reaches_wl", "gin.max_reaches_wl"}
@@ -95,19 +93,6 @@ def test_what_cannot_be_run_is_refused(names, components, message):
 def test_a_claim_that_does_not_use_the_component_does_not_pass():
     result = run_claim(find_claim("degrees.invariant"), components={"GINLayer": GINConv})
     assert (result.observed, result.ok) == ("left out", False)
-
-
-def test_each_component_lists_just_the_claims_that_ask_for_it(monkeypatch):
-    asked = {component.reference: set() for component in COMPONENTS.values()}
-
-    def record(trial, reference):
-        asked[reference].add(claim.id)
-        return reference
-
-    monkeypatch.setattr(Trial, "component", record)
-    for claim in all_claims().values():
-        run_claim(replace(claim, inputs=replace(claim.inputs, sweep=list)), profile="quick")
-    assert asked == {one.reference: set(one.claims) for one in COMPONENTS.values()}
 
 
 @pytest.mark.parametrize("name", [name for name in COMPONENTS if name != "GINLayer"])
