@@ -1,8 +1,12 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
+import threading
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -11,6 +15,9 @@ from gnncheck.processes import has_safe_fork
 
 # Set before torch loads: test workers share the cores, and one thread rounds one way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Most of the heap is imported code, which each search for garbage would scan in vain.
+gc.set_threshold(20_000)
 
 settings.register_profile("repository", derandomize=True, deadline=None, database=None)
 settings.load_profile("repository")
@@ -31,6 +38,10 @@ def pytest_configure(config):
         remove_fork(pytest.MonkeyPatch())
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("confined") and not has_safe_fork():
         pytest.skip("confined grading needs Linux's fork")
@@ -41,6 +52,34 @@ def remove_fork(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(WITHOUT_FORK), prepend=os.pathsep)
     for name in ("fork", "setsid", "killpg"):
         monkeypatch.delattr(os, name, raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def pyg_in_the_fork_server():
+    """The first job fixes what the server loads. Without PyG, many later jobs would import it."""
+    preload = forkserver.set_forkserver_preload
+
+    def with_pyg(modules):
+        preload([*modules, "torch_geometric"])
+
+    with mock.patch.object(forkserver, "set_forkserver_preload", with_pyg):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def without_earlier_threads():
+    """Hides idle threads that earlier tests left behind, as Dask's client does.
+
+    Beside another thread a check takes another, slower way to float64. So without this, what a
+    test runs would depend on the order of the tests.
+    """
+    earlier = set(threading.enumerate()) - {threading.current_thread()}
+
+    def active_count():
+        return len(set(threading.enumerate()) - earlier)
+
+    with mock.patch.object(threading, "active_count", active_count):
+        yield
 
 
 @pytest.fixture
@@ -61,6 +100,20 @@ def device(request):
 def without_unused(monkeypatch):
     """Checks leave ``report.unused`` empty, which takes many calls to fill for some models."""
     monkeypatch.setattr("gnncheck.checking.checker._ABOUT_USE", ())
+
+
+@pytest.fixture
+def named_laws_only(monkeypatch, without_unused):
+    """For checks of named laws, on models that are neither random nor stateful.
+
+    Every check first searches for those two faults, to keep them from spilling into other laws.
+    """
+    from gnncheck.properties.laws.registry import known_laws
+
+    def without_remedies():
+        return [law for law in known_laws() if law.remedy is None]
+
+    monkeypatch.setattr("gnncheck.checking.checker.known_laws", without_remedies)
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ def dimer_force(calculator, distance):
     return Atoms("Ar2", [(0, 0, 0), (distance, 0, 0)], calculator=calculator).get_forces()[0, 0]
 
 
+@pytest.mark.usefixtures("without_unused")
 def test_emt_passes_and_direct_calls_agree():
     copper = bulk("Cu", cubic=True)
     report = gnncheck.check(EMT(), data=copper, laws=PHYSICS)
@@ -51,6 +52,7 @@ def jumping():
     return gnncheck.check(argon(), data=bulk("Ar"), laws=["forces", "continuity"])
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_lennard_jones_forces_jump_at_the_cutoff_unless_smoothed(jumping):
     assert statuses(jumping, "failed") == {"continuity"}
     assert statuses(jumping, "passed") == {"forces"}
@@ -60,6 +62,7 @@ def test_lennard_jones_forces_jump_at_the_cutoff_unless_smoothed(jumping):
     assert abs(dimer_force(argon(smooth=True), 7 - 1e-9)) < 1e-10
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_counterexample_shows_its_cell_and_is_saved_and_drawn(jumping, tmp_path):
     found = jumping["continuity"].counterexample
     assert "cell = [[" in found.described[0]
@@ -74,6 +77,7 @@ def test_a_counterexample_shows_its_cell_and_is_saved_and_drawn(jumping, tmp_pat
     assert not gnncheck.replay(tmp_path / "jump.json", argon(), data=bulk("Ar"))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_atoms_are_data_for_a_torch_model():
     data = [molecule("H2O"), molecule("CH4")]
     assert gnncheck.check(built(models.Potential), data=data, laws=["forces"])

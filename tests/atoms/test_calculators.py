@@ -13,6 +13,7 @@ import gnncheck
 from checks import assert_script_fails, statuses
 from gnncheck.torch_models.calculators import Extras, as_function
 
+pytestmark = pytest.mark.usefixtures("named_laws_only")
 MOTIONS = ["rotation", "reflection", "translation"]
 
 

@@ -55,6 +55,8 @@ def test_a_law_blames_the_fault_and_not_its_repaired_twin(kind, request):
     if kind is further_reports.UnsetWithoutEdges:
         request.getfixturevalue("unwritten_memory_is_nan")
     law = SHOWN_BY[kind.__name__]
+    if law != "deterministic":
+        request.getfixturevalue("named_laws_only")
     assert status_of(kind, faulty=True, law=law) == "failed"
     assert status_of(kind, faulty=False, law=law) == "passed"
 

@@ -36,6 +36,7 @@ def test_sums_in_any_order_are_rounding():
     assert (report.ok, report.device) == (True, "cuda:0")
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_fault_is_found():
     leaky = Net(lambda h: h - h.mean(0))
     report = gnncheck.check(leaky, laws=["batching"], device="cuda", **SMALL)
@@ -52,6 +53,7 @@ def test_unseeded_noise_is_not_rounding(monkeypatch):
     assert report["deterministic"].status == "failed"
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_kernel_that_only_the_gpu_has_is_no_fault():
     def fused(h):
         if len(h) > 9 and not h.is_cuda:
@@ -61,7 +63,7 @@ def test_a_kernel_that_only_the_gpu_has_is_no_fault():
     assert gnncheck.check(Net(fused).cuda(), laws=["any_graph"], **SMALL).ok
 
 
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_an_index_out_of_range_never_reaches_the_gpu():
     def second_row(h):
         if h.is_cuda and len(h) < 2:
@@ -87,7 +89,7 @@ ASSERTED_ON_A_GPU = {
 
 
 @pytest.mark.parametrize("name", ASSERTED_ON_A_GPU)
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_whatever_fails_on_the_cpu_never_reaches_the_gpu(name):
     def fails_on_one_node(h):
         if len(h) == 1:
@@ -124,7 +126,7 @@ def test_which_errors_are_about_a_device(error, expected):
     ],
     ids=["to", "cuda", "device"],
 )
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_model_that_names_its_device_gets_a_trial(second_node):
     def second_row(h):
         if h.is_cuda and len(h) < 2:
@@ -136,6 +138,7 @@ def test_a_model_that_names_its_device_gets_a_trial(second_node):
     assert not any("trial" in note for note in report.notes)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_the_report_says_when_a_model_could_have_no_trial():
     def fused(h):
         assert h.is_cuda
@@ -156,6 +159,7 @@ def test_guesses_that_all_fail_never_reach_the_gpu():
         gnncheck.check(Net(always_fails).cuda(), **SMALL)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_function_is_checked_where_its_model_is():
     net = Net().cuda()
     report = gnncheck.check(lambda x, edge_index: net(x, edge_index), laws=["finite"], **SMALL)
@@ -167,6 +171,7 @@ def test_a_refusal_suggests_the_device():
         gnncheck.check(lambda x, edge_index: x + torch.ones(4, device="cuda"), **SMALL)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_tf32_is_off_while_judging_and_on_again_afterwards(monkeypatch):
     if hasattr(torch.backends, "fp32_precision"):
         monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")

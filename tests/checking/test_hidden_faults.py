@@ -77,6 +77,7 @@ def test_a_crash_between_the_example_and_the_large_graphs_is_no_pass():
     assert result.status == "inconclusive"
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_backward_pass_that_raises_beyond_the_example_fails():
     def in_place(h, _):
         return h.mul_(2) if len(h) > 30 else h
@@ -178,12 +179,13 @@ def test_a_difference_in_a_shared_call_fails_although_the_laws_own_cases_miss_it
     ],
     ids=["view for transpose", "sorted", "off by one", "mask", "counts"],
 )
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_wrong_labels_fail(labels):
     model = built(lambda: Plain(lambda h, e: (h, labels(h, e))))
     assert failures(model, laws=["permutation"]) == {"permutation"}
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_labels_in_the_wrong_rows_fail_beside_a_readout():
     model = built(lambda: Plain(lambda h, _: (h.sum(0), h.argmax(1).sort().values)))
     assert failures(model, laws=["permutation"]) == {"permutation"}
@@ -194,6 +196,7 @@ def test_ranks_of_tied_nodes_pass_beside_a_readout():
     assert gnncheck.check(model, laws=["permutation"]).ok
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_graph_labels_that_are_wrong_only_in_a_batch_fail():
     def classify(x, batch):
         logits = x.new_zeros(int(batch.max()) + 1, 4).index_add(0, batch, x)

@@ -62,7 +62,7 @@ def test_a_test_in_which_no_graph_decides_anything_does_not_pass():
         test()
 
 
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_the_users_strategy_is_searched_with_its_own_features_and_edges():
     def trips_on_one_way_edges(h, edge_index):
         leaving, arriving = (torch.bincount(row, minlength=len(h)) for row in edge_index)
@@ -130,6 +130,7 @@ class Pooled(nn.Module):
         return h if self.gate is None else self.gate(h, batch)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_law_from_outside_has_batches_gradients_a_culprit_and_a_reproduction():
     assert gnncheck.check(built(lambda: Pooled(None)), laws=[KEEPS_LEARNING]).ok
     model = built(lambda: Pooled(Gate()))
@@ -141,6 +142,7 @@ def test_a_law_from_outside_has_batches_gradients_a_culprit_and_a_reproduction()
     assert lone["keeps_learning"].reason == "it takes one graph at a time"
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_crash_while_explaining_does_not_cost_the_report():
     def crash(failure):
         raise KeyError("lost")

@@ -56,6 +56,7 @@ def test_one_formula_passes_and_neither_model_changes():
     torch.testing.assert_close([model.state_dict(), reference.state_dict()], before)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_slip_is_placed_on_both_sides_and_its_script_fails_until_it_is_repaired():
     report = gnncheck.equivalent(Fused("end"), sage(), example=EXAMPLE)
     found = report["equivalent"].counterexample
@@ -69,6 +70,7 @@ def test_a_slip_is_placed_on_both_sides_and_its_script_fails_until_it_is_repaire
     assert gnncheck.replay(report, Fused(), sage(), example=EXAMPLE).ok
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_the_search_finds_what_matching_passes_over():
     found = gnncheck.equivalent(Fused("cap"), sage())["equivalent"].counterexample
     assert found.graphs[0].degrees().max() == 11
@@ -76,10 +78,12 @@ def test_the_search_finds_what_matching_passes_over():
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_matrix_and_a_dict_of_outputs_need_no_example_of_their_own(transposed):
     assert gnncheck.equivalent(Dense(transposed), sage(), example=EXAMPLE).ok
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_change_of_variables_needs_the_users_map():
     def halved(state):
         weight = torch.cat([state["lin_r.weight"] / 2, state["lin_l.weight"]], 1)
@@ -92,6 +96,7 @@ def test_a_change_of_variables_needs_the_users_map():
         gnncheck.equivalent(Fused(), sage(), weight_map=dict)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_what_cannot_be_matched_is_inconclusive():
     result = gnncheck.equivalent(pyg.GCN(4, 5, 2, 4), pyg.GCN(4, 6, 2, 4))["equivalent"]
     assert result.status == "inconclusive"
@@ -122,6 +127,7 @@ class Network(nn.Module):
 
 
 @pytest.mark.parametrize("ported", [False, True])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_checkpoint_is_ported_whole_by_the_printed_code(ported):
     model, reference = built(lambda: Network(ported)), built(lambda: Network(not ported), 1)
     example = torch.tensor([3, 1, 4, 1, 5, 2, 6]), EDGES
@@ -139,6 +145,7 @@ def test_a_checkpoint_is_ported_whole_by_the_printed_code(ported):
     assert len(str(weight_map)) < 1300
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_no_map_is_given_for_models_that_differ():
     with pytest.raises(gnncheck.InputError, match="differ"):
         gnncheck.match_weights(Fused("scale"), sage())
@@ -173,6 +180,7 @@ class Classifier(nn.Module):
 
 
 @pytest.mark.parametrize("slip", ["batch", "dropout", "training", "detach"])
+@pytest.mark.usefixtures("named_laws_only")
 def test_same_compares_batches_training_and_gradients(slip):
     def faulty():
         return built(lambda: Classifier(slip))
@@ -182,11 +190,13 @@ def test_same_compares_batches_training_and_gradients(slip):
     run_script(found.reproduction, model=built(Classifier), other=built(Classifier))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_same_says_when_only_the_weights_differ():
     found = gnncheck.same(built(Fused), sage())["same"].counterexample
     assert any("only in their weights" in note for note in found.notes)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_difference_outside_the_domain_is_advice():
     report = gnncheck.equivalent(Fused("end"), sage())
     assert report.ok
@@ -210,6 +220,7 @@ class NeedsAnEdge(Fused):
         return super().forward(x, edge_index)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_an_error_of_the_model_alone_is_shown_on_the_models_side():
     report = gnncheck.equivalent(built(NeedsAnEdge), sage())
     sides = report["equivalent"].counterexample.sides

@@ -94,6 +94,7 @@ class WithEdgeList(nn.Module):
         return self.own(x) + self.lin(scatter(x[source], target, 0, len(x), self.reduce))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_sparse_matrix_is_compared_with_an_edge_list():
     def sparse_product(adj, x):
         return torch.sparse.mm(adj.coalesce(), x)
@@ -106,6 +107,7 @@ def test_a_sparse_matrix_is_compared_with_an_edge_list():
 
 
 @pytest.mark.parametrize("product", [lambda adj, x: adj @ x, lambda adj, x: adj.T @ x])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_matrix_goes_the_way_round_that_agrees_under_the_users_map(product):
     def joined(state):
         weight = torch.cat([state["lin_root.weight"], state["lin_rel.weight"]], 1)
@@ -129,6 +131,7 @@ class Gated(nn.Module):
         return x.index_add(0, target, messages) * (1 + self.gate)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_an_optional_argument_is_compared_even_if_only_other_weights_heed_it():
     result = gnncheck.equivalent(Gated(power=0), Gated(power=1), features=2)["equivalent"]
     assert "edge_weight" in str(result.advice[0])

@@ -11,6 +11,7 @@ from torch_geometric.utils import scatter, softmax
 import gnncheck
 from checks import built
 
+pytestmark = pytest.mark.usefixtures("named_laws_only")
 ONE_WAY = torch.tensor([[0, 1, 2, 3, 0, 5, 6, 4, 2], [1, 2, 3, 4, 2, 6, 4, 0, 5]])
 EDGES = torch.cat([ONE_WAY, ONE_WAY.flip(0)], 1)
 X = torch.randn(7, 4, generator=torch.Generator().manual_seed(0))

@@ -69,6 +69,7 @@ def test_half_precision_is_judged_by_its_own_rounding():
 
 
 @pytest.mark.parametrize("after", [lambda h, _: h * 0, lambda h, _: (h - 100).relu() + 1])
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_constant_output_passes_nothing(after):
     report = gnncheck.check(built(lambda: Plain(after)))
     assert not report.ok
@@ -208,6 +209,7 @@ def test_a_small_column_is_no_fault(second):
     assert report.ok, report
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_an_output_that_is_mostly_nan_is_not_called_constant():
     report = gnncheck.check(lambda x, adj: adj @ x.log1p())
     assert report["finite"].status == "failed"

@@ -70,6 +70,7 @@ def test_the_users_own_graph_runs_whole():
     assert graph.num_nodes == 201
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_the_largest_graph_of_a_long_data_set_is_among_those_read():
     def small_only(h, _):
         assert len(h) < 200

@@ -27,6 +27,7 @@ def test_gat_passes_though_it_refuses_isolated_nodes():
     assert report.spec.domain.min_degree == 1
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_gat_fails_with_a_planted_fault():
     class Centred(dgl.nn.GATConv):
         def forward(self, graph, feat):
@@ -61,11 +62,13 @@ def carrying(*sizes):
         (lambda g: g.ndata["h"].mean(0), (8,), "inconclusive"),  # It is made for one graph.
     ],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_batches_with_ndata_and_edata(pool, sizes, status):
     report = gnncheck.check(Readout(pool), example=carrying(*sizes), laws=["batching"])
     assert report["batching"].status == status
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_returned_graph_is_read():
     def cumulative(g):
         g.ndata["h"] = g.ndata["h"].cumsum(0)
@@ -76,6 +79,7 @@ def test_a_returned_graph_is_read():
     assert_script_fails(report["permutation"].counterexample, model=model)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_typed_graphs():
     buys = torch.arange(9) % 6, torch.arange(9) % 4
     g = dgl.heterograph({("user", "buys", "item"): buys, ("item", "sold", "user"): buys[::-1]})
@@ -90,6 +94,7 @@ def test_typed_graphs():
     assert_script_fails(report["permutation"].counterexample, model=wrong)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_typed_layer_may_refuse_isolated_nodes():
     g = dgl.heterograph({("paper", "cites", "paper"): graph().edges()})
     conv = built(lambda: dgl.nn.GraphConv(4, 3))
@@ -97,6 +102,7 @@ def test_a_typed_layer_may_refuse_isolated_nodes():
     assert report["any_graph"].status == "passed"
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_blocks_are_read_as_a_whole_graph():
     inner = dgl.to_block(dgl.in_subgraph(graph(20), [0]), [0])
     targets = inner.srcdata[dgl.NID]
@@ -113,6 +119,7 @@ def test_blocks_are_read_as_a_whole_graph():
 
 
 @pytest.mark.parametrize("sources_have_one_too", [False, True])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_block_keeps_the_data_of_its_destinations(sources_have_one_too):
     def scaled_sum(block):
         block.update_all(dgl.function.copy_u("x", "m"), dgl.function.sum("m", "h"))
@@ -152,6 +159,7 @@ def test_a_graph_and_its_features_are_known_by_name():
     assert "dgl_graph(" in report["permutation"].counterexample.reproduction
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_embeddings_of_a_typed_graph_are_not_blamed():
     class Recommender(nn.Module):
         def __init__(self):

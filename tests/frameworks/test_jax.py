@@ -92,6 +92,7 @@ def test_a_jraph_network_passes():
     assert report["stateless"].examples < 100
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_jraph_network_fails_with_a_planted_fault():
     faulty = partial(gcn, aggregate=jraph.segment_max)  # Minus infinity, for a node with no edge.
     report = quick_check(faulty, example=in_jax(PARAMS, GRAPH), laws=["finite"])
@@ -109,6 +110,7 @@ def test_a_flax_network_passes_on_padded_batches():
     assert [graph.num_nodes for graph in report.spec.examples] == [6, 9]
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_flax_network_fails_with_a_planted_fault():
     model = jax.jit(Pooled(centred=True).apply)
     report = quick_check(model, example=in_jax(VARIABLES, BATCH), laws=["batching"])
@@ -143,6 +145,7 @@ def faint(params, x, *edges):
         (faint, "permutation"),
     ],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_faults_that_need_gradients_other_weights_or_float64(model, law):
     report = quick_check(model, example=in_jax(PARAMS, *ARRAYS), laws=[law])
     assert report[law].status == "failed"
@@ -179,6 +182,7 @@ def test_a_fixed_number_of_graphs_leaves_batching_untried():
     assert report.not_tried[0].startswith("batching")
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_haiku_and_its_apply():
     haiku = pytest.importorskip("haiku")
     net = haiku.transform(lambda graph: jraph.GraphConvolution(haiku.Linear(3))(graph).nodes)
@@ -217,6 +221,7 @@ def test_modules_that_hold_their_weights_run_in_eval_mode():
     assert not net.dropout.deterministic
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_same_compares_across_frameworks():
     def in_torch(x, adj):
         return torch.tanh(adj @ x)

@@ -20,7 +20,7 @@ from gnncheck.frameworks.jax_backend import Jax  # noqa: E402
 from gnncheck.torch_models.bridge import Bridge  # noqa: E402
 from gnncheck.torch_models.flat_calls import Held  # noqa: E402
 
-pytestmark = pytest.mark.usefixtures("without_unused")
+pytestmark = pytest.mark.usefixtures("named_laws_only")
 ENDS = np.array([[0, 1, 1, 2, 2, 3, 3, 0, 3, 4], [1, 0, 2, 1, 3, 2, 0, 3, 4, 3]])
 
 

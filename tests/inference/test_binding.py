@@ -32,6 +32,7 @@ def test_the_model_and_global_state_are_untouched():
     assert torch.get_default_dtype() == torch.float32
 
 
+@pytest.mark.usefixtures("without_unused")
 def test_modules_that_a_function_uses_are_copied_too():
     conv = built(lambda: gnn.GCNConv(5, 3, cached=True))
     report = gnncheck.check(lambda x, edge_index: conv(x, edge_index), laws=["stateless"])
@@ -113,14 +114,17 @@ def test_a_loss_is_not_held_to_batching():
     assert report["permutation"].status == "passed"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_readout_that_ignores_its_batch_vector_fails_batching():
     assert failures(lambda x, batch: x.sum(0, keepdim=True)) == {"batching"}
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_bare_squeeze_fails_any_graph_alone():
     assert failures(built(lambda: Plain(lambda h, _: h.squeeze()))) == {"any_graph"}
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_freed_argument_is_reported_and_not_read():
     model = built(lambda: gnn.models.GroupAddRev(gnn.GCNConv(2, 2), num_groups=2))
     assert failures(model, features=4, laws=["inputs_unchanged"]) == {"inputs_unchanged"}
@@ -156,9 +160,11 @@ def test_a_module_may_declare_its_own_domain():
         ("parallel_edges", lambda adjacency: adjacency > 1),
     ],
 )
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_wider_domain_brings_its_graphs(field, is_odd):
     def model(x, adj):
-        assert not is_odd(adj).any()
+        if is_odd(adj).any():  # pytest would print the tensor for a failed assert, which is slow.
+            raise ValueError
         return adj @ x
 
     assert not failures(model, laws=["any_graph"])
@@ -189,6 +195,7 @@ def test_bad_input_names_its_cause(model, options, complaint):
         gnncheck.check(model, **options)
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_squeezed_column_of_categories_is_not_taken_for_a_vector():
     class Squeezes(nn.Module):
         def __init__(self, *axis):

@@ -107,6 +107,7 @@ def test_a_faulty_model_does_not_escape(way):
     assert failures(model, example=torch.randn(shape), laws=LAWS) == {"permutation"}
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_faulty_model_does_not_escape_by_its_edges_alone():
     def model(p, q):
         return p.cumsum(0).sum(0) + neighbour_sum(torch.ones_like(p), q).square().sum(0)
@@ -126,6 +127,7 @@ def test_an_array_that_may_be_a_constant_is_a_doubt_until_it_is_declared():
     assert failures(model, inputs={"r": "node"}, **options) == {"permutation"}
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_an_error_on_an_ordinary_made_up_input_is_a_doubt():
     def model(p, q, r):
         assert torch.allclose(r, p[q[0]] - p[q[1]])
@@ -137,6 +139,7 @@ def test_an_error_on_an_ordinary_made_up_input_is_a_doubt():
     assert "made up like your example" in report["any_graph"].reason
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_an_error_on_a_corner_alone_is_a_failure():
     def model(p, q):
         return neighbour_sum(p, q) / q.max().clamp(max=1)
@@ -161,6 +164,7 @@ def with_time_encoding(p, q):
         (lambda p, q: only_the_first_sample_has_edges(p, q).cumsum(0), "inconclusive"),
     ],
 )
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_samples_are_told_from_steps_in_time(model, status):
     report = gnncheck.check(model, example=(torch.randn(3, 7, 4), ring()), laws=["sample_order"])
     assert report["sample_order"].status == status
@@ -191,6 +195,7 @@ def test_nodes_stay_sorted_by_a_category_if_the_model_needs_no_more():
     assert "nodes that are not sorted by kind" in str(report)
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_sorted_categories_excuse_no_other_reading_of_the_order():
     def running(x, kind):
         return scaled_by_type(x, kind).cumsum(0)
@@ -200,6 +205,7 @@ def test_sorted_categories_excuse_no_other_reading_of_the_order():
     assert report["permutation"].status == "failed"
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_an_error_on_other_degrees_than_the_examples_one_is_a_doubt():
     def four_neighbours(x, edge_index):
         messages = x[edge_index[0]].view(-1, 4, 3).cumsum(1).view(-1, 3)

@@ -68,6 +68,7 @@ STYLES = {
 
 
 @pytest.mark.parametrize("style", STYLES)
+@pytest.mark.usefixtures("named_laws_only")
 def test_it_is_understood(style):
     model, *example = STYLES[style]
     options = {"example": tuple(example), "laws": ["permutation", "batching"]}

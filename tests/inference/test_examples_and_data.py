@@ -87,6 +87,7 @@ def test_a_model_built_for_one_size_gets_that_size():
     assert statuses(report, "failed", "inconclusive") == {"permutation"}
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_refusal_beyond_the_data_is_a_note_but_a_wrong_answer_is_a_failure():
     def by_degree(h, edge_index):
         return h * torch.arange(1, 4)[torch.bincount(edge_index[1], minlength=len(h))][:, None]
@@ -127,6 +128,7 @@ def test_pygs_typed_transformer_reads_the_order_of_its_keys():
     assert_script_fails(report["key_order"].counterexample, model=model)
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_key_order_reaches_inside_a_hetero_data():
     def model(data):
         return next(iter(data.x_dict.values()))[:, :4].sum(0)
@@ -143,6 +145,7 @@ class Encoded(nn.Module):
         return self.layer(torch.cat([x, pe], dim=1), edge_index)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_derived_inputs_are_made_again_by_the_transform():
     walks, vectors = AddRandomWalkPE(2, "pe"), AddLaplacianEigenvectorPE(2, "pe", True)
     assert not failures(built(Encoded), data=rings(), transform=walks, laws=QUICK)
@@ -152,6 +155,7 @@ def test_derived_inputs_are_made_again_by_the_transform():
     assert_script_fails(report["permutation"].counterexample, model=built(Encoded))
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_random_transform_is_not_the_models_fault():
     def unseeded(data):
         data.pe = torch.tensor(np.random.default_rng().normal(size=(data.num_nodes, 2))).float()
@@ -162,6 +166,7 @@ def test_a_random_transform_is_not_the_models_fault():
 
 
 @pytest.mark.parametrize(("pool", "broken"), [(torch.sum, set()), (torch.mean, {"batching"})])
+@pytest.mark.usefixtures("verdicts_only")
 def test_call_builds_the_arguments(pool, broken):
     def call(model, graphs):
         batch = Batch.from_data_list(graphs)
@@ -186,6 +191,7 @@ def test_only_a_sample_of_a_huge_data_set_is_read():
     assert data.read <= 256
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_huge_graph_that_costs_too_much_is_met_in_pieces():
     def attends_to_all(h, _):
         return (h @ h.T).softmax(1) @ h
@@ -223,6 +229,7 @@ def test_what_cannot_be_understood_is_named(options, complaint):
 
 
 @pytest.mark.parametrize(("mixing", "failed"), [(0, set()), (1, {"permutation"})])
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_matrix_of_weights_with_as_many_rows_as_nodes_is_no_node_input(mixing, failed):
     def project(x, adj, basis):
         return (adj @ x + mixing * x.cumsum(0)) @ basis
@@ -235,6 +242,7 @@ def test_a_matrix_of_weights_with_as_many_rows_as_nodes_is_no_node_input(mixing,
 
 
 @pytest.mark.parametrize("fill", [torch.zeros, torch.ones])
+@pytest.mark.usefixtures("verdicts_only")
 def test_placeholder_features_hide_no_mix_up_of_the_nodes(fill):
     def right(x, edge_index):
         return neighbour_sum(x.sqrt(), edge_index)
@@ -257,6 +265,7 @@ def test_a_single_column_of_ones_stays_as_it_is():
     assert "other values of x: all your nodes have the same" in report.not_tried
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_edge_weights_of_one_hide_no_mix_up_of_the_edges():
     def misaligned(x, edge_index, edge_weight):
         source, target = edge_index
@@ -267,6 +276,7 @@ def test_edge_weights_of_one_hide_no_mix_up_of_the_edges():
 
 
 @pytest.mark.parametrize("values", [[0.0, 1.0], [0, 1], [-1, 0, 2]])
+@pytest.mark.usefixtures("named_laws_only")
 def test_numbers_that_choose_nodes_choose_at_least_one(values):
     def mean_of_the_chosen(x, edge_index, y):
         return neighbour_sum(x, edge_index)[y > min(values)].mean(0)
@@ -275,6 +285,7 @@ def test_numbers_that_choose_nodes_choose_at_least_one(values):
     assert gnncheck.check(mean_of_the_chosen, example=example, laws=["finite"]).ok
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_mask_that_every_example_fills_is_never_empty():
     def contrast(x, edge_index, ligand):
         h = neighbour_sum(x, edge_index)
@@ -286,6 +297,7 @@ def test_a_mask_that_every_example_fills_is_never_empty():
     assert not gnncheck.check(contrast, data=graphs, laws=["finite"]).ok
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_reproduction_keeps_an_edge_index_object():
     def only_with_the_object(x, edge_index):
         return neighbour_sum(x, edge_index) / (len(x) - isinstance(edge_index, EdgeIndex))

@@ -66,6 +66,7 @@ def test_it_keeps_every_default_law(kind):
 
 
 @pytest.mark.parametrize("kind", [fixed.TwoTables, fixed.Facts])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_counterexample_is_replayed_and_reproduced(kind, tmp_path):
     [result] = check(built(kind, faulty=True), laws=["permutation"], store=tmp_path).results
     script = result.counterexample.reproduction
@@ -79,6 +80,7 @@ def test_a_counterexample_is_replayed_and_reproduced(kind, tmp_path):
         assert gnncheck.replay(path, model, example=model.example()).ok is not faulty
 
 
+@pytest.mark.usefixtures("without_unused")
 def test_its_inferred_spec_can_be_given_back():
     model = built(fixed.SensorRows)
     spec = gnncheck.infer(model, example=model.example())
@@ -87,6 +89,7 @@ def test_its_inferred_spec_can_be_given_back():
         gnncheck.check(model, spec=spec)
 
 
+@pytest.mark.usefixtures("without_unused")
 def test_it_needs_no_example_if_its_data_or_its_one_size_shows_the_nodes():
     model = built(fixed.SensorRows)
     assert gnncheck.check(model, laws=["permutation"]).ok
@@ -168,6 +171,7 @@ def test_it_may_be_given_in_any_way(given):
 
 
 @pytest.mark.parametrize("given", [as_closure, with_call_and_data])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_function_or_a_call_is_reproduced(given):
     model, options = given(built(fixed.SensorRows, faulty=True))
     [result] = gnncheck.check(model, laws=["permutation"], **options).results
@@ -187,6 +191,7 @@ def test_data_too_large_to_be_tried_whole_is_one_graph_too():
     assert schema.admits(drawn)  # It has kept its loops.
 
 
+@pytest.mark.usefixtures("without_unused")
 def test_pygs_own_tables_are_inputs():
     edges = fixed.ring(13)
     featureless = RGCNConv(13, 4, num_relations=6, num_bases=2)
@@ -213,6 +218,7 @@ class Readout(nn.Module):
 
 
 @pytest.mark.parametrize("how", ["linear", "scaled", "square"])
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_dense_readout_goes_on_failing(how):
     example = torch.randn(11, 4), fixed.ring(11)
     report = gnncheck.check(Readout(how), example=example, laws=["permutation"])
@@ -279,6 +285,7 @@ class MeanOfHeldNeighbours(MeanOfNeighbours):
         return super().example()[:1]
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_only_a_graph_that_is_an_argument_gets_isolated_nodes():
     assert failed(check(built(MeanOfNeighbours), laws=["finite"])) == ["finite"]
     assert check(built(MeanOfHeldNeighbours), laws=["finite"]).ok
@@ -316,12 +323,14 @@ class CentresTheBatch(fixed.WaveNet):
         (CentresTheBatch, "batching"),
     ],
 )
+@pytest.mark.usefixtures("without_unused")
 def test_other_laws_reach_it(kind, law):
     [result] = check(built(kind), laws=[law]).results
     assert result.status == "failed"
     assert result.counterexample.reproduction
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_graph_in_a_global_variable_is_a_doubt():
     roads = fixed.roads()
 

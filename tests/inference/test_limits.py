@@ -33,6 +33,7 @@ def test_the_end_of_a_table_is_found(model, extent):
     assert gnncheck.infer(model).extent == extent
 
 
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_it_fails_no_law_unless_the_domain_promises_more():
     assert gnncheck.check(by_degree, laws=["any_graph"]).ok
     assert not gnncheck.check(by_degree, laws=["any_graph"], domain={"max_degree": 30}).ok

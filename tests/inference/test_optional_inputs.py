@@ -41,6 +41,7 @@ def wrong_default(x, edge_index, edge_weight=None):
         ),
     ],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_fault_in_the_other_form_is_found_saved_and_replayed(model, options, form, tmp_path):
     result = gnncheck.check(model, laws=["edge_order"], **options)["edge_order"]
     assert result.counterexample.form == form

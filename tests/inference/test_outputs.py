@@ -24,6 +24,7 @@ def in_float32(after):
     ],
     ids=["beside a large one", "under an offset", "integer", "boolean"],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_leak_is_not_hidden(after):
     result = gnncheck.check(built(in_float32(after)), laws=["batching"])["batching"]
     assert result.status == "failed"

@@ -7,7 +7,7 @@ from torch import nn
 import gnncheck
 from checks import ring
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+pytestmark = [pytest.mark.filterwarnings("ignore:Sparse"), pytest.mark.usefixtures("verdicts_only")]
 
 
 @pytest.fixture(autouse=True)

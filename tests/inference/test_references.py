@@ -9,6 +9,8 @@ from torch_geometric.data import Data
 import gnncheck
 from checks import assert_script_fails, built, failures, neighbour_sum
 from gnncheck import Graph
+from gnncheck.checking.checker import Checker
+from gnncheck.checking.origin import Origin
 from models import pointing
 from models.pointing import EDGES, nearest
 
@@ -24,9 +26,11 @@ def test_a_correct_model_passes(case):
 
 
 @pytest.mark.parametrize("case", FAULTY, ids=lambda case: case.wrong.__name__)
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_fault_is_caught_on_a_small_graph_and_reproduced(case):
-    report = gnncheck.check(case.wrong, example=built(case.example), laws=LAWS)
-    found = report.having("failed")[0].counterexample
+    checker = Checker(case.wrong, {"example": built(case.example), "laws": LAWS}, Origin())
+    results = map(checker.result, checker.laws)  # No law is searched after the first that fails.
+    found = next(result.counterexample for result in results if result.status == "failed")
     assert sum(graph.num_nodes for graph in found.graphs) <= 12
     assert gnncheck.Counterexample.from_dict(found.to_dict()).graphs == found.graphs
     assert_script_fails(found, model=case.wrong)
@@ -64,6 +68,7 @@ def through_python(x, edge_index, numbers):
     return torch.stack([x[each] for each in numbers.tolist()]) + neighbour_sum(x, edge_index)
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_numbers_that_cannot_be_followed_are_read_by_their_symmetry_unless_declared():
     example = torch.randn(7, 4), EDGES, torch.tensor([0, 0, 1, 1, 4, 4, 2])
     options = {"example": example, "laws": ["permutation", "stateless"]}
@@ -99,6 +104,7 @@ def test_an_unnamed_array_that_the_batch_vector_indexes_is_per_graph():
     assert report.spec.inputs["u"].rows == "graph"
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_pygs_collation_of_a_table_is_checked():
     class Offset(Data):
         def __inc__(self, key, value, *args, **kwargs):

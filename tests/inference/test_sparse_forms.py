@@ -8,7 +8,10 @@ from torch_geometric.utils import to_edge_index
 import gnncheck
 from checks import assert_script_fails, built, failures, ring
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Sparse"),
+    pytest.mark.usefixtures("without_unused"),
+]
 LAWS = ["permutation", "any_graph"]
 LAYOUTS = [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc]
 ADJACENCY = torch.zeros(7, 7).index_put(tuple(ring()), torch.ones(14))
@@ -25,6 +28,7 @@ def along_entries(p, q, r=None):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_edge_features_follow_the_entries(layout):
     example = torch.randn(7, 3), ADJACENCY.to_sparse(layout=layout), torch.randn(14, 3)
     report = gnncheck.check(along_entries, example=example, laws=LAWS)
@@ -48,6 +52,7 @@ def test_entries_may_hold_features():
 
 
 @pytest.mark.parametrize(("loops", "broken"), [(False, set()), (True, {"permutation"})])
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_two_sides_with_as_many_edges_as_sources(loops, broken):
     conv = built(lambda: gnn.GATConv((3, 5), 2, add_self_loops=loops))
     matrix = torch.tensor([[1.0, 1, 0, 0], [0, 0, 1, 1]]).to_sparse_csr()
@@ -69,6 +74,7 @@ def test_an_empty_group():
 
 
 @pytest.mark.parametrize("form", [torch.Tensor.to_sparse, torch.clone], ids=["sparse", "dense"])
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_complex_of_nodes_edges_and_faces(form):
     edges = [(0, 1), (0, 2), (1, 2), (1, 3), (2, 3), (3, 4), (4, 5)]
     lower = torch.tensor([[float(node in edge) for edge in edges] for node in range(6)])

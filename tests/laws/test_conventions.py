@@ -20,6 +20,7 @@ def result(law, make, example):
 
 
 @pytest.mark.parametrize(("nearest", "name"), [(False, "permutation"), (True, "continuity")])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_cap_on_neighbours_shows_in_bulk(nearest, name):
     make, law = partial(atoms.Capped, nearest), replace(LAWS[name], attempts=3)
     report = gnncheck.check(built(make), example=built(atoms.molecule)[:2], laws=[law])
@@ -28,6 +29,7 @@ def test_a_cap_on_neighbours_shows_in_bulk(nearest, name):
     assert_script_fails(found, model=built(make))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_small_fault_in_the_forces_shows_though_the_code_names_float32():
     assert result("forces", atoms.InFloat32, atoms.molecule).status == "passed"
     make = partial(atoms.InFloat32, hidden=1e-4)
@@ -38,6 +40,7 @@ def test_a_small_fault_in_the_forces_shows_though_the_code_names_float32():
     ("effect", "left_out"),
     [(lambda q, n: q, False), (lambda q, n: q / n, False), (lambda q, n: q + q / n, True)],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_supercells_are_tried_beside_a_total_charge(effect, left_out):
     def check(**settings):
         model = built(lambda: atoms.Charged(effect, **settings))
@@ -50,12 +53,14 @@ def test_supercells_are_tried_beside_a_total_charge(effect, left_out):
     assert "doubled" in check(pool=torch.norm)["periodic"].counterexample.change
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_supercells_are_tried_with_triplets():
     assert result("periodic", atoms.Triplets, atoms.with_triplets).status == "passed"
     found = result("periodic", partial(atoms.Triplets, torch.norm), atoms.with_triplets)
     assert "doubled" in found.counterexample.change
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_supercell_keeps_its_edges_sorted():
     class NeedsOrder(atoms.Crystal):
         def forward(self, data):
@@ -95,7 +100,7 @@ def test_one_cell_may_be_meant_for_all_the_graphs_of_a_call():
 
 
 @pytest.mark.parametrize(("sign", "status"), [(1, "passed"), (-1, "failed")])
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_edge_vectors_follow_the_positions_though_their_cell_is_no_input(sign, status):
     make = partial(atoms.GivenVectors, sign)
     assert result("forces", make, atoms.without_its_cell).status == status
@@ -118,5 +123,6 @@ def test_a_pair_is_read_by_the_two_words_of_its_name():
         lambda e, slope, pos: {"energy": e, "forces_std": slope.abs(), "inferred_forces": -slope},
     ],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_name_may_say_that_it_is_no_gradient_or_no_force(outputs):
     assert result("forces", atoms.returning(outputs), atoms.molecule).status == "passed"

@@ -53,6 +53,7 @@ def test_laws_about_space(model, broken, device):
 
 
 @pytest.mark.parametrize(("hops", "status"), [(2, "failed"), (3, "passed"), (None, "inconclusive")])
+@pytest.mark.usefixtures("named_laws_only")
 def test_locality(hops, status):
     report = gnncheck.check(
         built(lambda: gnn.GCN(4, 8, 3, act="tanh")), laws=["locality"], hops=hops
@@ -72,12 +73,13 @@ def test_locality(hops, status):
         (gnn.GraphSAGE, 6, 6, "passed"),
     ],
 )
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_subgraph(network, layers, hops, status):
     model = built(lambda: network(4, 8, layers, act="tanh"))
     assert gnncheck.check(model, laws=["subgraph"], hops=hops)["subgraph"].status == status
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_subgraph_is_inconclusive_where_no_subgraph_is_an_input():
     domain = gnncheck.Domain(min_nodes=6, max_nodes=6)
     report = gnncheck.check(lambda x, adj: adj @ x, laws=["subgraph"], hops=1, domain=domain)

@@ -48,6 +48,7 @@ def forces_are(forces):
         (lambda: atoms.OwnImages(wraps=False), atoms.one_cell, "periodic", {}),
     ],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_fault_is_shrunk_and_reproduced(make, example, law, options):
     result = checked(make, example, laws=[law], **options)[law]
     assert result.status == "failed"
@@ -65,12 +66,12 @@ def test_a_fault_is_shrunk_and_reproduced(make, example, law, options):
         (atoms.returning(lambda e, slope, pos: {"e": e, "grad": slope}), atoms.molecule, "forces"),
     ],
 )
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_convention_is_no_fault(make, example, law):
     assert checked(make, example, laws=[law])[law].status == "passed"
 
 
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_molecules_shifts_of_zero_do_not_keep_its_list_from_being_rebuilt():
     class Listed(atoms.hard_cutoff()):
         def forward(self, z, pos, edge_index, shifts):
@@ -84,7 +85,7 @@ def test_a_molecules_shifts_of_zero_do_not_keep_its_list_from_being_rebuilt():
     assert report["continuity"].status == "failed"
 
 
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_an_unnamed_slope_is_in_doubt_until_it_is_declared():
     make = atoms.returning(lambda energy, slope, pos: (energy, slope))
     result = checked(make, atoms.molecule, laws=["forces"])["forces"]
@@ -138,6 +139,7 @@ def test_the_report_shows_a_motion_that_held_though_not_required():
     assert "Also held" in report.to_html()
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_gradient_along_an_axis_is_advice():
     class Layer(torch.nn.Linear):
         def forward(self, pos, edge_index):

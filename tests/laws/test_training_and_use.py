@@ -140,6 +140,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("build", "law", "line"), FAULTS, ids=[f[0].__name__ for f in FAULTS])
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_fault_fails_by_default(build, law, line):
     result = results(built(build), [law])[law]
     assert (result.status, result.required) == ("failed", True)
@@ -149,6 +150,7 @@ def test_a_fault_fails_by_default(build, law, line):
     assert not gnncheck.replay(result.counterexample, built(build))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_reproduction_passes_once_the_fault_is_mended():
     for build, law in [(HalfTheSlope, "backward"), (DropsMessages, "uses_graph")]:
         script = results(built(build), [law])[law].counterexample.reproduction

@@ -206,6 +206,7 @@ REPAIRS = [
 
 
 @pytest.mark.parametrize("repair", REPAIRS, ids=lambda repair: repair.law)
+@pytest.mark.usefixtures("without_unused")
 def test_the_script_fails_until_the_model_is_repaired(repair):
     options = dict(repair.options or {})
     if repair.example is not None:

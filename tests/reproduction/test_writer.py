@@ -64,6 +64,7 @@ def test_lazy_layers_are_sized_before_they_get_noise():
     run_script(found.reproduction, model=lazy(is_faulty=False))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_the_network_of_a_calculator_gets_the_checks_noise():
     ase = pytest.importorskip("ase")
     from ase.calculators.calculator import Calculator
@@ -90,6 +91,7 @@ def test_the_network_of_a_calculator_gets_the_checks_noise():
     run_script(script, model=Learnt(False))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_an_exported_program_is_made_callable():
     example = torch.randn(7, 4), ring()
     program = torch.export.export(built(Plain), example)
@@ -133,6 +135,7 @@ def test_dropout_is_off_in_the_script_as_it_was_in_the_check():
         (["assert ("], "raised an unrelated SyntaxError"),
     ],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_script_that_does_not_fail_as_it_should_is_not_shown(lines, reason):
     law = replace(PERMUTATION, name="own", reproduction=lambda failure: lines)
     result = gnncheck.check(ordered(), laws=[law])["own"]
@@ -149,6 +152,7 @@ def test_a_script_that_does_not_fail_as_it_should_is_not_shown(lines, reason):
         lambda failure: ["if model is not None:", "    raise ValueError"],
     ],
 )
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_laws_own_lines_may_end_in_any_error(write):
     law = replace(PERMUTATION, name="own", reproduction=write)
     script = counterexample(ordered(), law).reproduction
@@ -165,6 +169,7 @@ def law_that_compares(change):
     return gnncheck.Law(name="own", statement="A change does nothing.", check=check)
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_side_that_the_law_worked_out_is_worked_out_in_the_script():
     law = law_that_compares(lambda values: 2 * values - values.mean(1, keepdims=True))
     script = counterexample(built(Plain), law).reproduction
@@ -173,6 +178,7 @@ def test_a_side_that_the_law_worked_out_is_worked_out_in_the_script():
     run_script(script, model=Plain(lambda h, edge_index: h[:, :1].expand(-1, 6)))
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_side_that_cannot_be_worked_out_is_not_written_as_a_number():
     found = counterexample(built(Plain), law_that_compares(np.square))
     assert found.reproduction == ""
@@ -213,6 +219,7 @@ def test_a_model_that_assert_law_has_read_can_still_be_freed():
     assert reference() is None
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_an_argument_may_be_named_like_a_variable_of_the_script():
     class Distances(nn.Module):
         def __init__(self, floor=0.0):

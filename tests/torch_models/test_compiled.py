@@ -47,7 +47,7 @@ def as_function(model, backend):
 
 
 @pytest.mark.parametrize("compiled", [as_module, in_place, as_function])
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_same_runs_the_compiled_code_and_compiles_it_a_few_times(model, compiled):
     backend = Backend()
     copied = compiled(model, backend)
@@ -59,7 +59,7 @@ def test_same_runs_the_compiled_code_and_compiles_it_a_few_times(model, compiled
     assert gnncheck.same(model, wrong, profile="quick")["same"].status == "failed"
 
 
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_a_copy_that_compiles_for_each_size_is_not_passed_uncompiled(model):
     static = torch.compile(lambda x, adj: adj @ x, backend="eager", dynamic=False)
     result = gnncheck.same(lambda x, adj: adj @ x, static)["same"]
@@ -67,6 +67,7 @@ def test_a_copy_that_compiles_for_each_size_is_not_passed_uncompiled(model):
 
 
 @pytest.mark.parametrize("compiled", [as_module, in_place, as_function])
+@pytest.mark.usefixtures("named_laws_only")
 def test_check_compiles_nothing_and_says_so(model, compiled):
     backend = Backend()
     report = gnncheck.check(compiled(model, backend), laws=["gradients"])
@@ -85,6 +86,7 @@ def test_an_exported_program_agrees_unless_its_sizes_are_fixed(model):
     assert gnncheck.same(model, torch.export.export(model, EXAMPLE))["same"].status == "failed"
 
 
+@pytest.mark.usefixtures("named_laws_only")
 def test_a_trace_with_the_number_of_nodes_built_in_fails():
     def mean_of_neighbours(x, adj):
         return adj @ x / len(x)
@@ -93,7 +95,7 @@ def test_a_trace_with_the_number_of_nodes_built_in_fails():
     assert gnncheck.same(mean_of_neighbours, traced)["same"].status == "failed"
 
 
-@pytest.mark.usefixtures("verdicts_only")
+@pytest.mark.usefixtures("verdicts_only", "named_laws_only")
 def test_onnx_agrees_unless_its_sizes_are_fixed(model, cli):
     pytest.importorskip("onnxruntime")
     options = {"input_names": ["x", "edge_index"]}
