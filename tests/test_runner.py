@@ -162,7 +162,8 @@ def test_a_cluster_gives_the_same_json_even_when_a_worker_is_killed(cluster, cli
     assert Path("out.json").read_text() == Path("here.json").read_text()
 
 
-def test_an_unreachable_scheduler_is_a_clear_error():
+def test_an_unreachable_scheduler_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr("gnncheck.runner._CONNECT_SECONDS", 0.3)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"

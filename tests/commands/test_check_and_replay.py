@@ -152,7 +152,11 @@ def test_one_bad_target_costs_only_itself(cli):
             0,
             "expected_failure",
         ),
-        (["nets.py:Net", "--expect-failure", "batching=known"], 1, "remove the expected failure"),
+        (
+            ["nets.py:Net", "--laws", "batching", "--expect-failure", "batching=known"],
+            1,
+            "remove the expected failure",
+        ),
         (["nets.py:Net", "--same", LEAKY], 1, "same failed"),
         (["nets.py:Net", "--device", "cuda:99"], 2, "not available"),
         (["nets.py:Net", "--features", "9"], 2, "--features"),
