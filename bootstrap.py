@@ -21,6 +21,8 @@ TORCH = "2.13.0"
 def install(arguments):
     """Install into this Python. On Linux, plain torch would bring gigabytes of CUDA libraries."""
     pip = [sys.executable, "-m", "pip", "install", "--quiet"]
+    if "--no-compile" in arguments:  # It is meant for torch too.
+        pip.append("--no-compile")
     has_gpu = shutil.which("nvidia-smi") and run(["nvidia-smi", "-L"], quiet=True) == 0
     wants_cpu_build = sys.platform == "linux" and not has_gpu and not find_spec("torch")
     # pip finds the CPU build only if it is set up to. uv knows where PyTorch publishes it.
