@@ -203,8 +203,8 @@ def _first_outputs(
     outputs: dict[int, OutputOrError] = {}
     for pool in pools:
         together = attempt(partial(model, pool), len(pool))
-        if all(is_sound(output) for output in together):  # One graph can spoil the call for all.
-            for graph, output in zip(pool, together, strict=True):
+        for graph, output in zip(pool, together, strict=True):
+            if is_sound(output):  # Otherwise a mate may have spoilt it, so it is called alone.
                 outputs[id(graph)] = output
     for graph in graphs:
         if id(graph) not in outputs:

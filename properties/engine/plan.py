@@ -192,7 +192,7 @@ class Plan:
         """The ids of the graphs that give an error or an output that is not finite.
 
         One such graph wastes the call of its whole pool, so each is better tried alone. Finding
-        them is nearly free if there are joint rounds, since it repeats their calls on their copy,
+        them is cheap if there are joint rounds, since it mostly repeats their calls on their copy,
         which remembers its outputs. Without joint rounds it would cost more than it saves.
         """
         if not self._joint.laws:
@@ -203,7 +203,7 @@ class Plan:
         def spoils(graph: Graph) -> bool:
             return not is_sound(attempt_alone(model, graph))
 
-        # The joint rounds always call these alone. They call the others alone only if a pool fails.
+        # The joint rounds always call these alone, and the others only if they fail in a pool.
         if not any(map(spoils, called_alone(self._corpus))):
             return []
         graphs = [*self._corpus.small, *self._corpus.varied, *self._corpus.extreme]
