@@ -31,7 +31,8 @@ class CallValues:
         computing_steps: the steps that made new values, as a product does. The other steps only
             move or drop values, as a transpose, an index or a ReLU does.
         computed: the values of all the computing steps together.
-        left_by_zeroing: the values of each step for which ``only_zeroes`` is true.
+        left_by_zeroing: the values of each step that only zeroes some entries, as a ReLU does. Such
+            a step computes nothing new, so only these values show if one model lacks a ReLU.
     """
 
     def __init__(self, model: TorchModel, graphs: Sequence[Graph], precise: bool) -> None:

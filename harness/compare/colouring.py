@@ -10,6 +10,14 @@ Say that one colour holds the model's ``a, b, c`` and the reference's ``x, y, z`
 
 A *cluster* is a set of members with equal gradients. Here the clusters are ``{b, x}`` and
 ``{a, c, y, z}``, and each becomes a colour. So ``b`` and ``x`` are partners.
+
+Gradients that should be equal differ slightly, by rounding. So the members are sorted by gradient,
+and a new cluster starts only at a large *step* from one gradient to the next, as from 0.2 to 0.5.
+To learn what is large, the two models' sorted gradients are compared. Were those [0.2, 0.5, 0.5]
+and [0.2, 0.5, 0.5001], their *mismatch* would be 0.0001, and a step must be far larger than that.
+
+Some colours never split, since their members are interchangeable, as hidden units are. The caller
+recognises such a colour by its count in ``rounds_intact``, and pairs its members with ``pair_off``.
 """
 
 from typing import NamedTuple
@@ -23,7 +31,8 @@ from gnncheck.reference.graphs.graph import Array
 GRADIENT_GAP = 10 * AGREEMENT.rounding
 #: Rounding may change any gradient by this many machine epsilons of the largest gradient.
 _ROUNDING_EPSILONS = 500
-#: Equal gradients are evidence only if they are this many times larger than rounding.
+#: Tiny gradients look equal whatever their members are. So a round counts towards `rounds_intact`
+#: only if the colour's gradients are this many times larger than rounding.
 _TIMES_THE_ROUNDING = 1e3
 #: A step between gradients splits a colour only if it is this many times the two sides' mismatch.
 _TIMES_THE_MISMATCH = 20
@@ -124,7 +133,7 @@ class Colouring:
     def _split_into_clusters(self, listed: _SortedMembers, rounding: float) -> bool:
         """Give the clusters among these members their own colours. Returns whether any got one."""
         sizes = self.sizes[listed.colours]
-        largest_step, is_evidence = _tolerances(listed, rounding)  # Both are [listed colours].
+        largest_step, is_reliable = _tolerances(listed, rounding)  # Both are [listed colours].
 
         # A cluster starts where a colour does, and wherever the sorted gradients jump.
         steps = np.diff(listed.gradients, prepend=0)  # [members]
@@ -136,7 +145,7 @@ class Colouring:
         from_model = np.bincount(cluster_of[listed.is_of_model], minlength=len(from_both))
 
         is_intact = from_model[first_clusters] == sizes  # [listed colours]
-        self.rounds_intact[listed.colours[is_intact & is_evidence]] += 1
+        self.rounds_intact[listed.colours[is_intact & is_reliable]] += 1
         self.rounds_intact[listed.colours[~is_intact]] = 0
 
         is_balanced = 2 * from_model == from_both  # [clusters]
@@ -158,7 +167,7 @@ def _tolerances(listed: _SortedMembers, rounding: float) -> tuple[Array, Array]:
     """Two [listed colours] arrays, which say how far each colour's gradients can be trusted.
 
     The first has the largest step between two gradients that still counts as equal. The second says
-    whether the gradients are evidence: both sides agree on them, and they are far above rounding.
+    whether the gradients are reliable: both sides agree on them, and they are far above rounding.
     """
     largest = np.maximum.reduceat(np.abs(listed.gradients), listed.starts)
     # Within a colour, equal models have equal sorted gradients, so any mismatch measures noise.

@@ -57,7 +57,8 @@ class EntryMap:
 
         # Each side stores an unknown's value times its own factor, such as -1 for a negated weight.
         factors = model.factors[target_unknown] / reference.factors[source_unknown]
-        # A batch norm subtracts its running mean, so a link from a bias to a mean changes the sign.
+        # In x + b - mean, a bias and a batch norm's running mean are one unknown, with opposite
+        # signs. `entry_signs` is -1 for a mean and 1 for any other entry.
         factors *= entry_signs(model.side.weights)[targets]
         factors *= entry_signs(reference.side.weights)[sources]
 

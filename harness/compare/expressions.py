@@ -64,6 +64,8 @@ class ExpressionWriter:
         if view := as_view(tensor, positions):
             return _times(factor, view)
 
+        # To reorder rows, `w[[2, 3, 0, 1]]` lists every index. `torch.cat([w[2:], w[:2]])` is
+        # plainer, so long as it has few pieces.
         shuffled = as_shuffled_view(tensor, positions)
         cut = _cut_into_even_runs(positions)
         if cut is not None and (shuffled is None or cut.num_pieces <= _FEW_PIECES):

@@ -22,8 +22,13 @@ def names_of_equal_weights(model: ModelCopy, other: ModelCopy) -> dict[str, str]
     return names
 
 
+def _weight_names(copy: ModelCopy) -> list[str]:
+    """The names of the parameters and of the running statistics. Other buffers are left out."""
+    return list(weight_types(copy).keys())
+
+
 def _corresponding_names(model: ModelCopy, other: ModelCopy) -> dict[str, str] | None:
-    mine, theirs = list(weight_types(model)), list(weight_types(other))
+    mine, theirs = _weight_names(model), _weight_names(other)
     if len(mine) != len(theirs):
         return None
     if set(mine) == set(theirs):

@@ -24,7 +24,8 @@ from gnncheck.compare.side import (
 from gnncheck.reference.graphs.graph import Array
 
 _MOST_CALLS = 64
-#: Successive calls draw their weights from these distributions in turn.
+#: Successive calls draw their weights from these distributions in turn. They are mixed because a
+#: unit behind a ReLU may get a gradient only under positive weights, or only under centred ones.
 _DISTRIBUTIONS = (
     Distribution.CENTRED,
     Distribution.MORE_POSITIVE,
@@ -36,14 +37,24 @@ _DISTRIBUTIONS = (
 )
 
 
+#: Rounding stays below this many machine epsilons of a call's largest gradient.
+_ROUNDING_EPSILONS = 1e4
+#: A cap on that share, since in float32 so many epsilons would hide real gradients.
+_LARGEST_ROUNDING_SHARE = 1e-6
+#: A fingerprint sums the rounding of many calls, so equal ones may differ by this many epsilons.
+_EQUALITY_EPSILONS = 1e6
+#: A cap on that share, since in float32 so many epsilons would merge different entries.
+_LARGEST_EQUALITY_SHARE = 1e-5
+
+
 def _rounding_share(epsilon: float) -> float:
     """A gradient below this share of its call's largest gradient is only rounding."""
-    return min(1e4 * epsilon, 1e-6)
+    return min(_ROUNDING_EPSILONS * epsilon, _LARGEST_ROUNDING_SHARE)
 
 
 def _equality_share(epsilon: float) -> float:
     """Two fingerprints are equal if they differ by at most this share of the gradients in them."""
-    return min(1e6 * epsilon, 1e-5)
+    return min(_EQUALITY_EPSILONS * epsilon, _LARGEST_EQUALITY_SHARE)
 
 
 class GradientSummary:
@@ -94,7 +105,8 @@ class GradientSummary:
             has_finite_gradient = True
 
             used_before = self._is_used.sum()
-            # With its sign reversed, a running mean has the gradient of the bias before it.
+            # A batch norm after a bias computes x + b - mean, so b and the mean have opposite
+            # gradients. `entry_signs` is -1 for a mean, which puts the two into one group.
             self._add(gradient * entry_signs(weights))
             has_news = self._is_used.sum() > used_before
             calls_without_news = 0 if has_news else calls_without_news + 1
@@ -140,8 +152,9 @@ class GradientSummary:
     def _leads(self, entries: Array, group_starts: Array) -> Array:
         """[groups], the first running mean of each group, or its first entry if it has no mean.
 
-        A lead may be given the sum of its whole group. If a bias and a batch norm's running mean
-        are in one group, that sum goes into the mean.
+        Callers store a group's whole value in its lead, and zero in its other entries. Take a model
+        with ``x + b - mean``, matched with another model that has only ``x - mean``. The other's
+        mean should be copied into this model's mean, and not into ``b``. So a mean is preferred.
         """
         weights = self._side.weights
         mean_weights = [weight.type is WeightType.RUNNING_MEAN for weight in weights]

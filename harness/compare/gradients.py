@@ -26,7 +26,11 @@ _OFFSET = 0.3
 
 
 def loss_of(*outputs: Tensor) -> Tensor:
-    """A loss that ignores the outputs' order. A plain sum would be constant after a softmax."""
+    """A loss that ignores the outputs' order.
+
+    A plain sum would be constant after a softmax, so each output first passes through asinh. That
+    function is curved, and yet neither overflows nor goes flat on large outputs.
+    """
     return torch.stack([(out[out.isfinite()] + _OFFSET).asinh().sum() for out in outputs]).sum()
 
 
@@ -83,7 +87,7 @@ class _BackwardPass:
         except Exception as error:
             raise model.caller.blame(error, graphs, in_backward=True) from error
         self.of_inputs = {name: _take_gradient(tensor) for name, tensor in inputs}
-        # A weight that layers share has several names, and is kept only under the last name.
+        # A weight that layers share has several names, and must count once. Any name will do.
         last_names = {id(each): name for name, each in self.state.items() if each.requires_grad}
         self.of_weights = {name: _take_gradient(self.state[name]) for name in last_names.values()}
 

@@ -39,7 +39,8 @@ def drop_forms_that_both_ignore(model: Binding, sides: Sequence[TorchSide], seed
         if changes_batching:
             continue
         for graph, _ in in_the_domain(form, seed)[:_GRAPHS_PER_FORM]:
-            tests.append(_TwoCalls(Input(graph, name), Input(spec.schema.adapt(graph, rng))))
+            for_usual_call = spec.schema.adapt(graph, rng)  # With the arrays that that call takes.
+            tests.append(_TwoCalls(Input(graph, name), Input(for_usual_call)))
 
     ignored = {calls.in_form.form for calls in tests}
     for side in sides:

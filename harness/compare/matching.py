@@ -10,8 +10,11 @@ on: unused entries are left out, and entries that are only added together count 
 them apart by their gradients, round by round. Where gradients cannot tell some unknowns apart, as
 among hidden units, it pairs those arbitrarily.
 
-If that fails, a few *rescalings* are tried. Each multiplies some unknowns of one side by a
-constant, such as -1 for a layer that computes ``x_i - x_j`` where the other computes ``x_j - x_i``.
+Two equal models may also store a weight at different scales. So if the pairing fails, two sorts of
+*rescaling* are tried, each of which multiplies some unknowns of one side by a constant:
+
+- Reversed signs: one model computes ``w * (x_i - x_j)``, and the other ``-w * (x_j - x_i)``.
+- A sum read as a mean: one model adds the biases of two heads, and the other averages them.
 """
 
 from collections.abc import Iterator
@@ -38,10 +41,9 @@ from gnncheck.compare.side import CannotRun, Side
 from gnncheck.compare.unknowns import Unknowns
 from gnncheck.reference.graphs.graph import Array
 
-#: For each side, at most this many ways to negate weights get a cheap first test. The same limit
-#: holds for the ways to read a sum of entries as a mean.
+#: For each side, at most this many rescalings of each sort get a cheap first test.
 _MOST_RESCALINGS_TESTED = 48
-#: Of the ways that pass the cheap test, at most this many get a whole refinement.
+#: Of the rescalings that pass the cheap test, at most this many get a whole refinement.
 _MOST_RESCALINGS_REFINED = 2
 #: In a thorough match, this many calls in a row must show no further entry to be used.
 _THOROUGH_PATIENCE = 12
@@ -102,6 +104,8 @@ def quick_match(model: Unknowns, reference: Unknowns) -> Matched | None:
     """
     if len(model) != len(reference) or difference_at_equal_weights(model, reference) is not None:
         return None
+    # Where gradients cannot tell some unknowns apart, first pair all those unknowns at once, which
+    # is quick. Units that come in groups, as in attention heads, must be paired one at a time.
     for pairing in (ArbitraryPairing.ALL_IN_ORDER, ArbitraryPairing.ONE_IN_ORDER):
         refined = Refinement(model, reference, pairing).run()
         if refined.is_complete:
@@ -164,6 +168,7 @@ def _judge_equal_counts(model: Unknowns, reference: Unknowns) -> Match:
     if evidence := difference_at_equal_weights(model, reference):
         return Differs("they differ even where all their weights are equal", evidence)
 
+    # Pairing look-alike unknowns in their stored order has already failed. Now choose at random.
     refined = Refinement(model, reference, ArbitraryPairing.ONE_AT_RANDOM).run()
     if refined.is_complete:
         matched = _confirmed(model, reference, refined.partners)
@@ -200,6 +205,8 @@ def _judge_unequal_counts(model: Unknowns, reference: Unknowns) -> Match:
     else:
         larger, smaller, larger_name = reference, model, "reference"
 
+    # Guess which weights make up the extra term: the bias of every layer, say, or a single weight.
+    # A guess is right if the two sides match once those weights are held at zero.
     for names in rescaling.likely_weight_sets(larger):
         is_extra = rescaling.stored_in(larger, names)  # [unknowns of the larger side]
         if is_extra.sum() != len(larger) - len(smaller):

@@ -4,7 +4,8 @@ Two equal layers often have different numbers of biases. One layer may add a sin
 other adds two. So biases are first held at zero. Once the other weights correspond, a bias of the
 model stands for the bias of the reference that has the same gradients.
 
-An *entry* is one number of a weight. A side's *unknowns* are the numbers that are paired first.
+An *entry* is one number of a weight. A side's *unknowns* are the numbers that its outputs depend
+on, biases included. ``unknowns.lead_entries`` has the entry in which each unknown is stored.
 """
 
 from collections.abc import Collection, Iterator

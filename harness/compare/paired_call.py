@@ -17,6 +17,10 @@ from gnncheck.reference.graphs.graph import Array
 
 #: A gap is real if it is this many times the change that jittering the weights causes.
 _TIMES_THE_JITTER = 30
+#: Jitter changes each weight by about this many machine epsilons, so that all sums round anew.
+_JITTER_EPSILONS = 1e3
+#: But it changes no weight by much more than this share, which would be more than rounding.
+_LARGEST_JITTER = 1e-6
 
 
 class PairedCall(NamedTuple):
@@ -53,7 +57,7 @@ def outputs_differ(
     if gap <= AGREEMENT.rounding:
         return False
 
-    jitter_size = min(1e3 * model.epsilon, 1e-6)
+    jitter_size = min(_JITTER_EPSILONS * model.epsilon, _LARGEST_JITTER)
     noise = np.random.default_rng(0).standard_normal(len(flat_weights))
     jittered = model.run(flat_weights * (1 + jitter_size * noise), call_number, gradient=False)
     jitter_gap = gap_between(jittered.outputs, outputs)

@@ -8,6 +8,10 @@ the other model. Matching ends in one of three ways:
   that the law's search finds the difference again and shrinks it.
 - ``Unmatched``: no rearrangement was found, and no evidence against one either.
 
+Matching calls each model through a ``TorchSide``, which runs the model with any values in its
+weights. A *constant* is a buffer of several floats, such as the centres of radial basis functions.
+Constants are left alone at first, and are treated as weights only where that helps.
+
 ``Pair`` stores its decision in the bindings of both models, where the engine finds it.
 """
 
@@ -65,9 +69,8 @@ class Pair:
         self._other = binding.other
         self._seed = seed
         self._in_domain = inputs.in_the_domain(binding, seed)
-        #: Whether the latest match treated *constants* as weights. A constant is a buffer of
-        #: several floats, such as the centres of radial basis functions.
-        self._with_constants = False
+        #: Whether the weights in a ``Differs`` include values for the constants.
+        self._evidence_has_constants = False
 
     def for_equivalent(self, weight_map: MapFunction | None) -> Sequence[Graph]:
         """Prepare the law ``equivalent``. Returns any graphs that the law's search must include."""
@@ -118,8 +121,9 @@ class Pair:
         if isinstance(found, Matched):
             self._share_noise_through(self._as_code(found.entry_map))
         elif isinstance(found, Differs) and hold_the_same_numbers(mine, theirs):
-            # The formulas are known to differ, so noise by value cannot cause a false alarm. It may
-            # bring out a difference that the given weights hide.
+            # Noise may bring out a difference that the given weights hide. There is no map, so any
+            # two equal numbers get equal noise. That is a guess at which numbers correspond, but
+            # it cannot cause a false alarm, since the formulas are known to differ.
             self._share(EqualValues(), Matching.OWN)
         else:
             self._share(OwnWeights(), Matching.OWN)
@@ -152,11 +156,12 @@ class Pair:
         return [side.with_inputs(graphs) for side in self._usual_sides]
 
     def _choose_adjacency(self) -> None:
-        """Decide which adjacency matrix to give a model whose argument is called ``edge_index``.
+        """Give a PyG layer a plain adjacency matrix, if a normalised one does not suit it.
 
-        The user's example may hold a normalised matrix, which both models get at first. If they do
-        not match so, that model gets a plain matrix, since such a layer usually normalises by
-        itself.
+        Say that a dense GCN is compared with ``GCNConv``, on an example with a normalised matrix.
+        ``GCNConv`` accepts a matrix as its ``edge_index``, so at first both models get that matrix.
+        But ``GCNConv`` then normalises a second time. So if the weights do not match, ``GCNConv``
+        gets the plain 0/1 matrix from here on.
         """
         alternative = unnormalised_adjacency(self._model)
         if alternative and not isinstance(match(*self._sides(self._in_domain)), Matched):
@@ -195,9 +200,9 @@ class Pair:
             return Unmatched("they hold other constants, and agree once those are copied")
         if isinstance(found, Unmatched) and self._has_constants():
             # One model may hold as constants, as a plain function does, what the other learns.
-            self._with_constants = True
             with_constants = match(*self._sides(self._in_domain, with_constants=True))
             if not isinstance(with_constants, Unmatched):
+                self._evidence_has_constants = True
                 return with_constants
         return found
 
@@ -239,7 +244,7 @@ class Pair:
 
     def _as_state(self, binding: Binding, flat_weights: Array) -> dict[str, Array]:
         """A state dict from one vector of weights. It is rounded, since a script may print it."""
-        state = by_name(weights_of(binding, self._with_constants), flat_weights.round(6))
+        state = by_name(weights_of(binding, self._evidence_has_constants), flat_weights.round(6))
         # Under `weight_norm`, matching took the direction for the whole weight. That is true once
         # the magnitude is the direction's own norm.
         for direction, magnitude, dim in normed_weights(binding):
@@ -257,13 +262,13 @@ class Pair:
     def _restricted_sides(self) -> Iterator[tuple[str, list[TorchSide]]]:
         """The two sides under each restriction that might make them agree, with words for it."""
         with_one_activation = [
-            TorchSide(each, self._in_domain, self._with_constants, OneActivation())
+            TorchSide(each, self._in_domain, self._evidence_has_constants, OneActivation())
             for each in (self._model, self._other)
         ]
         yield "but for an activation function", with_one_activation
         for words, graphs in inputs.narrower_families(self._model, self._seed):
             if graphs:
-                yield words, self._sides(graphs, self._with_constants)
+                yield words, self._sides(graphs, self._evidence_has_constants)
 
     # Setting up the bindings.
 

@@ -5,6 +5,9 @@ numbers are compared instead. A *step* is one tensor that an operation gave, and
 the distinct absolute values in that tensor. A model parts from the other at its first step whose
 values the other model never computes. If one model sums its neighbours and the other averages them,
 the second model parts at its division.
+
+``CallValues`` holds the steps of one call. Its ``computed`` has only the values that arithmetic
+made. Its ``everything`` also has the arguments, the weights, and the values that were only moved.
 """
 
 from collections.abc import Sequence
@@ -59,6 +62,7 @@ class _Search:
 
     def parting(self) -> Parting:
         history, output_steps = self._mine.history, self._mine.output_steps
+        # `first_wrong` walks back from the outputs, to the first step that the other model lacks.
         step = history.first_wrong(output_steps, self._do_they_lack)
         if step is None and output_steps:
             # The other model has all these steps, and goes on to compute more. Blame the last.
@@ -68,13 +72,16 @@ class _Search:
         return Parting(step.location, self._last_shared_module(step))
 
     def _do_they_lack(self, key: StepKey) -> bool | None:
-        """Whether the other model lacks this step. None passes the question to its inputs."""
+        """True if the other model lacks this step, and False if the other model has it.
+
+        None means that this step's values cannot tell, and so its input steps are asked instead.
+        """
         values = self._mine.of_step[key]
         has_enough_values = len(values) >= _ENOUGH_VALUES
         if key in self._mine.computing_steps:  # It makes new values, as a product does.
-            if not self._are_among(values, self._theirs.computed):
-                return not self._is_dense_version_of_theirs(key)
-            return False if has_enough_values else None
+            if self._are_among(values, self._theirs.computed):
+                return False if has_enough_values else None
+            return not self._is_dense_version_of_theirs(key)
 
         # The step only moves or drops values. Finding each of them in the other model would show
         # nothing, so the other model must have a step with exactly these values.

@@ -46,13 +46,15 @@ def random_weights(
     """[entries], random values for all these weights."""
     fan_ins = entry_fan_ins(weights)
     noise = rng.standard_normal(len(fan_ins))
-    # A running mean is subtracted, so `entry_signs` makes it negative where a bias is positive.
+    # A batch norm subtracts its running mean. So for the effect of a positive bias, a mean must be
+    # negative. The sign is -1 for the entries of a mean, and 1 for all others.
+    signs = entry_signs(weights)
     if distribution is Distribution.OWN_SCALES:
         values = _OWN_SCALE_GAIN * noise * entry_scales(weights)
     elif distribution is Distribution.ALL_POSITIVE:
-        values = np.abs(noise) / fan_ins * entry_signs(weights)
+        values = np.abs(noise) / fan_ins * signs
     else:
-        means = _EXPECTED_SUMS[distribution] / fan_ins * entry_signs(weights)
+        means = _EXPECTED_SUMS[distribution] / fan_ins * signs
         values = noise / np.sqrt(fan_ins) + means
     is_variance = variance_mask(weights)
     values[is_variance] = _LEAST_VARIANCE + np.abs(values[is_variance])

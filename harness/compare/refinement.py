@@ -2,8 +2,9 @@
 
 The numbers to be paired are called *unknowns*, and two that stand for each other are *partners*.
 The method is colour refinement, as in the Weisfeiler-Leman test, but on weights and not on nodes.
-A *colour* is a class of unknowns, from both models, that nothing has told apart yet. At first all
-unknowns have one colour. Each *round* then does this:
+A *colour* is a class of unknowns, from both models, that nothing has told apart yet. It has equally
+many members from each model, and that number is its *size*. At first all unknowns have one colour.
+Each *round* then does this:
 
 1. It draws a value for each colour, and gives that value to all members of the colour. Partners
    share a colour, so equal models now compute the same function, however their weights are laid
@@ -175,9 +176,9 @@ class Refinement:
         else:
             scales = fan_ins**-0.5
 
-        # Those scales suit weights with independent signs. If a unit's incoming weights share their
-        # signs in runs of k, its output is sqrt(k) times larger. The members of one colour share a
-        # sign, and without negative values all of a unit's weights do.
+        # Those scales suit random signs, under which a sum of n terms grows like sqrt(n). But terms
+        # with one sign do not cancel. If they come in groups of k with one sign, the sum is sqrt(k)
+        # times larger. A colour is such a group. In a draw with no negative values, all n are.
         sharing_a_sign = np.clip(sizes, 1, fan_ins) if draw.share_negative else fan_ins
         factors = self._rng.uniform(*_VALUE_FACTORS, num_colours)
         values = factors * draw.gain * scales / np.sqrt(sharing_a_sign)
@@ -213,11 +214,14 @@ class Refinement:
         return int(ready[np.argmin(colouring.sizes[ready])])
 
     def _pair_arbitrarily(self, colour: int) -> None:
-        """Make partners of some members of this colour, or finish the colour last begun."""
+        """Make partners of some members of this colour.
+
+        There is one exception. If the last call took one pair from a colour, and the rest of that
+        colour has not split since, then that rest is paired now, and ``colour`` has to wait.
+        """
         pairs_all = self._pairing is ArbitraryPairing.ALL_IN_ORDER
         remainder = self._last_remainder
         if remainder is not None and self._colouring.sizes[remainder.colour] == remainder.size:
-            # Taking one pair did not split the rest, so the rest can be paired in any way.
             colour, pairs_all = remainder.colour, True
 
         mine, theirs = self._colouring.members(colour)

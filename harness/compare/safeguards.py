@@ -77,6 +77,8 @@ def autograd_is_right(side: Side) -> bool:
 def adds_something_new(unknowns: Unknowns, is_extra: Array) -> bool:
     """Whether the extra unknowns change the outputs in a way that the other unknowns cannot.
 
+    The mask ``is_extra`` marks the unknowns that this side has and the other model lacks.
+
     In ``(x + c) @ w + b`` the bias ``c`` adds nothing new, since ``b`` can do the same. That shows
     in the gradients: on every input, the gradient of ``c`` is the same linear combination of the
     gradients of ``b``. So this function tries to fit such a combination. It returns False if the

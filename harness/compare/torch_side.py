@@ -89,9 +89,9 @@ class TorchSide:
 
         self._modes = [] if mode is None else [mode]
         if any(weight.type is not WeightType.LEARNT for weight in self.weights):
-            self._modes.append(DifferentiableStatistics())
+            self._modes.append(DifferentiableStatistics())  # Running statistics then get gradients.
         if normed_weights(binding):
-            self._modes.append(DirectionAsWeight())
+            self._modes.append(DirectionAsWeight())  # Makes `weight_norm` ignore its magnitude.
 
         self.keeps_state = False
         self._renew_copy()
@@ -191,7 +191,8 @@ class TorchSide:
 def weights_of(binding: Binding, with_constants: bool = False) -> list[Weight]:
     """The model's arrays that are to be matched."""
     types = weight_types(binding.template)
-    # `weight_norm` stores a weight as a direction and a magnitude. Only the direction is matched.
+    # `weight_norm` stores a weight as a direction and a magnitude. A `TorchSide` makes the
+    # direction act as the whole weight, so the magnitude is left out.
     names_of_magnitudes = {each.magnitude for each in normed_weights(binding)}
     weights: dict[int, Weight] = {}  # By the tensor's id, so that a shared tensor counts once.
     for name, tensor in state_of(binding.template).items():
@@ -218,9 +219,8 @@ def _as_one_vector(binding: Binding, returned: Returned, graph: Graph) -> Tensor
     vectors = []
     for path in binding.output_names or spec.outputs:
         field = spec.outputs[path]
-        tensor_path = path.replace(
-            "[*]", "[0]"
-        )  # A list with a tensor for each graph has one item.
+        # The call had one graph, so a list with a tensor for each graph has only item 0.
+        tensor_path = path.replace("[*]", "[0]")
         tensor = returned.tensors[tensor_path].to_dense()
         if tensor.is_complex():
             tensor = torch.view_as_real(tensor)

@@ -1,9 +1,12 @@
 """Matches a model's weights with those of a reference whose code is no longer at hand.
 
 An *entry* is one number of a weight. The *unknowns* of a model are the numbers that get paired:
-roughly, its entries that have an effect. A ``Refinement`` pairs the unknowns of two models in
-rounds. It starts with one value in all unknowns. After each round, unknowns whose gradients
-differed get different values, until every unknown has a value of its own.
+its entries that have an effect. Entries that are only added together count as one unknown, whose
+value is stored in its *lead* entry.
+
+A ``Refinement`` pairs the unknowns of two models in rounds. It starts with one value in all
+unknowns. After each round, unknowns whose gradients differed get different values, until every
+unknown has a value of its own.
 
 Equal models have equal gradients, so they go through the same rounds. The reference can therefore
 be refined alone, once. A ``Transcript`` keeps the values, outputs and gradients of those rounds.
@@ -32,6 +35,7 @@ from gnncheck.properties.engine.tolerance import ROUGHLY
 from gnncheck.reference.graphs.graph import Array
 
 #: Optional weights are paired on one round with random values from each of these distributions.
+#: Each round draws anew and has another call number, so a distribution may be listed twice.
 _DISTRIBUTIONS_FOR_OPTIONAL = (
     Distribution.CENTRED,
     Distribution.ALL_POSITIVE,
@@ -138,6 +142,7 @@ def _refining_rounds(unknowns: Unknowns) -> list[Round]:
     """Refine the reference against itself. Keep the first round, and those that made progress."""
     log = _LoggingSide(unknowns)
     logged = replace(unknowns, side=log)
+    # Unknowns that gradients cannot tell apart, as among hidden units, are separated one at a time.
     refined = Refinement(logged, logged, ArbitraryPairing.ONE_IN_ORDER).run()
     if not refined.is_complete:
         raise CannotRun(refined.obstacle)

@@ -104,7 +104,11 @@ class Unknowns:
 
     @cached_property
     def _signed_factors(self) -> Array:
-        """[unknowns]. A batch norm subtracts its running mean, so a mean stores minus the value."""
+        """[unknowns], the factors, negated where the lead entry is a batch norm's running mean.
+
+        In ``x + b - mean``, a mean of -v acts as a bias of v does. With this sign, a mean and a
+        bias that get the same value have the same effect, and so can be partners.
+        """
         return np.asarray(self.factors * entry_signs(self.side.weights)[self.lead_entries])
 
     def flat_weights(self, values: Array) -> Array:

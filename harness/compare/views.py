@@ -61,6 +61,7 @@ def as_view(tensor: TensorCode, positions: Array) -> str | None:
         stored_axes = sorted(axes, key=lambda axis: -axis.stride)
         stored = view.reshaped(tuple(axis.length for axis in stored_axes))
         order = ", ".join(str(stored_axes.index(axis)) for axis in axes)
+        # Two axes in their stored order would have been merged into one, so two are always swapped.
         permutation = ".T" if len(axes) == 2 else f".permute({order})"
         view = TensorCode(stored.code + permutation, tuple(axis.length for axis in axes))
     return view.reshaped(positions.shape).code

@@ -4,6 +4,9 @@ A *record* holds a model's weights and its outputs in some cases, for later code
 case is some graphs and a ``Way``: the settings to run them with, such as noise on the weights or
 training mode. Each case is also run with jittered weights. The change that this causes shows how
 much error to allow for rounding when the record is replayed.
+
+A case also stores the names of the layers that ran, with *fingerprints*: a few sums over each
+layer's inputs and outputs. If a replay differs, the fingerprints show in which layer that began.
 """
 
 import platform
@@ -21,7 +24,9 @@ from gnncheck.compare.records.record import Case, Expected, Record, Way
 from gnncheck.compare.records.running import CallResult, Runner
 from gnncheck.compare.records.weights import NOISE_LENGTH, Loading, weights_to_record
 from gnncheck.generators.corpus import Corpus
-from gnncheck.properties.engine.cases import called_alone, called_alone_in_a_form, deal
+from gnncheck.properties.engine.cases import called_alone as small_and_varied_graphs
+from gnncheck.properties.engine.cases import called_alone_in_a_form as a_few_graphs
+from gnncheck.properties.engine.cases import deal
 from gnncheck.properties.engine.law import Draws
 from gnncheck.properties.engine.model import ModelError, OutsideDomain, Setup
 from gnncheck.properties.engine.outputs import Output
@@ -37,21 +42,26 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import GROUPS, Array, Graph
 from gnncheck.torch_models.torch_model import TorchModel
 
-#: The most numbers in all of a record's graphs together. Its outputs have the same limit.
+# A case's size is the count of numbers in its graphs, or in its outputs if that is larger. Cases
+# are added while they fit into the total. But a wide model would then get too few. So until the
+# record has `_ENOUGH_CASES`, it takes small cases even beyond the total.
+
+#: The total size of a record's cases.
 _MOST_NUMBERS = 1_000_000
+#: A case of this size or more is never recorded.
+_LARGEST_CASE = _MOST_NUMBERS / 5
+#: A case below this size counts as small.
+_SMALL_CASE = _MOST_NUMBERS / 10
+#: With this many cases, a record no longer goes beyond the total.
+_ENOUGH_CASES = 20
+#: A record with fewer cases than this would test too little, and is refused.
+_FEWEST_CASES = 10
+
 #: The gap that every output is allowed. It is float32's even for a run in float64, since a rewrite
 #: may work out constants in float32.
 _ROUNDING = Tolerance.of_floats(FLOAT32_EPSILON).rounding
 #: A case is left out if rounding may move an output by more than this share of its size.
 _UNREPEATABLE = 0.02
-#: A record with fewer cases than this would test too little, and is refused.
-_FEWEST_CASES = 10
-#: The most numbers in one case.
-_LARGEST_CASE = _MOST_NUMBERS / 5
-#: Until a record has this many cases, it may go over ``_MOST_NUMBERS``.
-_NEEDED_CASES = 2 * _FEWEST_CASES
-#: The most numbers in a case that goes over that limit.
-_LARGEST_NEEDED_CASE = _MOST_NUMBERS / 10
 #: A sum that cancels keeps the rounding of its terms. So no output counts as smaller than this
 #: share of its usual size.
 _LEAST_SCALE = 0.1
@@ -106,12 +116,16 @@ def make_record(model: TorchModel, corpus: Corpus) -> Record:
         subject=binding.name,
         versions=library_versions(),
         specs={name: form.caller.spec.to_dict() for name, form in forms.items()},
+        # Perturbed cases add this noise to the weights. A replay must add the very same noise.
         noise=rng.standard_normal(NOISE_LENGTH).astype(np.float32),
         weights=weights_to_record(binding, rng),
+        # A record cannot hold the user's `call=` or `transform=`, so it notes which were given.
         functions=[name for name in ("call", "transform") if getattr(binding.caller, name)],
         training=model.traits.training,
     )
-    loading = Loading(record, weight_map=dict)  # The identity: the names are the model's own.
+    # A `Loading` puts the record's weights into each copy of the model. The weights are this
+    # model's own, so they need no renaming.
+    loading = Loading(record, weight_map=lambda state: state)
     # If one call changes the next, then each case must run on a new copy of the model.
     record.isolated = _keeps_state(model, corpus, loading)
 
@@ -150,16 +164,13 @@ def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planne
     given, perturbed = Way(), Way(perturbed=True)
     large = corpus.large(nodes=_LARGE_NODES, degree=_LARGE_DEGREE)
     yield alone(perturbed, corpus.ordinary)
-    small_and_varied = called_alone(corpus)
-    yield alone(perturbed, small_and_varied)
+    yield alone(perturbed, small_and_varied_graphs(corpus))
     yield alone(perturbed, [large] if large is not None else [])
     yield alone(given, [*corpus.few_small, *corpus.some_varied(one_in=3), *corpus.extreme])
 
     batches: list[Sequence[Graph]] = []
     if not cannot_batch(model):
-        # `deal` sorts the graphs into batches.
-        rng = corpus.rng("dealing")
-        batches += deal(Draws.BATCH, model.spec, _a_few_graphs(corpus), rng, pooled=False)
+        batches = _batches_of(a_few_graphs(corpus), model, corpus.rng("dealing"))
     yield [_Planned(perturbed, batch) for batch in batches]
 
     # Gradients get only ordinary graphs. On special ones, a maximum of equal values or a ReLU at
@@ -172,12 +183,14 @@ def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planne
         yield [_Planned(training, batch) for batch in batches[-_TRAINING_BATCHES:]]
     for form in model.forms:
         of_form = Corpus(model.copy(Setup(form=form)).spec, corpus.seed)
-        yield alone(Way(perturbed=True, form=form), _a_few_graphs(of_form))
+        yield alone(Way(perturbed=True, form=form), a_few_graphs(of_form))
 
 
-def _a_few_graphs(corpus: Corpus) -> list[Graph]:
-    """A short list of small and varied graphs: the same that a check tries on each form."""
-    return called_alone_in_a_form(corpus)
+def _batches_of(
+    graphs: Sequence[Graph], model: TorchModel, rng: np.random.Generator
+) -> list[Sequence[Graph]]:
+    """The graphs, grouped into batches in the same way as for the law ``batching``."""
+    return list(deal(Draws.BATCH, model.spec, graphs, rng, pooled=False))
 
 
 def _taking_turns(groups: Sequence[Sequence[_Planned]]) -> list[_Planned]:
@@ -187,14 +200,15 @@ def _taking_turns(groups: Sequence[Sequence[_Planned]]) -> list[_Planned]:
 
 def _within_the_limit(wanted: Sequence[_Planned], model: TorchModel) -> list[_Planned]:
     """The cases that fit into a record. No single one may take up a large share of it."""
-    probe = model.traits.probe
-    [output] = model.copy()(model.binding.probes[0])[:1]
-    outputs_per_node = sum(part.values.size for part in output.values()) / probe.num_nodes
+    graphs = model.binding.probes[0]  # Each of `probes` is the list of graphs of a call that ran.
+    first_output = model.copy()(graphs)[0]
+    output_size = sum(part.values.size for part in first_output.values())
+    outputs_per_node = output_size / model.traits.probe.num_nodes  # `probe` is the first graph.
     kept: list[_Planned] = []
     numbers = 0.0
     for planned in wanted:
         size = sum(max(_numbers_in(g), outputs_per_node * g.num_nodes) for g in planned.graphs)
-        is_needed = len(kept) < _NEEDED_CASES and size < _LARGEST_NEEDED_CASE
+        is_needed = len(kept) < _ENOUGH_CASES and size < _SMALL_CASE
         fits = numbers + size <= _MOST_NUMBERS and size < _LARGEST_CASE
         if fits or is_needed:
             kept.append(planned)
@@ -212,7 +226,8 @@ def _numbers_in(graph: Graph) -> int:
 
 def _keeps_state(model: TorchModel, corpus: Corpus, loading: Loading) -> bool:
     """Whether an earlier call changes a later one, as with a cached graph."""
-    first, second = model.binding.probes[0], corpus.ordinary[-1:] or model.binding.probes[-1]
+    first = model.binding.probes[0]  # The graphs of the first call.
+    second = [corpus.ordinary[-1]] if corpus.ordinary else model.binding.probes[-1]
     used, new = (Runner(model.binding, Way(), loading) for _ in range(2))
     try:
         used(first)
@@ -234,7 +249,7 @@ def _measure(model: TorchModel, cases: Sequence[_Planned], loading: Loading) -> 
     measured = []
     for planned in cases:
         try:
-            ran = runner(planned.graphs, with_layers=True)
+            ran = runner(planned.graphs, with_layers=True)  # Also take the layers' fingerprints.
         except (ModelError, OutsideDomain):
             continue
         unmoved = [dict.fromkeys(output, 0.0) for output in ran.outputs]

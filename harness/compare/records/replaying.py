@@ -103,8 +103,10 @@ class Replay:
         for place, (recorded, output) in enumerate(zip(case.outputs, ran.outputs, strict=True)):
             for path, expected in recorded.items():
                 now = output.get(path)
+                # In a case of gradients, each "output" is the gradient of one weight or input.
+                # The model may rightly have dropped that weight, or renamed that input.
                 if now is None and case.way.gradients:
-                    continue  # The model no longer has that weight, or has renamed that input.
+                    continue
                 if now is None or (gaps(expected, now) > slack * expected.allowed).any():
                     return Difference(case, now, place, path)
         return None

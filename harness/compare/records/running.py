@@ -115,7 +115,7 @@ class Runner:
         """
         floats = {name: each for name, each in tensors_of(copy).items() if each.is_floating_point()}
         of_model = {name: _gradient(tensor) for name, tensor in floats.items()}
-        of_record = self._loading.recorded_gradients(of_model)
+        of_record = self._loading.gradients_in_recorded_layout(of_model)
         record = self._loading.record
         summaries = {}
         for weight in record.weights:

@@ -119,8 +119,11 @@ class Loading:
         for name, values in self.weight_map(self.state(perturbed)).items():
             own[name].data.copy_(values)
 
-    def recorded_gradients(self, gradients: State) -> dict[str, Tensor]:
-        """The gradients of the record's weights, from the model's, by the chain rule.
+    def gradients_in_recorded_layout(self, gradients: State) -> dict[str, Tensor]:
+        """Turn the gradients of the model's weights into gradients of the record's weights.
+
+        The record stored its gradients under its own names and shapes, so only these can be
+        compared with it. They follow by the chain rule through the weight map.
 
         A recorded weight that the model does not take is left out.
         """
