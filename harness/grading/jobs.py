@@ -43,7 +43,7 @@ def set_up() -> None:
 def mark_submission(
     assignment: Assignment, policy: Policy, name: str, files: Files
 ) -> StudentMarks:
-    """One student's marks, with the sandbox's protections that held, such as "network"."""
+    """One student's marks, and the names of the sandbox's protections that were in force."""
     marks = []
     try:
         with open_grader(assignment, policy) as grader:

@@ -73,7 +73,8 @@ def _read_practice(path: Path) -> Assignment:
         stored = msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
         _require_format(path, stored)
         header = msgspec.convert(stored, _PracticeHeader)
-        # A practice file stores no path of the teacher's. Its data is looked for beside it.
+        # A practice file stores no path of the teacher's. The `lab_folder` is where a task's data
+        # files are looked for, so that becomes the folder of the practice file.
         paths = {"source": str(path), "lab_folder": str(path.parent)}
         tasks = [msgspec.convert({**paths, **each}, Task) for each in header.tasks]
     except InputError:
@@ -188,6 +189,8 @@ def _task(name: str, table: Any, source: str | None, where: str) -> Task:
         raise InputError(f"{where}: give it a `reference`, or give the assignment a `solution`")
     else:
         base = Task(name, defines, source, solved_by=defines)
+    # `source` holds the task's solution, and `teachers_file` its cases and known mistakes.
+    # They are one file, unless the solution is a `reference`.
     task = replace(base, name=name, teachers_file=source or "", **table)
     if problem := problem_with(task, given_keys=table):
         raise InputError(f"{where}: {problem}")

@@ -4,9 +4,15 @@ The *lab folder* is the folder whose layout students get. A task's `file` and `d
 within it. The assignment's `solution` key names either one file or a folder. For a TOML file in the
 folder hw, that gives:
 
-    `solution`        task.lab_folder   task.source                   task.works_in
-    "solution.py"     hw                hw/solution.py                ""
-    "solution"        hw/solution       hw/solution/part1/models.py   "part1"
+    `solution`           "solution.py"    "solution"                    Holds
+    task.lab_folder      hw               hw/solution                   the data files
+    task.code_folder     hw               hw/solution                   the teacher's code
+    task.source          hw/solution.py   hw/solution/part1/models.py   the task's solution
+    task.teachers_file   hw/solution.py   hw/solution/part1/models.py   its cases and mistakes
+    task.works_in        ""               "part1"                       (the working directory)
+
+The two folders differ only for a solution such as "src/solution.py", whose code folder is hw/src.
+The two files differ only for a *built-in* task, whose solution is part of gnncheck.
 """
 
 from collections.abc import Mapping, Sequence

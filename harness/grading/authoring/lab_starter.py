@@ -1,9 +1,12 @@
 """Makes the *starter*, which students start from, for an assignment of several files.
 
 The starter has the same layout as the teacher's folder. A teacher's file may have *markers* around
-its answers, such as ``### BEGIN SOLUTION``. For each file that holds a task, ``starter_notebook``
-replaces those answers with blanks. For a file without markers it writes *stubs*, which are empty
-definitions of the tasks.
+its answers, such as ``### BEGIN SOLUTION``. It may also hold *grading code*: a task's cases, its
+known mistakes, and a function that judges answers.
+
+``starter_notebook`` makes the starter for an assignment of one file. It replaces the marked answers
+with blanks, and removes the grading code of that assignment's tasks. For a file without markers it
+writes *stubs*, which are empty definitions of the tasks. This module calls it once for each file.
 
 The teacher's other files, such as utils.py, are handed out only if some file has markers. Markers
 show that everything outside them is meant for students to see.
@@ -37,8 +40,8 @@ def starter_files(assignment: Assignment, stubs: Sequence[str]) -> dict[str, Not
     imports, *definitions = stubs
     stub_of = {task.name: stub for task, stub in zip(assignment.tasks, definitions, strict=True)}
     # The solution may be a single file although the tasks go into several. If that file has
-    # markers, each starter file is a copy of it. Each copy must then be made with all the tasks, so
-    # that no task's cases or known mistakes stay in it.
+    # markers, each starter file is a copy of all of it. So each copy is given all the tasks, or the
+    # grading code of the other tasks would not be removed from it.
     single_file = assignment.single_solution_file
     copies_single_file = single_file is not None and has_markers(single_file)
 
@@ -46,6 +49,7 @@ def starter_files(assignment: Assignment, stubs: Sequence[str]) -> dict[str, Not
     for name, tasks in tasks_by_file(assignment).items():
         tasks_in_file = assignment.tasks if copies_single_file else tuple(tasks)
         is_first_file = not files
+        # `starter_notebook` takes an assignment of one file, so present this file as one.
         assignment_of_file = replace(
             assignment,
             tasks=tasks_in_file,
@@ -87,6 +91,7 @@ def _other_files(assignment: Assignment, left_out: set[str], imports: str) -> di
         if name in left_out or path == assignment.single_solution_file:
             continue
         if has_markers(path):
+            # An assignment of just this file, with no tasks, gets its answers blanked and no stubs.
             without_tasks = replace(
                 assignment, tasks=(), single_solution_file=path, hand_marked_tasks=()
             )
@@ -99,9 +104,7 @@ def _other_files(assignment: Assignment, left_out: set[str], imports: str) -> di
 def _withheld_files(assignment: Assignment) -> set[str]:
     """The files that students must not get as they are, since grading uses them.
 
-    One such file is the one with a task's solution. That file may also hold *grading code*: cases,
-    known mistakes, and a function that judges answers. The modules that only the grading code
-    imports are withheld too.
+    Those are each file with a task's solution, and the modules that only its grading code imports.
     """
     teachers_files = {task.teachers_file for task in assignment.tasks}
     files = set()

@@ -92,7 +92,7 @@ def _record_solution(key: Key) -> StoredSolution:
         shapes,
         answers={},
         mistakes=[[mistake.why, {}, mistake.points] for mistake, _ in key.mistakes],
-        facts=all_facts(key),
+        facts=all_facts(key),  # What was learnt by running the solution, such as its biases.
         # The parameters' order matters, and a tool that formats JSON may sort the keys of `shapes`.
         order=[list(shape_by_name) for shape_by_name in shapes],
     )
@@ -122,6 +122,7 @@ def _calls_to_record(key: Key) -> Iterator[tuple[TaskCase, Mode]]:
     """Each case and mode in which marking may call the solution."""
     cases = key.cases
     in_eval_mode = [*cases.all, *cases.probes, *cases.probe_per_combination]
+    # These pairs show whether the work reads each input that the solution reads.
     for pair in cases.pairs_differing_in_one_input:
         in_eval_mode += pair
     if key.signature.takes("x"):  # The task has node features.

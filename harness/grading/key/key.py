@@ -55,6 +55,10 @@ class Mistake(NamedTuple):
     points: float | None = None
 
 
+def _no_mistakes() -> Sequence[Mistake]:
+    return ()
+
+
 @dataclass(frozen=True)
 class Solution:
     """The teacher's solution to a task, as code or as recorded answers.
@@ -74,7 +78,7 @@ class Solution:
 
     signature: Signature
     executor: Callable[[], Executor]
-    mistakes: Callable[[], Sequence[Mistake]] = tuple
+    mistakes: Callable[[], Sequence[Mistake]] = _no_mistakes
     definition: Any = None
     calls: list[WrittenCall] | None = None
     infer: Callable[[dict[str, Any], dict[str, Any]], Spec] | None = None
@@ -212,7 +216,9 @@ class Key:
         An *examination* is a function that looks into the solution's code, or watches it run. If a
         practice file lacks the fact, the answer holds an error.
         """
-        if self.zeroed_biases:  # A practice file stores the facts of both keys in one table.
+        # This key may be the copy that `without_biases` makes. A practice file stores the facts of
+        # the copy and of the original in one table, so their names must differ.
+        if self.zeroed_biases:
             name += " without biases"
         found = self.cached_fact(name, lambda: self.expected.examine(case, examination).to_json())
         return Answer.from_json(found)
@@ -297,6 +303,7 @@ class Key:
             call = unpack_all(self.cases.arguments(like))
             return self.solution.infer(constructor, call).to_dict()
 
+        # Practice files hold the spec under this name, so the name must not change.
         return Spec.from_dict(self.cached_fact(f"spec of {like.group} {like.choices_text}", infer))
 
     def _generated_spec(self, like: TaskCase) -> Spec:

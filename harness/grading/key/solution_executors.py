@@ -96,8 +96,8 @@ class MistakeExecutor(SolutionExecutor):
 class MainSolutionExecutor(SolutionExecutor):
     """Runs the main solution, and adds the task's `fixed` arguments, which students do not get.
 
-    The arguments are named after this solution's own parameters. So unlike a student's code, it can
-    simply be called with those names as keywords.
+    The arguments are named after this solution's own parameters. So unlike with a student's code,
+    no renamed parameters need be worked out. Each argument goes by its name, or by its position.
     """
 
     def _pass(

@@ -26,7 +26,7 @@ def solution_code(task: Task) -> Files:
 
 
 def modules_needed(task: Task, name: str | None) -> list[str]:
-    """The libraries that a name in the teacher's file imports. None of its code is run."""
+    """The libraries that the teacher's definition of this name needs. No code is run."""
     if name is None or not task.code_folder or not task.teachers_file:
         return []
     return _modules_needed(task.teachers_file, name, task.code_folder, task.code_files)

@@ -41,6 +41,7 @@ class _Block(NamedTuple):
 def blind_guesses(layouts: Layouts) -> Iterator[dict[str, Array]]:
     """Ways to fill the parameters that use all the solution's nonzero weights, plainest first."""
     options = {name: list(_fillings(layouts, name)) for name in layouts.shapes}
+    # A parameter that no block fits is left out, and so keeps the values that it was built with.
     options = {name: blocks for name, blocks in options.items() if blocks}
     nonzero_size = sum(weight.size for weight in layouts.weights.values() if weight.any())
 

@@ -24,7 +24,9 @@ _MOST_OTHER_CHOICES = 3
 def case_sets(cases: Cases, variant: int) -> list[list[TaskCase]]:
     """The sets of cases for one variant, in the order of the indices above."""
     probe = cases.probes[variant]
-    # A mark group is the cases that count towards one share of the mark. Take the largest of each.
+    # A case's `group` is its sort of input, such as "directed graphs". Its `mark_group` is that
+    # group together with its choices. Take the largest case of each, which exercises the most
+    # weights. Skip extreme inputs, on which calls are slow or rounding blurs the gradients.
     largest_of_group: dict[tuple[str, str], TaskCase] = {}
     for case in sorted(cases.all, key=lambda case: case.size):
         is_extreme = case.group in (LARGE_FEATURES, LARGE_GRAPHS, ODD_FEATURES)

@@ -5,9 +5,18 @@ and the outputs and gradients that they gave. The student's layer repeats those 
 the same outputs, then numbers with equal gradients are paired. The result is a *weight map*: a
 function from the solution's weights to values for the student's parameters.
 
-The numbers that get paired are the *unknowns*, and both layers need equally many. A student's layer
-may have spare parameters, so ``Parametrisations`` lists several ways to choose its unknowns. Biases
-are usually no unknowns: they stay at zero during the calls, and are paired afterwards.
+The numbers that get paired are the *unknowns*, and both layers need equally many. Biases are
+usually no unknowns: they stay at zero during the calls, and are paired afterwards. A right layer
+may have other parameters than the solution, so ``Parametrisations`` lists ways to choose the
+unknowns:
+
+- ``every_entry``: every number in the parameters is an unknown.
+- ``entries_in_use``: the numbers that have no effect are left out.
+- ``with_factored_attention``: the student scores attention as ``x · u``, and the solution as
+  ``(x W) · a``. The unknowns are then ``W`` and ``a``, from which ``u`` is computed.
+
+The calls run on one of a few numbered *case sets*. The usual set, ``PROBE_SET``, has just one
+ordinary case. The others have varied graphs, or other arguments such as ``aggr="max"``.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -41,6 +50,7 @@ from gnncheck.reference.graphs.graph import Array
 #: Takes the solution's weights, and returns values for the student's parameters.
 WeightMap = Callable[[Values], Values]
 
+#: At most this many ways to negate some of the weights are tried.
 _MOST_SIGN_CHANGES = 24
 
 
@@ -48,7 +58,7 @@ class GradientPairing:
     """Pairs the weights of the layer that ``work`` builds from one set of constructor arguments.
 
     Each ``maps...`` method yields the weight maps under which the layer gave a transcript's
-    outputs.
+    outputs. Try ``maps`` first. The other three are for rare layers, and take many more calls.
 
     Args:
         variant: the index of the constructor arguments.
@@ -65,14 +75,29 @@ class GradientPairing:
         self._biases = biases
         self._parametrisations = cache(self._new_parametrisations)
 
+    @property
+    def _usual_parametrisations(self) -> list[Parametrisations]:
+        """The ways to choose the unknowns, on the usual cases. Empty if the layer is too large.
+
+        A parameter of a single number may be a setting, such as a slope, which must keep its value.
+        So the first item leaves such parameters out. If there are any, a second item has them too.
+        """
+        return self._parametrisations(PROBE_SET, by_differences=False)
+
+    @property
+    def _with_every_parameter(self) -> Parametrisations:
+        return self._usual_parametrisations[-1]
+
     def maps(self, transcript: Transcript, case_set: int = PROBE_SET) -> Iterator[WeightMap]:
-        """The usual maps. ``case_set`` says which cases the transcript was made on."""
+        """Maps that only rearrange the weights. The transcript must be of the same ``case_set``."""
         return self._maps_of_any(transcript, self._parametrisations(case_set, by_differences=False))
 
     def maps_with_biases(self, transcript: Transcript) -> Iterator[WeightMap]:
         """Maps for a transcript in which the biases are unknowns like any other weight."""
         # Naming no parameter as a bias makes the layer's biases unknowns too.
-        treating_all_alike = [Parametrisations(each.side, biases=()) for each in self._on_the_probe]
+        treating_all_alike = [
+            Parametrisations(each.side, biases=()) for each in self._usual_parametrisations
+        ]
         return self._maps_of_any(transcript, treating_all_alike)
 
     def maps_with_other_signs(self, transcript: Transcript) -> Iterator[WeightMap]:
@@ -103,7 +128,7 @@ class GradientPairing:
 
         There are several results if the unknowns can be chosen in several ways.
         """
-        for choices in self._on_the_probe:
+        for choices in self._usual_parametrisations:
             for unknowns in (choices.every_entry, *choices.with_factored_attention):
                 flat_weights = unknowns.flat_weights(np.full(len(unknowns), value))
                 yield parameters_of(unknowns.side, flat_weights)
@@ -111,15 +136,16 @@ class GradientPairing:
     @property
     def count_in_use(self) -> int:
         """How many of the layer's numbers have an effect, biases aside."""
-        return min((len(choices.entries_in_use) for choices in self._on_the_probe), default=0)
+        return min(
+            (len(choices.entries_in_use) for choices in self._usual_parametrisations), default=0
+        )
 
     @property
     def shapes_in_use(self) -> Mapping[str, Shape]:
         """The shapes of the parameters, without those that are known to have no effect."""
-        if not self._on_the_probe or self._has_wrong_gradients:
+        if not self._usual_parametrisations or self._has_wrong_gradients:
             return self._shapes
-        with_every_parameter = self._on_the_probe[-1]
-        unknowns = with_every_parameter.entries_in_use
+        unknowns = self._with_every_parameter.entries_in_use
         had_gradient = by_name(unknowns.side.weights, unknowns.had_gradient)
         return {name: self._shapes[name] for name, mask in had_gradient.items() if mask.any()}
 
@@ -151,20 +177,15 @@ class GradientPairing:
 
     # Choosing the unknowns.
 
-    @property
-    def _on_the_probe(self) -> list[Parametrisations]:
-        return self._parametrisations(PROBE_SET, by_differences=False)
-
     def _in_use_and_as_many_as(self, transcript: Transcript) -> list[Unknowns]:
         """The layer's numbers that have an effect, if there are as many as the transcript has."""
-        in_use = [choices.entries_in_use for choices in self._on_the_probe]
+        in_use = [choices.entries_in_use for choices in self._usual_parametrisations]
         return [unknowns for unknowns in in_use if len(unknowns) == len(transcript.unknowns)]
 
     def _new_parametrisations(self, case_set: int, by_differences: bool) -> list[Parametrisations]:
         """The choices of unknowns: first without the parameters of a single number, then with them.
 
-        Such a number may be a setting, such as a slope, which must keep the value it was built
-        with.
+        With ``by_differences``, gradients are measured by finite differences, and not by autograd.
         """
         sizes = {name: prod(shape) for name, shape in self._shapes.items()}
         if sum(sizes.values()) > MOST_ENTRIES:
@@ -202,5 +223,5 @@ class GradientPairing:
 
     @cached_property
     def _layer(self) -> int:
-        """The number by which the executor knows the spare layer that all these calls run on."""
+        """The id of a second instance of the layer. These calls overwrite that one's weights."""
         return build_spare_layer(self._work.executor, self._work.cases, self._variant)

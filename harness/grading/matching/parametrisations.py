@@ -18,15 +18,19 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import islice
 
-from gnncheck.compare.optional_weights import without_optional
+from gnncheck.compare.optional_weights import without_optional as without_biases
 from gnncheck.compare.side import CannotRun, Side
 from gnncheck.compare.unknowns import Unknowns
-from gnncheck.grading.matching.reparametrising import with_factored_attention, with_shared_matrices
+from gnncheck.grading.matching.reparametrising import with_factored_attention as factored_sides
+from gnncheck.grading.matching.reparametrising import with_shared_matrices
 
+#: At most this many choices of matrices that share their values are tried.
 _MOST_WAYS_TO_SHARE = 24
+#: At most this many choices of the matrix ``W`` and the vectors ``u`` are tried.
 _MOST_WAYS_TO_FACTOR = 4
-# The search for entries that have an effect stops after this many calls that find no further one.
+#: The search for entries that have an effect stops after this many calls that find no further one.
 _QUICK_PATIENCE = 2
+#: The same limit for the second search, which is made if some entry seems to have no effect.
 _THOROUGH_PATIENCE = 12
 
 
@@ -38,7 +42,7 @@ def unknowns_in_use(side: Side, biases: Collection[str]) -> Unknowns:
     """
     unknowns = Unknowns.of(side, _QUICK_PATIENCE)
     every_entry = Unknowns.every_entry(side)
-    if len(without_optional(unknowns, biases)) < len(without_optional(every_entry, biases)):
+    if len(without_biases(unknowns, biases)) < len(without_biases(every_entry, biases)):
         return Unknowns.of(side, _THOROUGH_PATIENCE)
     return unknowns
 
@@ -63,7 +67,7 @@ class Parametrisations:
     @cached_property
     def with_factored_attention(self) -> list[Unknowns]:
         """For each way to read the layer's score vectors ``u`` as ``W a``, the unknowns."""
-        sides = islice(with_factored_attention(self.side, self._biases), _MOST_WAYS_TO_FACTOR)
+        sides = islice(factored_sides(self.side, self._biases), _MOST_WAYS_TO_FACTOR)
         return [self._every_entry_of(side) for side in sides]
 
     def of_size(self, count: int) -> Iterator[Unknowns]:
@@ -87,11 +91,11 @@ class Parametrisations:
                 yield unknowns
 
     def _every_entry_of(self, side: Side) -> Unknowns:
-        return without_optional(Unknowns.every_entry(side), self._biases)
+        return without_biases(Unknowns.every_entry(side), self._biases)
 
     def _entries_in_use_of(self, side: Side) -> Unknowns:
         try:
-            return without_optional(unknowns_in_use(side, self._biases), self._biases)
+            return without_biases(unknowns_in_use(side, self._biases), self._biases)
         except CannotRun:
             return self._every_entry_of(side)
 

@@ -85,6 +85,7 @@ class Reference:
         """The solution's weights by name, in order of use. Empty in an older practice file."""
         probe = self.key.cases.probes[self.variant]
         name = f"order of use in variant {self.variant}"
+        # This runs the function `order_of_use` on the solution, and stores its answer as a fact.
         return self.key.cached_examination(name, probe, order_of_use).strings
 
     def _fact(self, what: str, compute: Callable[[], Any]) -> Any:
@@ -107,7 +108,8 @@ class Reference:
             answer_sheet = key.expected
         else:
             _, answer_sheet = key.mistakes[self.mistake]
-        return answer_sheet.under(equal_weights, key.cases.probes[self.variant]).to_json()
+        probe = key.cases.probes[self.variant]
+        return answer_sheet.under(weights=equal_weights, case=probe).to_json()
 
     def _make_transcript(self, case_set: int, with_biases: bool) -> Any:
         """Run the layer, and return its transcript as plain data. None if none can be made."""
@@ -129,6 +131,7 @@ class Reference:
         else:
             mistake, _ = key.mistakes[self.mistake]
             executor = mistake.executor
+        # The calls overwrite the weights, so they get a second instance of the layer.
         layer = build_spare_layer(executor, key.cases, self.variant)
         of_solution = key.weights[self.variant]  # A mistake may have further parameters.
         all_shapes = executor.parameters(layer)

@@ -104,7 +104,8 @@ class _SharedMatrices(_Wrapper):
 def with_shared_matrices(unknowns: Unknowns, surplus: int) -> Iterator[Side]:
     """The side of ``unknowns``, wrapped in each way that makes ``surplus`` entries into copies.
 
-    ``unknowns`` says which entries have an effect. A matrix with no effect is not shared.
+    ``surplus`` is the student's number of unknowns minus the solution's. ``unknowns`` says which
+    entries have an effect. A matrix with no effect is not shared.
     """
     possible = [each for each in _possible_repeats(unknowns) if len(each.copy) <= surplus]
     for count in range(1, _MOST_REPEATS + 1):
@@ -180,8 +181,10 @@ class _FactoredAttention(_Wrapper):
         gradients = by_name(self.inner.weights, inner_gradient)  # Views of `inner_gradient`.
         for name in self._scorers:
             gradient_of_u = self._as_rows(gradients[name])  # [vectors, inputs]
-            inner_gradient[self._projection] += gradient_of_u.T @ own[name]  # W's share.
-            gradients[name] = gradient_of_u @ w  # The gradient of a: [vectors, outputs].
+            # Since u = W a, the gradient of u passes to both. W's entry in `gradients` is a view,
+            # and so grows by this addition. The entry for u is replaced by one for a.
+            inner_gradient[self._projection] += gradient_of_u.T @ own[name]
+            gradients[name] = gradient_of_u @ w  # [vectors, outputs]
         return flattened(self.weights, gradients)
 
     def _as_rows(self, scorer: Array) -> Array:

@@ -36,7 +36,8 @@ from gnncheck.grading.matching.references import Reference, mistakes_of
 from gnncheck.grading.matching.student import StudentLayer
 from gnncheck.grading.running.answers import Answer, agree
 
-#: A layer is tested for being up to this many attention heads, where the solution has one.
+#: The student may have written several attention heads where the solution has one. Up to this many
+#: heads are recognised.
 _MOST_HEADS = 8
 
 
@@ -71,7 +72,8 @@ class Search:
     """Each ``_as_...`` method tests one thing that the layer may be, and gives a match or None.
 
     Args:
-        key: the key to mark by. Its biases are at zero if the student's layer has no room for them.
+        key: the key to mark by. If the student's layer lacks the bias parameters that the solution
+            has, this is a copy of the key with the solution's biases at zero.
         key_with_biases: the original key, which holds the transcripts.
 
     Attributes:
@@ -84,9 +86,11 @@ class Search:
         self._key_with_biases = key_with_biases
         self._solution = Reference(key_with_biases, layer.variant)
         self._weights = key.weights[layer.variant]
-        self._layouts = layer.layouts(key)
+        #: All that a guess goes by: the `shapes` of the student's parameters, the solution's
+        #: `weights`, and which of each are biases.
+        self._both_layers = layer.layouts(key)
         self._pairing = layer.gradient_pairing
-        self.guess = first_guess(self._layouts)
+        self.guess = first_guess(self._both_layers)
 
     def run(self, likely_mistake: int | None) -> Match:
         """The first match, with the likelier and the cheaper tests first.
@@ -146,8 +150,9 @@ class Search:
         return None if values is None else Match(Fit.SOLUTION, values)
 
     def _as_solution_but_for_a_bias(self, transcript: Transcript) -> Match | None:
-        biases_were_already_zero = not self._key.has_biases or self._key.zeroed_biases
-        if biases_were_already_zero:
+        if not self._key.has_biases:
+            return None
+        if self._key.zeroed_biases:  # The earlier tests have already run with the biases at zero.
             return None
         guesses = [self._by_name_and_shape, self._by_order_of_use]
         maps = chain(guesses, self._pairing.maps(transcript))
@@ -197,7 +202,7 @@ class Search:
             joined, summed, averaged = np.hstack([one_head] * heads), heads * one_head, one_head
             is_merged = any(agree(Answer.of(each), answer) for each in (joined, summed, averaged))
             if numbers_in_layer % heads == 0 and is_merged:
-                return Match(Fit.SEVERAL_HEADS, with_the_rest_random({}, self._layouts))
+                return Match(Fit.SEVERAL_HEADS, with_the_rest_random({}, self._both_layers))
         return None
 
     def _as_solution_for_other_arguments(self) -> Match | None:
@@ -227,7 +232,7 @@ class Search:
             return float(np.mean([closeness(*pair) for pair in expected_and_actual(values)]))
 
         guesses = [self.guess, self._by_order_of_use(self._weights)]
-        values = closest_values(self._layouts, guesses, mean_closeness)
+        values = closest_values(self._both_layers, guesses, mean_closeness)
         if key.accepts(layer.probe, layer.answer_under(values)):
             return Match(Fit.SOLUTION, values)
 
@@ -250,11 +255,11 @@ class Search:
     # Proposing values.
 
     def _by_name_and_shape(self, weights: Values) -> Values:
-        return first_guess(replace(self._layouts, weights=weights))
+        return first_guess(replace(self._both_layers, weights=weights))
 
     def _by_order_of_use(self, weights: Values) -> Values:
-        layouts = replace(self._layouts, weights=weights)
-        return guess_in_order(layouts, self._layer.order_of_use, self._solution.order_of_use())
+        layers = replace(self._both_layers, weights=weights)
+        return guess_in_order(layers, self._layer.order_of_use, self._solution.order_of_use())
 
     def _rarer_maps(self, transcript: Transcript) -> Iterator[WeightMap]:
         """Maps that few layers need, and that take many calls to find."""
@@ -274,14 +279,13 @@ class Search:
 
     def _blind_guesses(self) -> Iterator[Values]:
         """Many ways to cut up the solution's weights, which go by shapes alone."""
-        return blind_guesses(replace(self._layouts, shapes=self._pairing.shapes_in_use))
+        return blind_guesses(replace(self._both_layers, shapes=self._pairing.shapes_in_use))
 
     def _with_unused_at_zero(self, values: Values) -> Values:
         """Zero the parameters that have no effect on the probe, unless the first guess fills them.
 
-        ``closest_values`` puts random values into unfilled parameters, except biases. But a bias is
-        recognised by how it is used, so the bias of a submodule that the probe never calls got
-        them.
+        ``closest_values`` gives random values to all unfilled parameters except biases. An unused
+        bias is not recognised as a bias, so it was given random values too. This resets it to zero.
         """
         in_use = self._pairing.shapes_in_use
         return {

@@ -1,9 +1,20 @@
 """Turns a ``Transcript`` into plain data for a practice file, and back.
 
-A transcript lists some calls of a layer, called *rounds*: the values in its weights, and the
-outputs and gradients that they gave. It also describes the layer's *unknowns*, which are the
-numbers in its weights that are to be paired. Released practice files hold this data, so its layout
-must not change.
+With a practice file, students mark their own work without the solution's code. Marking must find
+which number in the student's weights stands for which number in the solution's. A transcript makes
+that possible. It lists some calls of the solution, called *rounds*, each with the values in the
+weights and the outputs and gradients that those gave. The student's layer repeats the rounds.
+
+An *entry* is one number of the weights. An *unknown* is an entry that has an effect, or several
+entries that are only added together. The stored data is a list of these six items, and must not
+change, since released practice files hold it:
+
+1. The name and shape of each weight.
+2. ``unknown_of_entry``: for each entry, the unknown that it belongs to, or ``UNUSED``.
+3. ``lead_entries``: for each unknown, the entry that holds its value.
+4. ``optional``: the names of the weights that a student's layer may lack, which are the biases.
+5. ``rounds``: the calls by which the unknowns are paired.
+6. ``rounds_for_optional``: the calls by which the biases are paired afterwards.
 """
 
 from collections.abc import Sequence
@@ -40,7 +51,9 @@ def transcript_from_plain(stored: Any) -> Transcript:
         _AbsentSide([Weight(name, shape) for name, shape in shapes]),
         unknown_of_entry,
         lead_entries,
+        # Only the student's unknowns are ever rescaled, so the solution's factors are all 1.
         factors=np.ones(len(lead_entries)),
+        # Repeating the rounds does not read this mask, so an estimate will do.
         had_gradient=unknown_of_entry != UNUSED,
     )
     return Transcript(

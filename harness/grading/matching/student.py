@@ -50,7 +50,7 @@ class StudentLayer:
         return GradientPairing(self._work, self.variant, self.shapes, self.biases)
 
     def layouts(self, key: Key) -> Layouts:
-        """The layer's parameters, beside the solution's weights."""
+        """The names and shapes in both layers, from which to guess where each weight belongs."""
         weights, biases = key.weights[self.variant], key.biases()[self.variant]
         return Layouts(self.shapes, self.biases, weights, biases)
 

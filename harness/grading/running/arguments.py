@@ -152,8 +152,9 @@ def keywords_for(
             if keywords or not is_in_place:  # After one keyword, all the rest need one.
                 keywords[name] = parameter_for[name]
             continue
-        # No parameter is left for this argument. In the example, edge_weight is the third argument
-        # but the solution's fourth parameter, so a caller of the solution would pass it by name.
+        # No parameter is left for this argument, as for edge_weight in (h, edges, **options). If
+        # the solution has a skipped parameter before it, such as `size`, its callers pass it by
+        # name, so do that here too. Any other such argument goes by position.
         is_later_in_solution = name in solution_parameters[place + 1 :]
         if takes_any_keyword and is_later_in_solution:
             keywords[name] = name

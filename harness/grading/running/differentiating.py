@@ -16,20 +16,20 @@ from gnncheck.reference.graphs.graph import Array
 
 
 def outputs_and_gradient(
-    call: Callable[[], Any], weights: Mapping[str, Tensor], trial: int | None
+    call: Callable[[], Any], weights: Mapping[str, Tensor], gradient_seed: int | None
 ) -> dict[str, Array]:
     """A call's outputs, and their gradient with respect to the weights, each as a flat vector.
 
-    ``trial`` picks the random factors (the cotangent) that the outputs are summed with. If it is
-    None, the gradient is empty.
+    ``gradient_seed`` picks the random factors (the cotangent) that the outputs are summed with.
+    If it is None, the gradient is empty.
     """
-    if trial is None:
+    if gradient_seed is None:
         return {"outputs": flat_outputs(call()).detach().numpy(), "gradient": np.zeros(0)}
 
     tensors = [weight.requires_grad_() for weight in weights.values()]
     with torch.enable_grad():
         outputs = flat_outputs(call())
-    factors = torch.from_numpy(cotangent(len(outputs), trial))
+    factors = torch.from_numpy(cotangent(len(outputs), gradient_seed))
     parts = torch.autograd.grad(outputs, tensors, factors, allow_unused=True)
     gradient = []
     for tensor, part in zip(tensors, parts, strict=True):

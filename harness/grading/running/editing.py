@@ -34,13 +34,13 @@ from gnncheck.grading.running.executor import CallRequest, Subject
 from gnncheck.grading.running.own_code import OwnFunction, definition_in, own_functions
 from gnncheck.reference.graphs.graph import Array
 
-#: A spare id, under which the layer is built again after its constructor has been edited.
-_SPARE_LAYER = 2_000_000
-#: An edit may make a loop endless. So edited code is stopped once it has run this many times as
-#: many lines as the unedited code, plus `_SPARE_LINES`.
+#: An unused id, under which the layer is built again after its constructor has been edited.
+_REBUILT_LAYER = 2_000_000
+#: An edit may make a loop endless. So if the unedited code runs n lines, the edited code is stopped
+#: after `_MOST_GROWTH * n + _EXTRA_LINES` lines.
 _MOST_GROWTH = 3
-#: The lines that edited code may run beyond that multiple, which matters for very short code.
-_SPARE_LINES = 200
+#: This margin matters for very short code.
+_EXTRA_LINES = 200
 #: Processor time after which one request tries no further edit.
 _MOST_SECONDS = 1.0
 #: The answers in one reply may take this many characters of JSON. Any that do not fit are left out.
@@ -132,11 +132,12 @@ class AnswersUnderEdits:
     def __call__(self, subject: Subject) -> dict[str, Any]:
         deadline = time.process_time() + _MOST_SECONDS
         changes = _changes_of(subject.definition, self.earlier_edit)
-        # The unedited code runs first, to see which lines it reaches and how long it is.
+        # The unedited code runs first, to see which lines it reaches and how long it is. The layer
+        # is built anew, so that the lines of its constructor count too.
         files = {change.own.code.co_filename for change in changes}
         with _counting_lines(files, limit=sys.maxsize) as visited:
             unedited = self._answer(subject, builds=True)
-        limit = _MOST_GROWTH * len(visited) + _SPARE_LINES
+        limit = _MOST_GROWTH * len(visited) + _EXTRA_LINES
         reached = set(visited)
 
         answers: list[list[Any]] = []
@@ -163,11 +164,11 @@ class AnswersUnderEdits:
         is_layer = subject.instance is not subject.definition  # A function is its own instance.
         if builds and is_layer:
             try:
-                executor.build_again(layer_id, _SPARE_LAYER, perturbation_seed=0)
-                executor.assign(_SPARE_LAYER, self.weights)
+                executor.build_again(layer_id, _REBUILT_LAYER, perturbation_seed=0)
+                executor.assign(_REBUILT_LAYER, self.weights)
             except (Exception, _TooLong):
                 return Answer(error="it could not be built")
-            layer_id = _SPARE_LAYER
+            layer_id = _REBUILT_LAYER
             executor.examine(CallRequest(layer_id, arguments, mode), _use_general_propagate)
         return executor.call(layer_id, arguments, mode)
 
@@ -193,10 +194,10 @@ class EditInWords:
             old_line, new_line = old_line.splitlines()[0], new_line.splitlines()[0]
         return {
             "place": change.place,
-            "mistake": edit.slip,
+            "mistake": edit.slip,  # In words, such as "`row` is the wrong variable".
             "old_line": _on_one_line(old_line),
             "new_line": _on_one_line(new_line),
-            "is_exchange": edit.is_exchange,
+            "is_exchange": edit.is_exchange,  # Whether the edit only swaps two things.
         }
 
 

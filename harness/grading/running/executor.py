@@ -26,7 +26,7 @@ class Mode(Enum):
 
     #: The result in eval mode.
     EVAL = "EVAL"
-    #: The result in eval mode, with even the dropout switched off that the code leaves on.
+    #: The result in eval mode. Dropout is off even if the code forgets `training=self.training`.
     EVAL_WITHOUT_DROPOUT = "EVAL_WITHOUT_DROPOUT"
     #: The results of two calls in training mode.
     TRAINING = "TRAINING"
@@ -103,7 +103,10 @@ class Executor(Protocol):
         """Construct the same layer under a new id. A nonzero seed adds noise to its weights."""
 
     def parameters(self, layer_id: int) -> dict[str, Shape]:
-        """The layer's own parameters, without those that its constructor was given."""
+        """The shape of each ``nn.Parameter`` that the layer made itself, by name.
+
+        A constructor may be handed a module, as GIN's is handed an MLP. That module is left out.
+        """
 
     def assign(self, layer_id: int, values: Mapping[str, Array]) -> None:
         """Set these parameters, and put the others back as they were built."""
@@ -111,10 +114,12 @@ class Executor(Protocol):
     def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         """Call the layer or, if none was built, the function. An exception is an answer too."""
 
-    def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+    def run(
+        self, request: CallRequest, values: Mapping[str, Array], gradient_seed: int | None
+    ) -> Answer:
         """Run a layer with these weights, in the search for weights that make it the solution.
 
-        The answer has the flat `outputs`. Given a ``trial`` number, which picks a random weighting
+        The answer has the flat `outputs`. Given a ``gradient_seed``, which picks a random weighting
         of the outputs, it also has the `gradient` of their weighted sum with respect to the
         weights. The layer may be converted to float64, so afterwards use it only for ``run``.
         """
@@ -124,10 +129,17 @@ class Executor(Protocol):
         return Answer(error="there is no code to examine")
 
     def call_each(self, requests: Sequence[CallRequest]) -> Iterator[Answer]:
-        """Several answers, all of which must be taken before anything else is asked."""
+        """Make each call, and yield its answer.
+
+        Exhaust the iterator before calling any other method. A sandbox is sent all the requests at
+        once, so an answer that was left unread would be taken for the reply to the next request.
+        """
         for request in requests:
             yield self.call(*request)
 
     def doubts(self) -> list[str]:
-        """Why lost marks may be no fault of the work, from what has happened so far."""
+        """Notes for the teacher on why a wrong answer may not be the student's fault.
+
+        One such reason is that the code takes other arguments than the solution does.
+        """
         return []

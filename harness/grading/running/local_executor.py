@@ -96,10 +96,10 @@ class LocalExecutor(Executor):
         doubts: list[str] | None = None,
     ) -> None:
         self.definition = definition
-        # PyG generates code for a layer's class, names that code by a draw from `random`, and
-        # reuses any code of that name. So `random` is seeded with this unique name while a layer is
-        # built. The class's name would not do, since the solution's class has the same one.
-        self._name = f"definition {next(_EXECUTOR_NUMBERS)}"
+        # PyG generates code for each layer class, and caches that code under a name that it draws
+        # from `random`. With equal seeds, a student's class would get the solution's code. So each
+        # executor has its own seed for `random`, which applies while it builds a layer.
+        self._unique_seed = f"definition {next(_EXECUTOR_NUMBERS)}"
         self._compare = compare
         self._describe = describe
         self._doubts = [] if doubts is None else doubts
@@ -131,7 +131,7 @@ class LocalExecutor(Executor):
         """Construct the same layer under a new id. A nonzero seed adds noise to its weights."""
         arguments, first_call = self._built_from[layer_id]
         # Seeding by `layer_id` gives the layer the same initial weights each time.
-        with seeded(layer_id, building=self._name):
+        with seeded(layer_id, building=self._unique_seed):
             instance, given_parameters = self._construct(arguments)
             built = self._layers[new_id] = _Layer(instance)
             if not isinstance(instance, nn.Module):
@@ -213,25 +213,29 @@ class LocalExecutor(Executor):
         except BaseException as error:
             return Answer(error=self._explain(error))
 
-    def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+    def run(
+        self, request: CallRequest, values: Mapping[str, Array], gradient_seed: int | None
+    ) -> Answer:
         """A layer's outputs with ``values`` for its weights, in float64 if its code allows that.
 
-        If ``trial`` is a number, it seeds random factors for the outputs. The answer then also has
-        the gradient of the outputs' weighted sum with respect to the weights.
+        Given a ``gradient_seed``, the answer also has the gradient of the outputs' weighted sum
+        with respect to the weights. The seed picks the random factors of that sum.
         """
         built = self._layers[request.layer_id]
         if built.is_float64 is None:  # The first run tries float64, and falls back on float32.
             built.is_float64 = True
             built.instance.double()
-            answer = self._run(request, values, trial)
+            answer = self._run(request, values, gradient_seed)
             if not answer.error:
                 return answer
             # Its code may need float32, and may have kept a tensor from this call.
             self.build_again(request.layer_id, new_id=request.layer_id, perturbation_seed=0)
             self._layers[request.layer_id].is_float64 = False
-        return self._run(request, values, trial)
+        return self._run(request, values, gradient_seed)
 
-    def _run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
+    def _run(
+        self, request: CallRequest, values: Mapping[str, Array], gradient_seed: int | None
+    ) -> Answer:
         built = self._layers[request.layer_id]
         given = unpack_all(request.arguments)
         try:
@@ -245,7 +249,7 @@ class LocalExecutor(Executor):
                     stack.enter_context(WithoutDropout())
                 call = partial(self.invoke, built.instance, given, self._rules.call_parameters)
                 weights = {name: built.parameters[name] for name in values}
-                return Answer.of(differentiating.outputs_and_gradient(call, weights, trial))
+                return Answer.of(differentiating.outputs_and_gradient(call, weights, gradient_seed))
         except BaseException as error:
             return Answer(error=self._explain(error))
 
@@ -318,8 +322,10 @@ class LocalExecutor(Executor):
         """Call the function, with each argument by position or by the keyword that it needs."""
         if not callable(function):  # A plain class with a forward method, and no module.
             function = function.forward
-        # The function is the definition or one of its layers, which all have the same signature.
-        kind_of_call = (function is self.definition, *given)
+        # The function is the definition itself, or else a layer built from it. All those layers
+        # have one signature, and so can share an entry of the cache.
+        is_definition = function is self.definition
+        kind_of_call = (is_definition, *given)
         if kind_of_call not in self._keywords:
             self._keywords[kind_of_call] = self._choose_keywords(
                 function, list(given), solution_parameters

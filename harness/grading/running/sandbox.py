@@ -59,7 +59,7 @@ class Sandbox(Executor):
     @classmethod
     def forked(cls, policy: Policy, view: View) -> "Sandbox":
         """A sandbox that inherits this process's memory. Make it before loading any solution."""
-        shims.modules()  # Import PyG now, and not in each child.
+        _import_libraries()
         return cls(ForkedChild(policy, view, Home(policy.scratch), Forker(_Responder())))
 
     @property
@@ -79,7 +79,9 @@ class Sandbox(Executor):
         self._child.close()
 
     def receive(self, files: Files, wanted: Wanted, folder: str = "", lazily: bool = False) -> int:
-        """Take the student's files, and say how many definitions of the wanted name they hold.
+        """Take the student's files, and say how many versions of the wanted definition they hold.
+
+        A notebook may define one name several times, and each of those is a *version*.
 
         ``folder`` is the code's working directory, relative to the folder with the data files.
         With ``lazily``, top-level loops are skipped, and variables are computed only when read.
@@ -88,10 +90,10 @@ class Sandbox(Executor):
         return min(self._child.ask(int, *request), MAX_VERSIONS)
 
     def load(self, rank: int, compare: str, fixed: Mapping[str, Any] | None = None) -> list[str]:
-        """Load one of the definitions. Returns notes for the teacher on which one that was.
+        """Load one of the versions. Returns notes for the teacher on which one that was.
 
         Args:
-            rank: which definition to load. The likeliest is number 0.
+            rank: which version to load. The likeliest is number 0.
             compare: how the task compares results, such as "values" or "partition".
             fixed: further keyword arguments for every call of the definition.
         """
@@ -122,8 +124,10 @@ class Sandbox(Executor):
     def call(self, layer_id: int, arguments: Mapping[str, Any], mode: Mode = Mode.EVAL) -> Answer:
         return self._child.ask(Answer.from_json, "call", layer_id, arguments, mode)
 
-    def run(self, request: CallRequest, values: Mapping[str, Array], trial: int | None) -> Answer:
-        return self._child.ask(Answer.from_json, "run", request, values, trial)
+    def run(
+        self, request: CallRequest, values: Mapping[str, Array], gradient_seed: int | None
+    ) -> Answer:
+        return self._child.ask(Answer.from_json, "run", request, values, gradient_seed)
 
     def examine(self, request: CallRequest, examination: Examination) -> Answer:
         return self._child.ask(Answer.from_json, "examine", request, examination)
@@ -166,7 +170,8 @@ class Sandboxes:
         if isinstance(child, SpawnedChild) and child.is_idle:
             child.take_on(policy, Home(policy.scratch, data_files))
             return Sandbox(child)
-        # A forked child cannot move. It serves again only if neither task has data files.
+        # A forked child cannot move, and one task must not see another's data files. So the child
+        # serves again only if neither the last task nor this one has data files.
         needs_another_home = self._home_has_data or bool(data_files)
         if isinstance(child, ForkedChild) and not needs_another_home and child.can_serve(policy):
             return Sandbox(child)
@@ -201,8 +206,13 @@ def get_or_start_forker() -> CleanForker:
     The helper is a copy of this process as it is at the first call. So make that call before
     loading a solution or a student's work, which every sandbox would otherwise inherit.
     """
-    shims.modules()  # Import PyG now, and not in each child.
+    _import_libraries()
     return CleanForker(_Responder())
+
+
+def _import_libraries() -> None:
+    """Import PyG once, before forking, so that no child has to."""
+    shims.modules()
 
 
 @lru_cache(maxsize=1)

@@ -143,7 +143,10 @@ def _is_far_off(
 def _far_off_scale(attempt: Attempt) -> float:
     """The factor on the points for the laws, for work that is far off."""
     if attempt.key.task.has_written_cases:
-        return 0  # The teacher's own cases cannot show that the work reads its input at all.
+        # On generated cases, each input is varied in turn, so work that ignores its input has
+        # already been given zero. Cases that the teacher wrote are not varied. Such work would go
+        # unnoticed there, and it keeps the laws without any effort.
+        return 0
     return FAR_OFF
 
 
@@ -165,7 +168,11 @@ def _note_for_explaining(attempt: Attempt, diagnosis: Diagnosis, default_laws: _
 
 
 def _accept_rounding(attempt: Attempt) -> str | None:
-    """Accept answers that differ only in rounding. Returns a fault if the work never rounds."""
+    """Accept answers that are off only in the last decimal, where the solution rounds its result.
+
+    If the solution has ``round(x, 2)`` and the work returns plain ``x``, its answers are accepted
+    too. The result is then a message about that hidden fault, and otherwise None.
+    """
     if near_misses.differs_only_at_ties(attempt):  # As 0.125 may round to 0.12 or to 0.13.
         attempt.accept_all()
     fault = near_misses.rounding_fault(attempt)
@@ -214,6 +221,7 @@ def _reject_other_distributions(attempt: Attempt, mark: Mark) -> None:
     if solution_has_weights:
         mark.review.append(doubts.UNMATCHED)
     elif all(difference.only_in_order for difference in differences):
+        # The draws hold the right numbers in another order, which the task may well allow.
         mark.review.append(doubts.OTHER_PLACES)
 
 

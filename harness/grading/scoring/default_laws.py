@@ -150,8 +150,8 @@ def solution_keeps(key: Key, law: Law) -> bool:
 
     def find() -> bool:
         if key.solution.is_recorded:
-            # A student's copy of the key has no solution to run. It normally stores this function's
-            # result, so that `find` is not called, but gnncheck 0.1.0 did not store it.
+            # A student's copy of the key has no solution to run. It normally has this fact stored,
+            # so that `find` is never called. But gnncheck 0.1.0 did not store the fact.
             return False
         cases = [case for case in key.cases.cheap if not _magnifies_rounding(case)]
         return not any(_breaks_symmetry(law, key, case, key.expected, Mode.EVAL) for case in cases)

@@ -112,7 +112,8 @@ def _compared(
     for column in columns:
         expected, actual = wanted[:, column].mean(), got[:, column].mean()
         name = STATISTICS[column]
-        is_readable = STATISTICS.count(name) == 1  # Where columns share a name, no mean is shown.
+        # One name may cover several columns. The mean of just one would tell the student nothing.
+        is_readable = STATISTICS.count(name) == 1
         figures = f" ({actual:.3g} on average, where {expected:.3g} is expected)"
         differences.setdefault(name, name + figures if is_readable else name)
     listed = ", and in ".join(list(differences.values())[:3])

@@ -123,6 +123,8 @@ def _confirmed(
     if key.is_layer:
         solution_weights = key.weights[case.variant]
         if not _can_be_loaded_into_solution(weights, solution_weights):
+            # The shown code sets the student's parameters by name, and the solution has other
+            # names. So run the same input, with only the weights replaced by the solution's own.
             code = printing.shown_input(key, case, solution_weights).code
     return example if key.accepts(case, _answer_of_solution(key, case, code)) else None
 
@@ -133,7 +135,9 @@ def _answer_of_solution(key: Key, case: TaskCase, code: str) -> Answer:
     def run_code(*ignored_arguments: object) -> object:
         return printing.run(code, {key.task.defines: key.solution.definition})
 
-    # The executor turns the result or the exception into an `Answer`. The code builds its own
-    # arguments. The executor needs them too, to list a colouring's nodes in the graph's order.
+    # An executor turns the result of `run_code`, or its exception, into an `Answer`.
     executor = LocalExecutor(run_code, key.task.compare)
-    return executor.call(layer_id=0, arguments=key.cases.arguments(case))
+    # `run_code` builds its own arguments. But some tasks return a dict with a colour for each node,
+    # and the executor needs the case's graph to put those colours in order.
+    arguments = key.cases.arguments(case)
+    return executor.call(layer_id=0, arguments=arguments)  # A plain function ignores the id.

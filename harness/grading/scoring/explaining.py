@@ -15,6 +15,9 @@ under weights that gnncheck searched for, to stand for the solution's. If that s
 weights are *unmatched*, and the layer might be right after all. The mark's ``review`` then asks the
 teacher to look. Where this module proves a mistake, it withdraws that request. ``attempt.fits`` has
 the outcome of that search for each *variant*, which is one set of constructor arguments.
+
+Work is *deterministic* if two calls in a row agree. It is *repeatable* if it also keeps no state,
+so that a case gets the same answer whatever was asked in between.
 """
 
 from collections import Counter
@@ -55,9 +58,11 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
     since a repair may turn the work into any of them.
     """
     key = attempt.key
-    # A random result may be wrong only in how often it comes. No single input can show that.
+    # In a task with a random result, `attempt.wrong` also has cases whose single answer is fine,
+    # and which failed only the test of the distribution. No input can show that, so drop them.
     wrong = [case for case in attempt.wrong if not key.accepts(case, attempt.answers[case])]
-    # Work that is random only through its dropout is called with the dropout switched off.
+    # The searches below need work that gives the same answer when it is asked again. Repeatable
+    # work does. So does work that leaves dropout on in eval mode, since gnncheck switches that off.
     can_be_asked_again = attempt.is_repeatable or attempt.leaves_dropout_on
     if not wrong or not can_be_asked_again:
         return
@@ -80,13 +85,19 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
 
 
 def _restore_weights(attempt: Attempt) -> None:
-    """Put back this attempt's weights, which marking by another solution may have replaced."""
+    """Put back this attempt's weights, which marking by another solution may have replaced.
+
+    ``work.executor.assign`` changes only the layer. ``work.assign`` also changes ``work.weights``.
+    """
     for variant, weights in attempt.work.weights.items():
         attempt.work.executor.assign(variant, weights)
 
 
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
-    """Add to the mark what each search finds. The searches stop once a repair cures all cases."""
+    """Add to the mark what each search finds.
+
+    If a repair cures all cases, only a relation is added to it, which says what the mistake does.
+    """
     key, case = attempt.key, _described_case(attempt)
     was_explained = _is_explained(attempt, mark)
     # These keep their first values if a search below raises.
@@ -240,7 +251,7 @@ def _add_repair_under_plain_weights(attempt: Attempt, mark: Mark) -> bool:
     if all(agree(Answer.of(searched[variant]), Answer.of(plain[variant])) for variant in searched):
         return False
 
-    again = Attempt(
+    again = Attempt(  # The same attempt, with no answers yet.
         key, work, attempt.is_deterministic, fits=attempt.fits, is_repeatable=attempt.is_repeatable
     )
     try:

@@ -189,8 +189,9 @@ class _EditSearch:
 def _screening_case(attempt: Attempt) -> TaskCase:
     """A wrong case that is quick to run, yet too large to be cured by chance."""
     cases = without_extreme_features(attempt.wrong) or attempt.wrong
-    # A case's variant says which constructor arguments built its layer. The first variant has
-    # unequal widths, so there the solution's weights most surely went to the right parameters.
+    # A case's variant says which constructor arguments built its layer. The solution's weights were
+    # copied into that layer partly by their shapes. The first variant has unequal widths, so there
+    # the weights most surely went to the right parameters.
     first_variant = min(case.variant for case in cases)
     cases = [case for case in cases if case.variant == first_variant]
     by_size = sorted(cases, key=lambda case: case.size)

@@ -38,7 +38,7 @@ def why_trivial(attempt: Attempt, output_scores: Sequence[OutputScore]) -> str |
     expected = [attempt.key.expected(case) for case in attempt.answers]
     solution_varies = len({answer.fingerprint for answer in expected}) > 1
     if solution_varies and not attempt.gives_different_results:
-        return _mostly_failing(attempt) or _CONSTANT
+        return _summary_of_errors(attempt) or _CONSTANT
     if attempt.key.cases.pairs_differing_in_one_input:
         return _why_by_changing_inputs(attempt, output_scores)
     if attempt.key.task.random:
@@ -46,11 +46,11 @@ def why_trivial(attempt: Attempt, output_scores: Sequence[OutputScore]) -> str |
 
     # Work that returns zeros for each node gives different results, but only their shapes differ.
     if _varies_in_values(expected) and not _varies_in_values(answers):
-        return _mostly_failing(attempt) or _CONSTANT_BUT_FOR_SHAPE
+        return _summary_of_errors(attempt) or _CONSTANT_BUT_FOR_SHAPE
     return None
 
 
-def _mostly_failing(attempt: Attempt) -> str | None:
+def _summary_of_errors(attempt: Attempt) -> str | None:
     """The summary for work that gave errors, or None if it gave none.
 
     The few results of work that crashes show nothing of what it would compute.
