@@ -11,7 +11,8 @@ from gnncheck.inference.example.sparse import stored_entries, with_entries
 class Adjacency(NamedTuple):
     """Names an array whose last two axes hold edges, and says which nodes those axes start at.
 
-    In a matrix of ``[users, items]``, the first column is the node that follows the last user.
+    Items are numbered after the users. So for a matrix of ``[users, items]``, ``first_column`` is
+    the number of users.
     """
 
     path: str

@@ -5,6 +5,8 @@ forecaster does. It is checked on the user's own graph, with the held arrays ren
 
 Recognising such a model takes one call that runs. ``fixed_by_example`` uses the call that the user
 gave. If there is none, ``fixed_by_probe`` builds a call from a spec that was inferred as usual.
+
+``Trials`` makes trial calls of the model. A ``FixedReading`` says which arrays refer to the nodes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -98,9 +100,9 @@ def fixed_by_example(trials: Trials) -> FixedSpec | None:
 
 
 def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> FixedSpec | None:
-    """The spec that a call built from an ordinary ``spec`` shows, or None as for an example.
+    """Like ``fixed_by_example``, but the call is built from ``spec``, which was inferred as usual.
 
-    ``singles`` are the calls, each on one graph, that have run under the ordinary spec.
+    ``singles`` are the trial calls, each on one graph, that have run under that spec.
     """
     if _example_is_the_call(trials.options) or "spec" in trials.options:
         return None  # fixed_by_example has already given the answer.
@@ -116,10 +118,12 @@ def fixed_by_probe(trials: Trials, spec: Spec, singles: Sequence[TrialCall]) -> 
 
 def _possible_fixed_graph(spec: Spec, singles: Sequence[TrialCall]) -> Graph | None:
     """A graph that the model may be made for, or None if it is known to take several sizes."""
-    # The user's own graph is best, if it is the only one. It also serves if all the user's graphs
-    # have one size and no trial ran, as happens when only pieces of large graphs were tried.
-    sizes_of_examples = {graph.num_nodes for graph in spec.examples}
-    if len(spec.examples) == 1 or (len(sizes_of_examples) == 1 and not singles):
+    has_one_example = len(spec.examples) == 1
+    # Trials cut large examples into small pieces, and a model of one size raises on every piece.
+    # So if no trial ran, and all examples have one size, that may be the model's only size.
+    examples_have_one_size = len({graph.num_nodes for graph in spec.examples}) == 1
+    if has_one_example or (examples_have_one_size and not singles):
+        # `adapt` gives the graph the arrays that the model takes.
         return spec.schema.adapt(spec.examples[0], np.random.default_rng(0))
     sizes_that_ran = {call.graphs[0].num_nodes for call in singles}
     if len(sizes_that_ran) == 1:
@@ -155,18 +159,27 @@ def _tried_out(trials: Trials, reading: FixedReading, edges: Edges) -> FixedSpec
     trials.fixed_graph = call_of(reading, edges)
     spec = with_edge_convention(trials, trials.in_domain(spec_of(reading, edges)))
 
-    rng = np.random.default_rng(0)
-    users_graph = trials.samples(spec)[0]
-    renumbered_graph = spec.schema.repair(renumbered(users_graph))
-    # Under this spec, drawing an input keeps a random share of the user's edges.
-    with_fewer_edges = with_choices(spec.schema.make_input(spec.examples[0], rng), rng)
-    calls = [[users_graph], [renumbered_graph], [with_fewer_edges]]
+    calls = [[graph] for graph in _three_graphs(trials, spec)]
     probes = trials.successful_calls(spec, calls)
     if len(probes) < len(calls):
         trials.fixed_graph = None
         return None
 
     spec = replace(spec, outputs=learn_outputs(spec, ThreeCalls(*probes)))
+    # A forecaster's input of [B, T, N, C] has B *samples*: independent features on the same graph.
     if has_samples(reading.example, spec):
         spec = marked_as_samples(spec, spec.fields_of(Drawn))
     return FixedSpec(spec, probes, reading.numbering.moved_paths, edges)
+
+
+def _three_graphs(trials: Trials, spec: Spec) -> list[Graph]:
+    """The user's graph as it is, then with its nodes renumbered, and then with fewer edges."""
+    users_graphs = trials.samples(spec)
+    as_given = users_graphs[0]
+    in_another_order = spec.schema.repair(renumbered(as_given))
+
+    rng = np.random.default_rng(0)
+    with_fewer_edges = spec.schema.make_input(spec.examples[0], rng)  # Keeps a random share.
+    # Every graph that is run carries a seed and a random order of its nodes, for the laws to use.
+    with_fewer_edges = with_choices(with_fewer_edges, rng)
+    return [as_given, in_another_order, with_fewer_edges]

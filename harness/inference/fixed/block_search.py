@@ -93,7 +93,8 @@ class _LinkedCall(ExampleCall):
     def outputs(self, changes: Arrays) -> Outputs | None:
         changes = dict(changes)
         order = changes.pop(_LINK.path, self.arrays[_LINK.path]).long()
-        # A search zeroes an array to see whether it matters. Failing then makes the answer yes.
+        # A search zeroes an array to see whether it matters. Zeros are no order of the nodes, so
+        # return None. That counts as a changed output, and so the link always matters.
         is_permutation = len(order.unique()) == len(order)
         if not is_permutation:
             return None

@@ -76,7 +76,8 @@ class FixedGraph:
             result = call_with(model, arguments, len(args), arrays)
 
         # If the model wrote into a renumbered copy, write into the original too. Otherwise the laws
-        # could not see that the model changes its arguments, or its own state.
+        # could not see that the model changes its arguments, or its own state. They only look for
+        # a change, so the renumbering is not undone.
         for path, array in arrays.items():
             copy_was_written = array._version != versions[path] and array is not originals[path]
             if copy_was_written and (path in arguments or self.keeps_state):
@@ -124,6 +125,7 @@ def called_through(call: Callable[..., Any] | None, model: Any) -> Any:
     """
     if call is None:
         return model
+    # A user's `call=` takes everything by position.
     return lambda *args, **keywords: call(model, *args, *keywords.values())
 
 

@@ -18,7 +18,8 @@ from gnncheck.inference.fixed.nodes import ProposedNodes, shortest_fitting
 
 def nodes_of_edge_list(edge_list: EdgeList, example: HeldExample) -> ProposedNodes | None:
     """The nodes that this list would be the edges of, or None if it seems to hold no edges."""
-    # The highest id among the sources, and among the targets. Triples have three such numbers.
+    # The highest id among the sources, and among the targets. A list of (head, relation, tail)
+    # gives three such numbers.
     highest_ids = stacked_values(edge_list, example.arrays).amax(dim=1).tolist()
     highest_id = max(highest_ids)
     fewest_nodes = highest_id + 1
@@ -81,5 +82,6 @@ def _as_copies_of_one_graph(
         first_copy = edges[:, (edges < count).all(0)]
         repeated = torch.cat([first_copy + number * count for number in range(copies)], dim=1)
         if torch.equal(edges, repeated):
+            # No `edge_list` is given, since the list's ids run over all the copies, and not one.
             return ProposedNodes((count,), copies=copies)
     return None

@@ -12,6 +12,13 @@ features drawn. So the spec has these inputs:
 ``reading.numbering.blocks`` says where the arrays refer to the nodes. The first block has all the
 nodes. Further blocks may each have one set of them, such as the users or the items. A block's
 ``places`` are the axes with a row for each of its nodes, and the indices that hold their ids.
+
+``Edges`` says where the graph's edges are. With an edge list, ``edges.axes`` are all the axes with
+an entry for each edge. Otherwise ``edges.matrices`` are the adjacency matrices. ``edges.are_held``
+says that the model stores the edges, and is not passed them.
+
+``example.arguments`` are the user's arguments, untouched. ``example.arrays`` has each tensor of the
+arguments and of the model by its path, and ``example.given`` has only those of the arguments.
 """
 
 from dataclasses import replace
@@ -114,19 +121,23 @@ def _node_features(reading: FixedReading, edges: Edges) -> dict[str, int]:
 
 
 def _as_given(value: Any) -> Constant | Given:
-    """The part of a spec that passes this value unchanged. Only a ``Constant`` is written out."""
+    """The part of a spec that passes this value unchanged.
+
+    A printed spec spells out a ``Constant``, such as 0.5. A tensor or a function cannot be spelt
+    out, so it is ``Given``, which means that it is taken from the user's example.
+    """
     return Constant(value) if isinstance(value, str | int | float | None) else Given(value)
 
 
 def _field_and_values(example: HeldExample, name: str, axis: int) -> tuple[Field, Array]:
     """The field for an argument with the nodes on this axis, and its values as ``[N, ...]``."""
     argument = example.arguments[name]
-    rows = example.arrays[name].movedim(axis, 0)
-    # An argument of [B, N * C] is in `arrays` as [B, N, C], so `rows` is now [N, B, C]. A flat
-    # layout merges N with the axis that follows it, so C must come next: [N, C, B].
+    # A *flat* argument is passed as [B, N * C]. In `arrays` it has been reshaped to [B, N, C].
     is_flat = name in example.flat_shapes
+    rows = example.arrays[name].movedim(axis, 0)  # [N, ...], or [N, B, C] if flat.
     if is_flat:
-        rows = rows.movedim(-1, 1)
+        # To rebuild N * C, the field's layout merges N with the next axis. So that axis must be C.
+        rows = rows.movedim(-1, 1)  # [N, C, B]
     field = Field(
         "node",
         Scalar(),

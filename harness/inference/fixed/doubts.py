@@ -7,6 +7,9 @@ nodes, a correct model fails. A *doubt* names that risk, and makes the failure i
 
 ``numbering.places`` are the axes and indices that are renumbered, and ``numbering.moved_paths`` are
 their arrays. ``example.uses`` tells what one recorded call did with each array.
+
+``example.weights`` are all the model's trained arrays. ``example.uses.layer_weights`` are only
+those of linear layers and convolutions, and so leave out an embedding table.
 """
 
 from gnncheck.inference.fixed.array_types import is_index
@@ -41,10 +44,15 @@ def _set_sizes(reading: FixedReading) -> set[int]:
 def _reads_node_rows_from_outside(reading: FixedReading) -> bool:
     """Whether the model reads an array with a row for each node from a global variable, say."""
     uses = reading.example.uses
-    # The recorder sees only torch. A tensor that the model makes from its own NumPy array would
-    # seem to come from outside too, and the sign of that is a renumbered array that was never read.
-    if not uses.read_paths.issuperset(reading.numbering.moved_paths):
+    # `uses` records only torch operations. Say that the model stores a NumPy array, and calls
+    # torch.tensor on it. That array then seems never to be read, and the new tensor seems to come
+    # from outside. So an unread array means that `outside_lengths` cannot be trusted.
+    may_convert_its_own_array = any(
+        path not in uses.read_paths for path in reading.numbering.moved_paths
+    )
+    if may_convert_its_own_array:
         return False
+    # `outside_lengths` are the axis lengths of the tensors that seem to come from outside.
     return bool(_set_sizes(reading) & uses.outside_lengths)
 
 
@@ -57,7 +65,8 @@ def _unmoved_with_one_more_row(reading: FixedReading) -> list[str]:
         if len(array) != reading.nodes.count + 1 or path in explained:
             continue
         may_be_row_pointers = is_index(array)
-        may_be_padded_embedding = is_held(path) and array.dim() == 2
+        is_stored_in_model = is_held(path)
+        may_be_padded_embedding = is_stored_in_model and array.dim() == 2
         if may_be_row_pointers or may_be_padded_embedding:
             paths.append(path)
     return paths

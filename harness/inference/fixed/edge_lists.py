@@ -3,6 +3,8 @@
 An edge list is described by its *slices*, each of which has one value for every edge. An
 ``edge_index`` of ``[2, E]`` has two slices, its rows. Triples of ``[E, 3]`` have three: the heads,
 the relations and the tails. Two vectors, such as ``self.src`` and ``self.dst``, may be slices too.
+
+An array is *held* if the model stores it, as opposed to taking it as an argument.
 """
 
 from collections.abc import Iterable, Mapping
@@ -49,6 +51,7 @@ def _pairs_of_held_vectors(indices: Mapping[str, Tensor]) -> list[EdgeList]:
         sources, targets = indices[first], indices[second]
         if len(sources) != len(targets):
             continue
+        # This rules out a permutation of the nodes, and a list of some of the nodes.
         has_more_edges_than_nodes = len(sources) > sources.max() + 1
         if has_more_edges_than_nodes:
             pairs.append((IndexValues(first), IndexValues(second)))

@@ -67,7 +67,8 @@ def _from_edge_list(reading: FixedReading, first_nodes: _FirstNodes) -> Edges:
     ends = [with_node_ids[0], with_node_ids[-1]]  # The sources and the targets.
     edge_index = torch.stack([end.of(arrays[end.path]).long() + first_nodes[end] for end in ends])
 
-    # The edges run along axis 1 of [2, E], and along axis 0 of [E, 2] or of a plain vector.
+    # An end is a row of [2, E] if its `axis` is 0, and the edges then run along axis 1. Otherwise
+    # it is a column of [E, 2] or a plain vector, and the edges run along axis 0.
     own_axes = {Axis(end.path, 1 if end.axis == 0 else 0) for end in ends}
     # An axis that is known to be the nodes' is not the edges', though it may be as long.
     other_axes = _axes_as_long_as(edge_index, arrays) - first_nodes.keys()

@@ -8,6 +8,11 @@ answer is a ``Numbering``, which is a list of blocks in one of three patterns:
 - One block of all the nodes. Most models need no more.
 - A block of all the nodes, and then a smaller block for each set, such as users and items.
 - Two blocks of all the nodes. The second is for arrays with several rows a node, as ``[N * C]``.
+
+Each block starts as a guess from the arrays' shapes. ``search_block`` then adds and drops places
+until the model respects the block. In the last two patterns, a node is in two blocks at once: to
+swap two items is also to swap their rows in a matrix of all the nodes. So ``search_linked_block``
+corrects one block while it moves the same nodes in a ``linked`` block, which is taken as right.
 """
 
 from collections.abc import Iterator, Sequence
@@ -61,6 +66,7 @@ def _guess_for_all_nodes(example: HeldExample, nodes: ProposedNodes) -> Block:
 
 def _in_several_sets(example: HeldExample, nodes: ProposedNodes, sizes: Sequence[int]) -> Numbering:
     """The numbering for consecutive sets of nodes of these sizes. Each is searched on its own."""
+    # With 3 users and 5 items, *global* places number the items 3 to 7, and *local* places 0 to 4.
     whole = Block(start=0, size=nodes.count, places=tuple(global_places(example, nodes, sizes)))
     blocks = [whole]
     all_are_respected = True
@@ -95,12 +101,15 @@ def _possible_repeats(example: HeldExample, num_nodes: int) -> Iterator[_Repeats
     """
     lengths = set()
     for path, array in example.held.items():
-        # A layer's bias belongs to the layer's units. A vector that is summed away belongs to a
-        # readout that depends on the order of the nodes, and renumbering it would hide that fault.
-        if array.dim() != 1 or path in example.uses.layer_weights:
+        is_vector = array.dim() == 1
+        belongs_to_a_layer = path in example.uses.layer_weights  # As the bias of a Linear does.
+        if not is_vector or belongs_to_a_layer:
             continue
-        if not example.uses.is_summed_over(path, len(array)):
-            lengths.add(len(array))
+        # In (w * h.flatten()).sum(), the result depends on the order of the nodes. That is a fault,
+        # which would be hidden if w were renumbered too.
+        if example.uses.is_summed_over(path, len(array)):
+            continue
+        lengths.add(len(array))
     for length in sorted(lengths):
         if length > num_nodes and length % num_nodes == 0:
             yield _Repeats(rows_per_node=length // num_nodes)  # It was flattened from [N, C].

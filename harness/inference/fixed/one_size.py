@@ -61,7 +61,8 @@ def _takes_another_node(example: HeldExample, nodes: ProposedNodes) -> bool:
 
     if runs(squares_are_adjacency=True):
         return True
-    # An [N, N] with zeros could also be features that happen to be N wide, such as one-hot rows.
+    # That call took each [N, N] that has zeros for an adjacency matrix. But it could also be
+    # features that happen to be N wide, such as one-hot rows.
     has_a_square = any(array.shape.count(num_rows) > 1 for array in arrays)
     return has_a_square and runs(squares_are_adjacency=False)
 

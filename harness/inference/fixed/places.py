@@ -75,7 +75,7 @@ def local_places(
 def places_of_graph(
     example: HeldExample, nodes: ProposedNodes, among: Sequence[Place]
 ) -> list[Place]:
-    """The places that are the ends of a list of pairs, or an untrained adjacency matrix's axes."""
+    """The places that are an edge list's sources and targets, or an untrained adjacency's axes."""
 
     def is_of_graph(place: Place) -> bool:
         if place in nodes.edge_list:

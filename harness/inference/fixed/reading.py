@@ -7,6 +7,8 @@ a recommender that holds an embedding of users, an embedding of items and a matr
 2. The model cannot take one more node, so that number is built into the model.
 3. A search finds what must be renumbered together for the scores to stay the same: both embeddings,
    both axes of the matrix, and the ids among the arguments. That is the model's *numbering*.
+   If no renumbering keeps the scores, as with a faulty model, the search gives its best guess, and
+   ``numbering.is_respected`` is False.
 4. The numbering moves arrays that the model holds and uses. So the model is made for this graph.
 """
 
@@ -38,7 +40,7 @@ class FixedReading(NamedTuple):
 
 
 def read_fixed_graph(example: HeldExample) -> FixedReading | None:
-    """The reading, or None for a model that holds nothing about its nodes.
+    """The reading, or None unless the model is shown to be made for one graph.
 
     Most ordinary models get None from the shapes of their arrays alone, without being called.
     """
@@ -48,6 +50,8 @@ def read_fixed_graph(example: HeldExample) -> FixedReading | None:
 
     example = _simplified(example, nodes.count)
     outputs = example.outputs({})
+    # The search needs outputs that a right renumbering only reorders. Integers may be node ids, as
+    # in a list of the best items, and a renumbering rightly changes those.
     if not outputs or any(values.dtype.kind != "f" for values in outputs.values()):
         return None
 
@@ -57,14 +61,16 @@ def read_fixed_graph(example: HeldExample) -> FixedReading | None:
     summed = _summed_over_nodes(example, nodes.count)
     has_node_outputs = any(nodes.count in values.shape for values in outputs.values())
     for path in summed & example.weights:
-        # Beside outputs for each node, a bare weight may be an embedding, as F in E @ (F.T @ x).
+        # But E @ (F.T @ x) also sums over the nodes, and there F is an embedding, which must move.
+        # Two signs tell that from a readout: the outputs have a row for each node, and the weight
+        # is not part of a Linear or a convolution.
         may_be_an_embedding = has_node_outputs and path not in example.uses.layer_weights
         if not may_be_an_embedding:
             del example.arrays[path]
 
     numbering = find_numbering(example, nodes)
     # With no edges, only a renumbering that keeps the outputs can show that these are nodes at all.
-    has_sign_of_edges = nodes.graph is not None
+    has_sign_of_edges = nodes.graph is not None  # An edge list or an adjacency was found.
     if not has_sign_of_edges and not numbering.is_respected:
         return None
 

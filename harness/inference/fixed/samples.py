@@ -2,6 +2,9 @@
 
 *Samples* are independent sets of node features that share the graph, along the first axis. A
 traffic forecaster takes ``[B, T, N, C]``: B samples, each with T steps in time on the same N nodes.
+
+``example.arguments`` are the user's arguments, by name. ``example.given`` has every tensor in them,
+even one inside a list or a dict. ``example.features`` has only the dense floats among those.
 """
 
 from typing import Any

@@ -37,15 +37,20 @@ class Piece(NamedTuple):
 
 
 class _ShapeChange(NamedTuple):
-    """A held array's shape in one operation, and the shape that the operation left of it."""
+    """What one operation did to the axes of a held array.
+
+    For ``w @ h``, with a held ``w`` of [N] and ``h`` of [N, F], ``before`` is (N,) and ``after`` is
+    (F,). So the axis of length N was summed away.
+    """
 
     before: tuple[int, ...]
     after: tuple[int, ...]
 
     def keeps_axis(self, length: int) -> bool:
+        """Whether the array's axis of this length is still there after the operation."""
         if length in self.before:
             return length in self.after
-        # The axis had already been flattened with another, or repeated.
+        # The array had already been reshaped, say from [N, C] to [N * C]. So look for a multiple.
         return any(each % length == 0 for each in self.after)
 
 
@@ -58,11 +63,13 @@ class ArrayUses:
         message_indices: the paths of the indices that gathered or scattered computed rows, as edges
             do. An index that only looked up rows of a weight is not among them.
         layer_weights: the paths of the weights and biases of linear layers and convolutions.
-        concatenations: for each ``torch.cat`` of matrices along their rows, its pieces.
+        concatenations: for each ``torch.cat`` of matrices along their rows, its pieces. These show
+            the sets of nodes, as in ``torch.cat([users, items])``.
         learnt_graph_sizes: each N for which an ``[N, N]`` was computed as a product of held arrays,
             as in ``E @ E.T``.
         read_paths: the paths of the arrays that some operation read.
         outside_lengths: the axis lengths of arrays that have no path, such as a global variable.
+            Such an array cannot be renumbered, which matters if it has a row for each node.
     """
 
     def __init__(self, held: Collection[str], weights: Collection[str]) -> None:
@@ -188,7 +195,8 @@ def _shape_left_by(
     """The axis lengths that are left once the operation has used a held array of this shape."""
     is_square = shape[1:] == shape[:1]
     if is_layer_weight and is_square:
-        # Linear(N, N) sums over the N that it takes. The result would hide that, by its own N.
+        # Linear(N, N) sums over an axis of length N. Its output is N long too, and would look as if
+        # that axis had been kept. So say that no axis is left.
         return ()
     # A product with a sparse matrix passes messages. It sums over each node's neighbours only, and
     # so is no readout, even if it turns a row for each item into a row for each user.

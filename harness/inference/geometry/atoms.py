@@ -43,25 +43,25 @@ def with_atoms(spec: Spec, positions: Field) -> Spec:
     atoms = AtomPositions(fractional=_is_fractional(spec, positions), numbers=_atomic_numbers(spec))
     spec = with_input_kinds(spec, {positions.name: atoms})  # Measuring needs `fractional`.
 
-    # `most` is the most atoms to draw, and `room` is the volume for each.
     if spec.examples:
         largest = max(graph.num_nodes for graph in spec.examples)
-        most = int(np.clip(2 * largest, *_RANGE_OF_LARGEST))
+        most_atoms = int(np.clip(2 * largest, *_RANGE_OF_LARGEST))
         spacing = median_spacing(spec)
-        atoms = replace(atoms, spacing=spacing, most=most, room=volume_per_atom(spec, spacing))
+        volume = volume_per_atom(spec, spacing)
+        atoms = replace(atoms, spacing=spacing, most=most_atoms, room=volume)
     if not spec.has_edges:
         # The model finds the neighbours itself, and may cap their number. Such a cap shows only on
         # large structures, so draw the largest that are allowed.
         atoms = replace(atoms, most=MOST_CORPUS_NODES)
     spec = with_input_kinds(spec, {**_counts_of_atoms_and_edges(spec), positions.name: atoms})
-    spec = spec.with_inputs(_as_input_of_a_potential)
+    spec = spec.with_inputs(_with_relaxed_demands)
 
     # A crystal's self-loops and parallel edges lead to periodic images. None are added at random.
     if spec.fields_of(Cell):
         spec = replace(spec, domain=replace(spec.domain, self_loops=False, parallel_edges=False))
     # JOINED passes several graphs as one. With no edges to keep them apart, their atoms would meet.
     if spec.batching is Batching.JOINED and not spec.has_edges:
-        spec = replace(spec, batches=str(Batching.NONE))
+        spec = replace(spec, batches=str(Batching.NONE))  # `batches` overrides `spec.batching`.
     return spec
 
 
@@ -107,13 +107,17 @@ def _counts_of_atoms_and_edges(spec: Spec) -> dict[str, Kind]:
     return kinds
 
 
-def _as_input_of_a_potential(path: str, part: Any) -> Any:
-    """One input, with what an interatomic potential is not expected to do with that input."""
+def _with_relaxed_demands(path: str, part: Any) -> Any:
+    """Relax two demands on an inferred input, which a potential may rightly fail to meet.
+
+    Positions need no gradient, and targets such as ``energy`` need not be read.
+    """
     if not isinstance(part, Field) or part.guess is None:
         return part
     if isinstance(part.kind, AtomPositions):
-        # Do not demand a gradient for the positions, which a potential often detaches to compute
-        # its forces. None restores the default, which is off for rows of three numbers.
+        # Positions that were recognised by their name have `differentiable=True`. But a potential
+        # often detaches its positions to compute forces. So put back the default, None, under
+        # which the gradient of an [N, 3] is not checked.
         return replace(part, differentiable=None)
     # An input named like a target, such as `energy`, is a label, which the model need not read.
     return replace(part, label=True) if names.path_says(part.name, names.TARGET_WORDS) else part
@@ -124,6 +128,7 @@ def with_full_neighbourhoods(spec: Spec) -> Spec:
     space = Space.of(spec.fields)  # The spec's positions, with all that follows from them.
     if space is None or space.atoms is None or space.radius is None or space.points.guess is None:
         return spec
-    needed = min(ceil(ball_volume(space.radius) / space.atoms.volume), MOST_CORPUS_NODES)
+    volume_of_one_atom = space.atoms.volume  # The `room` that was measured above, or a default.
+    needed = min(ceil(ball_volume(space.radius) / volume_of_one_atom), MOST_CORPUS_NODES)
     atoms = replace(space.atoms, most=max(space.atoms.most, needed))
     return with_input_kinds(spec, {space.points.name: atoms})

@@ -142,7 +142,8 @@ def _compared(model: TorchModel, energy_path: str, kind: Energy, forces_path: st
     if not size:  # The forces are all zero, or no probe ran.
         return _Candidate(energy_path, kind, forces_path, error=np.inf, is_uphill=False)
 
-    expected = slopes(model, moves, first_step(model))  # For these moves, it gives minus the slope.
+    # A move from `push` carries the minus sign of F = -dE/dx, so these are the expected forces.
+    expected = slopes(model, moves, first_step(model))
     error_as_forces = np.abs(np.subtract(returned, expected)).max()
     error_as_slope = np.abs(np.subtract(returned, -expected)).max()
     error = float(min(error_as_forces, error_as_slope) / size)

@@ -85,10 +85,12 @@ def _with_corrected_inputs(model: TorchModel, output_kinds: Mapping[str, Kind]) 
     model = _under(with_tried_shifts(model), model)
     model = _under(with_tried_cell(model), model)
     model = _under(with_tried_batches(model), model)
+    # Draw enough atoms to exceed any limit in the model's code, such as `max_atoms = 50`.
     model = _under(with_atoms_past_any_limit(model), model)
     model = _under(with_unnamed_vectors(model, output_kinds), model)
     # An ASE calculator's extras are the further arrays that its structures carry. Most are targets
-    # or notes, and become labels. That comes last, since a label would not be tried as a vector.
+    # or notes, and become *labels*: inputs that the model need not read. That comes last, since a
+    # label would not be tried as a vector.
     extras = extras_of(model.binding.template.model)
     return _under(with_extras_as_labels(model.spec, extras), model)
 

@@ -2,6 +2,8 @@
 
 A ``Space`` gives each example's positions, of ``[N, 3]``, and its *lattice*, of ``[3, 3]``. The
 rows of a lattice are the vectors by which a crystal repeats. A molecule's lattice is all zeros.
+
+The *spacing* is the usual distance from an atom to its nearest neighbour.
 """
 
 from math import ceil

@@ -92,15 +92,17 @@ def _ratios_to_the_slope(
 ) -> tuple[list[float], list[float]]:
     """For a few structures: the largest diagonal entry over the slope, and the cell's volume."""
     space = space_of(model)
-    as_plain_slope = Stress(voigt=is_voigt, per_volume=False)
+    # This kind has the factor 1 and is not divided by the volume, so the slope comes back raw.
+    unscaled_kind = Stress(voigt=is_voigt, per_volume=False)
     ratios, volumes = [], []
     for graph, output in islice(probes(model), _NUM_PROBES):
-        matrix = as_plain_slope.in_full(output[path].values)[0]  # [3, 3], of the only graph.
+        # `in_full` unpacks Voigt's six numbers, if the output has that form.
+        matrix = unscaled_kind.in_full(output[path].values)[0]  # [3, 3], of the only graph.
         diagonal = np.diagonal(matrix)
         axis = int(np.abs(diagonal).argmax())
         if not diagonal[axis]:
             continue
-        stretch = strain(model, graph, path, as_plain_slope, row=axis, column=axis)
+        stretch = strain(model, graph, path, unscaled_kind, row=axis, column=axis)
         [slope] = slopes(model, [stretch], first_step(model))
         if slope:
             ratios.append(diagonal[axis] / slope)

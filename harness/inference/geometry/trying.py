@@ -5,7 +5,8 @@ A crystal repeats by its *cell*, so each atom has periodic *images*, whole cells
 an atom is replaced by one of its images. Most trials here try conventions until that holds.
 
 ``spec.schema.space`` gathers the fields of the positions and the cell. It is None if there are no
-positions. A field that the user declared is never changed.
+positions. ``space.points`` is the field of the positions, and ``space.atoms`` is that field's kind
+if the points are atoms. A field that the user declared is never changed.
 """
 
 from dataclasses import replace
@@ -110,8 +111,10 @@ def with_tried_batches(model: TorchModel) -> Spec:
         graph = _with_an_atom_at_its_image(space, graph)  # Now the outputs rely on the right cell.
         [alone] = attempt(partial(model, [graph]))
         in_batch = attempt(partial(model, [first, graph]))[-1]
+        if not is_sound(alone):  # The call raised, or gave numbers that are not finite.
+            return False
         # IMMOVABLE lists the levels of outputs whose rows are not understood, which are left out.
-        return is_sound(alone) and agree(model, without(alone, IMMOVABLE), in_batch)
+        return agree(model, without(alone, IMMOVABLE), in_batch)
 
     in_cell_of_first = space.placed(second, space.positions_of(second), space.cell_of(first))
     if is_right_after_first(second) or not is_right_after_first(in_cell_of_first):

@@ -29,6 +29,7 @@ _MOST_CANDIDATES = 3
 def vector_candidates(spec: Spec) -> list[Field]:
     """The inputs that were taken for plain numbers, and have the shape of vectors."""
     num_dimensions = dimensions(spec)
+    # A field with `label` set is a training target, which the model need not read at all.
     shaped_like_vectors = [
         field
         for field in spec.fields_of(Scalar)
@@ -108,7 +109,8 @@ def untried_motions(spec: Spec) -> list[str]:
     if candidates := vector_candidates(spec):
         name = candidates[0].name
         return [f"rotation: if {name} holds vectors, say inputs={{{name!r}: 'vector'}}"]
-    # With no known positions, `spec.points` has the only node field of their shape, if any.
+    # No field is known to hold positions. `spec.points` then falls back on a node field with the
+    # shape of coordinates, if there is exactly one.
     return [
         f"rotation: if {field.name} holds coordinates, say positions={field.name!r}"
         for field in spec.points

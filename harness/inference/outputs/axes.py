@@ -80,12 +80,15 @@ def learn_field(
     # A model that calls squeeze() returns fewer axes for some calls. Those calls are left out.
     unsqueezed = [call for call in calls if call.arrays[path].ndim == rank]
     has_a_batch = any(len(call.graphs) > 1 for call in calls)
-    if rank and len(unsqueezed) == len(calls) and has_a_batch:
+    # Pooling is recognised by the output's number of rows, so every call must have kept that axis.
+    always_has_rows = rank > 0 and len(unsqueezed) == len(calls)
+    if always_has_rows and has_a_batch:
         for batch_vector in integer_paths:
             if _is_batch_vector_after_pooling(batch_vector, path, calls):
                 return Field(Level.POOLED, Scalar(), layout=Pooled(batch_vector), guess=BY_SHAPE)
 
     sets = _possible_sets(spec, edges_change)
+    # An axis means a fixed length (an int), or a set, or None if it varies and follows no set.
     meanings = [_meaning_of_axis(axis, path, spec, unsqueezed, sets) for axis in range(rank)]
     varying = [meaning for meaning in meanings if not isinstance(meaning, int)]
     if varying == [None]:  # The only axis that varies follows no set. It may be [graphs * k].

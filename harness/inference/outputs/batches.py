@@ -93,7 +93,7 @@ def with_batching(spec: Spec, batching: Batching, meant_for_batches: bool) -> Sp
     lacks_axis_for_graphs = any(field.layout == Single() for field in outputs)
     if lacks_axis_for_graphs and not meant_for_batches:
         batching = Batching.NONE
-    # A model that takes several graphs for one would give them all a single graph-level output.
+    # A model that mistakes several graphs for one would give them all a single graph-level output.
     has_graph_output = any(field.rows == Level.GRAPH for field in outputs)
     if batching is Batching.JOINED and has_graph_output:
         batching = Batching.NONE

@@ -13,7 +13,8 @@ from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.layouts import Joined, Padded, Single
 from gnncheck.generators.spec.value_kinds import Scalar
 
-#: Stands for an axis of padded nodes, which is as long as the largest graph of the call.
+#: Stands for an axis of padded nodes, which is as long as the largest graph of the call. The name
+#: "widest" is that of no real set.
 PADDED_NODES = Rows("widest")
 #: A fixed length, the set that an axis runs over, or None for a length that follows no known rule.
 AxisMeaning = int | Rows | None
@@ -79,6 +80,7 @@ def flat_node_fields(shape: Sequence[int], axis: int, rows_per_node: int) -> lis
     the second in the order a, b, a, b.
     """
     shape_for_one_node = [*shape[:axis], rows_per_node, *shape[axis + 1 :]]
+    # [N * k, F] is laid out for nodes just as [B * k, F] is for graphs. Only the level differs.
     field = replace(batched_graph_field(shape_for_one_node, axis), rows=Level.NODE)
     layouts = (Joined(flat=True), Joined(flat=True, blocks=True))
     return [replace(field, layout=layout) for layout in layouts]

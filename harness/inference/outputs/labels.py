@@ -43,6 +43,8 @@ def _may_be_consecutive_clusters(path: str, evidence: RenumberedCalls) -> bool:
     if not all(np.array_equal(values, np.arange(len(values))) for values in distinct_values):
         return False
     k_varies = len({len(values) for values in distinct_values}) > 1
+    # Only a batch could show whether the values depend on the other graphs. With no such call,
+    # they may be cluster numbers, and comparing those could raise a false alarm.
     no_batch_was_tried = not evidence.doubles
     return k_varies or no_batch_was_tried
 

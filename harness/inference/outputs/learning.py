@@ -58,6 +58,7 @@ def with_outputs(
 
     fields = _with_first_at_level(declared_level, fields, spec, calls[0])
     learnt = with_batching(replace(spec, outputs=fields), batching, meant_for_batches)
+    # Add the outputs that were set aside until now, such as integers, if they can be compared.
     return with_further_outputs(trials, learnt, calls, edges_change), calls
 
 
@@ -80,6 +81,7 @@ def _takes_one_molecule_or_crystal(spec: Spec, batching: Batching) -> bool:
     """Whether the model takes atoms, and treats all the atoms of a call as one structure."""
     space = spec.schema.space
     has_atoms = space is not None and space.atoms is not None
+    # Under NONE a call has one graph. Under JOINED, several graphs are passed as if they were one.
     return has_atoms and batching in (Batching.NONE, Batching.JOINED)
 
 
@@ -100,7 +102,10 @@ def _with_first_at_level(
 
 
 def _field_at_level(level: str, learnt: Field, path: str, spec: Spec, call: TrialCall) -> Field:
-    """The field that replaces the ``learnt`` one. It has no ``guess``, since it was declared."""
+    """The field that replaces the ``learnt`` one.
+
+    A field's ``guess`` says how it was inferred. This field was declared, and so has none.
+    """
     if level == learnt.rows:
         return replace(learnt, guess=None)
     shape = call.arrays[path].shape

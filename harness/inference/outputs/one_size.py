@@ -39,7 +39,7 @@ def with_node_axis(field: Field, path: str, trials: Trials, spec: Spec, call: Tr
         # The output is such as [B, N, F]. A row_shape leaves out B, so put that axis back.
         axis_of_graphs = field.axes[0] if field.axes else 0
         axes.insert(axis_of_graphs, GRAPHS)
-        nodes = PADDED_NODES
+        nodes = PADDED_NODES  # This names any axis for the nodes within each graph, padded or not.
     node_axis = axes.index(graph.num_nodes)
     axes[node_axis] = nodes
 

@@ -40,12 +40,13 @@ class RenumberedCalls:
         self.singles = [call for call in calls if len(call.graphs) == 1]
         self.renumberings: list[Renumbering] = []
         for before in self.singles:
+            # `repair` restores what renumbering may break, such as edges being sorted by source.
             graph = spec.schema.repair(renumbered(before.graphs[0]))
             for after in trials.successful_calls(spec, [[graph]]):
                 self.renumberings.append(Renumbering(before, after))
-        pairs = [[call.graphs[0]] * 2 for call in self.singles]
-        allowed_pairs = [pair for pair in pairs if fits_one_call(spec, pair)]
-        self.doubles = trials.successful_calls(spec, allowed_pairs)
+        batches = [[call.graphs[0]] * 2 for call in self.singles]
+        allowed_batches = [batch for batch in batches if fits_one_call(spec, batch)]
+        self.doubles = trials.successful_calls(spec, allowed_batches)
 
     def follows_rows(self, path: str, field: Field) -> bool:
         """Whether the output follows its rows, if it is read as this field."""

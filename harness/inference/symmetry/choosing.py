@@ -5,6 +5,9 @@ model *respects* a reading if renumbering that reading's nodes only reorders the
 model does not, either the reading is wrong or the model has a fault. A search by renumbering then
 looks for the nodes elsewhere, and may give a second reading.
 
+If the model raises under the first reading, or runs at only one size, the reader also offers
+*fallbacks*: less likely readings, such as [B, F, N] in place of [B, N, F].
+
 Where it stays open which is to blame, the reading gets a *doubt*: a sentence for the user, which
 turns any failure under that reading into "inconclusive".
 
@@ -100,14 +103,16 @@ def _tried(proposal: Proposal, try_out: TryOut, trials: Trials) -> _TriedReading
 
 def _other_nodes(search: SymmetrySearch, first: _TriedReading, trials: Trials) -> OtherNodes | None:
     """Where the nodes may be, if not where the first reading has them."""
-    # The search needs this to tell nodes from channels, which only a weight matrix treats unalike.
+    # A model with no weight matrix treats all channels alike. Its channels can then be renumbered
+    # too, and the search must not take them for nodes.
     has_weight_matrix = any(weight.dim() > 1 for weight in trials.template.weights)
     seems_right = first.takes_other_sizes and first.is_respected
     if not seems_right:
         return find_other_nodes(search, first.proposal, has_weight_matrix)
 
-    # Samples can be renumbered and vary in number too, so the supposed nodes may still be samples.
-    # The sign is that they do not interact. In training, a batch norm makes even samples interact.
+    # The rows of an ordinary batch, as in [B, F], can also be renumbered and vary in number. So the
+    # supposed nodes may be such *samples*. The sign is that they do not affect each other. That
+    # sign is lost in training mode, where a batch norm mixes the rows of a batch.
     if trials.options.get("training"):
         return None
     return nodes_in_place_of_samples(search, first.proposal, has_weight_matrix)
@@ -161,7 +166,8 @@ def _doubted_if_a_new_graph_raises(working: WorkingSpec, trials: Trials) -> Work
     graph more likely means that the example follows some rule that the reading missed.
     """
     spec = working.spec
-    size = nodes_of_each_type(spec, spec.schema.samples[0])
+    users_graph = spec.schema.samples[0]
+    size = nodes_of_each_type(spec, users_graph)
     try:
         trials.run(spec, [trials.graph(spec, size, variant=_UNTRIED_VARIANT)])
     except OutsideDomain:  # The graph is denser than the example. Such limits are judged later.

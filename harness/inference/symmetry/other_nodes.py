@@ -1,8 +1,9 @@
 """The result of a search that found an example's nodes elsewhere than a reading proposed.
 
 The nodes are given by their *places*: each ``Axis`` with a row for each node, and the
-``IndexValues`` of each integer array that holds node ids. A *symmetry* is a group of places that
-can be renumbered together with no more effect than to reorder the model's outputs.
+``IndexValues`` that hold node ids. An integer array may have an ``IndexValues`` for each *slice*,
+such as each row of an ``edge_index``. A *symmetry* is a group of places that can be renumbered
+together with no more effect than to reorder the model's outputs.
 """
 
 from collections.abc import Sequence

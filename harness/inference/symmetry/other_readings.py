@@ -5,8 +5,9 @@ holds node ids. A *symmetry* is a group of places that can be renumbered togethe
 effect than to reorder the model's outputs. Suppose that ``x`` of ``[7, 7, F]`` was read with the
 nodes on axis 0. If the symmetry of ``edge_index`` includes axis 1 of ``x``, the nodes are there.
 
-A faulty model has symmetries too, such as among its samples or its channels, and must not escape
-through those. So a symmetry counts only if it moves the edges, and some features if there are any.
+A faulty model has symmetries too, such as among its channels or the rows of a batch, and must not
+escape through those. So a symmetry counts only if it moves the edges, and some features if there
+are any.
 """
 
 from collections.abc import Iterable, Sequence
@@ -92,6 +93,7 @@ def _symmetry_of_the_edges(
     for graph_leaves in candidates_for_the_graph(leaves):
         edge_places = proposed_places(graph_leaves, nodes)
         expects_features = _has_a_further_axis(proposed, edge_places)
+        # With several types of node, another length could well be another type's count.
         counts = [count] if nodes.type else _possible_counts(search, edge_places, count)
         for possible_count in counts:
             symmetry = search.find_symmetry(possible_count, required=edge_places, proposed=proposed)

@@ -27,15 +27,14 @@ def proposed_places(leaves: Sequence[Leaf], nodes: Rows) -> list[Place]:
     places: list[Place] = []
     for leaf in leaves:
         field = leaf.part
-        # The layout ByTarget is a list of neighbours for each node, which no place can describe.
         if isinstance(field, Field) and not isinstance(field.layout, ByTarget):
             if leaf.is_one_array:  # It is no ragged list.
                 places += _node_axes(leaf, field, nodes)
                 places += _node_ids(leaf, field, nodes)
-        elif leaf.holds_integers:
-            places += _slices_with_node_ids(leaf, nodes)
         elif leaf.slices:
-            places += _axes_of_sliced_matrix(leaf)
+            places += _places_in_slices(leaf, nodes)
+        # Any other leaf has no places. It is a constant, or has the layout ByTarget: a list of
+        # neighbours for each node, which no place can describe.
     return places
 
 
@@ -44,7 +43,10 @@ def node_axis_of_features(leaves: Sequence[Leaf]) -> Axis | None:
     floats_first = sorted(leaves, key=lambda leaf: leaf.holds_integers)
     for leaf in floats_first:
         field = leaf.part
-        is_features = isinstance(field, Field) and isinstance(field.kind, Drawn) and not field.label
+        if not isinstance(field, Field):
+            continue
+        # A Drawn kind has free values, which do not follow from the graph. A label is a target.
+        is_features = isinstance(field.kind, Drawn) and not field.label
         if is_features and (axes := _node_axes(leaf, field, NODES)):
             return axes[0]
     return None
@@ -75,6 +77,12 @@ def _fields(leaf: Leaf) -> list[Field]:
     return [piece.part for piece in pieces if isinstance(piece.part, Field)]
 
 
+def _places_in_slices(leaf: Leaf, nodes: Rows) -> Sequence[Place]:
+    if leaf.holds_integers:
+        return _slices_with_node_ids(leaf, nodes)
+    return _axes_of_sliced_matrix(leaf)
+
+
 def _slices_with_node_ids(leaf: Leaf, nodes: Rows) -> list[IndexValues]:
     """The slices of an integer leaf that hold node ids, such as the heads and tails of triples."""
     return [
@@ -97,12 +105,15 @@ def _node_axes(leaf: Leaf, field: Field, nodes: Rows) -> list[Axis]:
         ends = _ends_among(nodes, field)
         return [Axis(leaf.path, 1 - end if field.kind.transposed else end) for end in ends]
 
-    # Features have one axis that runs over a set such as the nodes, and a matrix has two.
-    sets = field.sides
-    # A padded field has an axis for the graphs before those. All come first, or are at `axes`.
+    #                        sets             field.axes   axes_of_sets
+    #   x of [N, F]          (nodes,)         None         (0,)
+    #   x of [F, N]          (nodes,)         (1,)         (1,)
+    #   padded [B, N, N]     (nodes, nodes)   None         (1, 2)
+    sets = field.sides  # What each axis with rows runs over.
     num_graph_axes = 1 if isinstance(field.layout, Padded) else 0
-    leading_axes = field.axes or range(num_graph_axes + len(sets))
-    axes_and_sets = zip(leading_axes[num_graph_axes:], sets, strict=False)
+    axes_of_graphs_and_sets = field.axes or range(num_graph_axes + len(sets))
+    axes_of_sets = axes_of_graphs_and_sets[num_graph_axes:]
+    axes_and_sets = zip(axes_of_sets, sets, strict=False)  # A field may have no set at all.
     return [Axis(leaf.path, axis) for axis, runs_over in axes_and_sets if runs_over == nodes]
 
 
@@ -113,7 +124,8 @@ def _node_ids(leaf: Leaf, field: Field, nodes: Rows) -> list[IndexValues]:
         ends = _ends_among(nodes, field)
         has_both_ends = kind.end is None
         if has_both_ends:
-            axis_of_ends = 0 if field.axes == (1,) else 1  # [2, E], or else [E, 2]
+            edges_are_columns = field.axes == (1,)  # The shape is [2, E], and not [E, 2].
+            axis_of_ends = 0 if edges_are_columns else 1
             return [IndexValues(leaf.path, axis_of_ends, end) for end in ends]
         return [IndexValues(leaf.path)] if kind.end in ends else []
     # A Ref is any other index into a set, such as each node's parent.

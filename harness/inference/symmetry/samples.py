@@ -26,6 +26,7 @@ def with_samples(trials: Trials, spec: Spec, call: TrialCall) -> Spec:
     # A row_shape leaves out the axis for the nodes: it is (B, F) for an array of [B, N, F].
     first_lengths = {field.row_shape[:1] for field in [*inputs, *spec.outputs.values()]}
     all_start_alike = bool(inputs) and len(first_lengths) == 1
+    # One of the trials below runs the model without its edges.
     can_drop_edges = spec.has_free_edges
     if not all_start_alike or not can_drop_edges or len(call.graphs) > 1:
         return spec
