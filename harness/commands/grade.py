@@ -93,7 +93,8 @@ def grade(
 
     # How the students' code is confined. It must read neither the inputs nor the results.
     secrets = (*inputs, *outputs)
-    # Only a forked process can be confined. Without that, the code must be trusted.
+    # Only a forked process can be confined. Without that, the code must be trusted. With a
+    # scheduler, the code runs on other machines, so whether this machine can fork does not matter.
     forks = scheduler is not None or can_fork()
     policy = Policy(secrets=secrets, trust=trust, container=container, forks=forks)
     policy = policy.with_limits(timeout, memory)

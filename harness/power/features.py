@@ -8,8 +8,9 @@ A ``Feature`` is one named array that the model takes. ``feature.rows`` is its l
 "node", and ``feature.source`` draws its values. ``Shown(array)`` is a source that draws rows of
 that array.
 
-If a graph's nodes have categories, such as chemical elements, then an earlier step has numbered
-those categories from 0, and stored the numbers in the node array ``label``.
+A graph's nodes may have categories, such as a networkx attribute "colour" with the values "red" and
+"blue". An earlier step has then numbered the categories from 0, and stored those numbers in the
+further node array ``label``. The model gets those numbers, as integers or as one-hot rows.
 """
 
 from dataclasses import replace
@@ -24,46 +25,25 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Array, Graph
 
 #: Where PyG and networkx keep one number for each edge.
-_WEIGHT_NAMES = ("edge_weight", "weight", "edge_attr")
-
-
+WEIGHT_NAMES = ("edge_weight", "weight", "edge_attr")
 #: Where PyG keeps the atomic number of each node.
 _ATOMIC_NUMBERS = "z"
-
-
-def declared_role(argument: str, role: str, graph: Graph) -> str | None:
-    """The entry of ``inputs=``, such as ``edge:3``, that passes a graph's array as an argument.
-
-    ``role`` says what the argument holds. Gives None if the graph has no such array.
-    """
-    if role == "batch":  # A batch vector is made for each call, and is no array of a graph.
-        return None
-    if role == "edge_weight":
-        found = [graph.edge[name] for name in (argument, *_WEIGHT_NAMES) if name in graph.edge]
-        has_one_for_each_edge = any(values.size == len(values) for values in found)
-        return role if has_one_for_each_edge else None
-
-    arrays = graph.edge if role.startswith("edge") else graph.node
-    usual_name = {"edge": "edge_attr", "positions": "pos"}.get(role, argument)
-    values = arrays.get(argument, arrays.get(usual_name))
-    if values is None:
-        return None
-    if role.endswith("category"):
-        return role
-    width = prod(values.shape[1:])
-    return f"{role}:{width}"
+#: The node array with the number of each node's category.
+_CATEGORY_NUMBERS = "label"
 
 
 class FeatureAttacher:
     """Turns graphs into inputs for one model.
 
-    ``labels`` names the node attribute to start from. True takes the usual ones, and False leaves
-    out all the graphs' own arrays.
+    Args:
+        labels: which node array the model gets as its main features. This is a name, such as
+            "colour". True means ``x``, or else ``label``. False ignores all the graphs' arrays.
     """
 
     def __init__(self, spec: Spec, labels: str | bool) -> None:
         self._spec = spec
-        self._labels = labels
+        self._uses_graphs_arrays = bool(labels)
+        self._chosen_name = labels if isinstance(labels, str) else None
         self._rng = np.random.default_rng(0)
         # Each feature's source now draws only one constant row.
         self._features = [_with_constant_values(feature) for feature in spec.schema.features]
@@ -96,20 +76,22 @@ class FeatureAttacher:
         if level == "edge":
             has_one_number_an_edge = not feature.shape
             if holds_floats and has_one_number_an_edge:
-                return _WEIGHT_NAMES
+                return WEIGHT_NAMES
             return ("edge_attr",) if is_first else ()
         if level == "node":
-            names = ("x", "label") if is_first else ()
+            names = ("x", _CATEGORY_NUMBERS) if is_first else ()
             return names if holds_floats else (_ATOMIC_NUMBERS, *names)
         return ()
 
     def _given_values(self, feature: Feature, usual: tuple[str, ...], graph: Graph) -> Array | None:
         """The graph's own values for a feature, as the model takes them, or None if it has none."""
-        arrays = graph.arrays(feature.rows) if self._labels else {}
-        takes_labels = "label" in usual
+        arrays = graph.arrays(feature.rows) if self._uses_graphs_arrays else {}
+        is_main_node_feature = (
+            _CATEGORY_NUMBERS in usual
+        )  # Only the first node feature has that name.
         names = [feature.name, *usual]
-        if takes_labels and isinstance(self._labels, str):
-            names.insert(0, self._labels)
+        if is_main_node_feature and self._chosen_name is not None:
+            names.insert(0, self._chosen_name)
         name = next((name for name in names if name in arrays), None)
         if name is None:
             return None
@@ -121,10 +103,11 @@ class FeatureAttacher:
         # wider model it can only be meant as a category.
         has_one_whole_number_a_row = values.ndim == 1 and values.dtype.kind != "f"
         is_category = has_one_whole_number_a_row and model_row.size > 1
-        needs_encoding = name == "label" or is_category or not is_numeric
-        if takes_labels and needs_encoding and "label" in arrays:
-            # The categories may be strings or any numbers. `label` has them numbered from 0.
-            return _encoded(arrays["label"], model_row)
+        needs_encoding = name == _CATEGORY_NUMBERS or is_category or not is_numeric
+        if is_main_node_feature and needs_encoding and _CATEGORY_NUMBERS in arrays:
+            # `values` may be ["red", "blue", "red"]. Use the numbers that the earlier step gave to
+            # these categories, such as [0, 1, 0], since those are the same in all the graphs.
+            return _encoded(arrays[_CATEGORY_NUMBERS], model_row)
         if not is_numeric:
             raise InputError(f"the graphs' {name} does not hold numbers")
         return _shaped_for_model(name, values, feature, model_row)

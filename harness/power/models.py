@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 
 from gnncheck.inference.optional import is_passed, optional_roles
-from gnncheck.power.features import FeatureAttacher, declared_role
+from gnncheck.power.features import FeatureAttacher
 from gnncheck.power.inputs import GraphSet
 from gnncheck.power.observer import Observer, Piece
+from gnncheck.power.optional_inputs import input_declaration
 from gnncheck.power.report import SetResult
 from gnncheck.power.spreading import MODEL_JOB_SECONDS, map_in_parallel
 from gnncheck.properties.power.copies import COMPARABLE
@@ -81,7 +82,7 @@ class ModelRun:
         """
         usual = self._observer.model
         for argument, role in optional_roles(usual.binding.template.model).items():
-            declared = declared_role(argument, role, graph)
+            declared = input_declaration(argument, role, graph)
             if declared is None or is_passed(usual.spec, argument):
                 continue
             observer = self._observer.with_input(argument, declared)

@@ -140,7 +140,8 @@ class Report:
     ``examples`` (the cases tried), ``decisive`` and a ``counterexample`` or None.
 
     Attributes:
-        spec: what the inputs and outputs were taken to be. ``binding`` says it in one line.
+        spec: what the inputs and outputs were taken to be.
+        binding: one line of text that sums up the spec.
         results: one for each required law.
         advice: results for findings that the author may have intended. The report stays ``ok``.
         also_held: results for laws that are not required of this model, but held anyway.
@@ -270,7 +271,7 @@ class Report:
 
 
 class NothingTried(InputError):
-    """The budget was spent on reading the model. In ``report``, each law is inconclusive."""
+    """The time budget ran out on inferring the spec. In ``report``, each law is inconclusive."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(report.results[0].reason)

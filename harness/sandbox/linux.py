@@ -50,7 +50,7 @@ _CHANGE = (
     _WRITE_FILE | _REMOVE_FOLDER | _REMOVE_FILE | _MAKE_FOLDER | _MAKE_FILE | _MOVE | _TRUNCATE
 )
 #: How many rights over files each version of Landlock knows. The third adds truncation.
-_LANDLOCK_RIGHTS = {1: 13, 2: 14, 3: 15}
+_NUM_RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15}
 
 # The system call mount_setattr, and the constants of linux/mount.h and linux/fcntl.h.
 _MOUNT_SETATTR = 442
@@ -147,7 +147,7 @@ def landlock(readable: Iterable[Path], listable: Iterable[Path], home: Path) -> 
     It may also list the folders in ``listable``, without reading the files in them.
     """
     version = min(_call("syscall", _LANDLOCK_CREATE, None, 0, _ASK_FOR_VERSION), 3)
-    every_right = (1 << _LANDLOCK_RIGHTS[version]) - 1
+    every_right = (1 << _NUM_RIGHTS_BY_VERSION[version]) - 1
     about_itself = own_process_files()
     allowed = [(path, _READ_FOLDER) for path in [*listable, *{p.parent for p in about_itself}]]
     for path in [*readable, *about_itself]:
@@ -258,7 +258,7 @@ def seccomp(*, may_write: bool) -> None:
     for name in _HARMLESS_CALLS.split():
         rule(name)
     for name, flags in ("open", 1), ("openat", 2):  # Each with the index of its flags argument.
-        # Opening to read may not truncate, which older versions of Landlock would let through.
+        # Opening to read must not truncate, which older versions of Landlock would let through.
         rule(name, _bits_equal(flags, mask=os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, value=0))
         if may_write:
             rule(name, _bits_equal(flags, mask=os.O_ACCMODE, value=os.O_WRONLY))

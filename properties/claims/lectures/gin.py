@@ -189,6 +189,16 @@ def bounded_by_wl(case: ClaimCase, trial: Trial) -> bool:
     return trial.same(nodes, nodes[first_of_its_colour])
 
 
+def _drop_unless_graphs_tie(case: ClaimCase, trial: Trial) -> None:
+    """Choose whether a failing pair of graphs is worth showing as the counterexample.
+
+    A single graph shows wrongly merged nodes more clearly than a pair does. So the pair is kept,
+    and drawn, only if it shows more: the WL test splits the two graphs, and the layers tie them.
+    """
+    layers_split_them = _some_weights_split(case, trial)  # Drops a pair that the WL test ties.
+    trial.assume(not layers_split_them)
+
+
 @holds(
     "gin.reaches_wl",
     "Some weights give exactly colour refinement's partition in every round.",
@@ -204,11 +214,7 @@ def reaches_wl(case: ClaimCase, trial: Trial) -> bool:
     by_layers = _exact_rounds(trial, union, rounds=len(by_refinement) - 1)
 
     if by_layers != by_refinement and len(case.graphs) == 2:
-        # The layers merged some nodes that refinement keeps apart, so the claim fails. A case with
-        # one graph shows such nodes more clearly. So a pair is dropped, unless it shows more: that
-        # the layers cannot tell the two whole graphs apart.
-        layers_tie_the_graphs = not _some_weights_split(case, trial)
-        trial.assume(layers_tie_the_graphs)
+        _drop_unless_graphs_tie(case, trial)
         return False
 
     trial.show(*row_of_rounds(union, by_refinement, "round", "refinement"))
@@ -228,7 +234,7 @@ def any_weights_reach_wl(case: ClaimCase, trial: Trial) -> bool:
     """
     trial.assume(not wl_test(*case.graphs, rounds=3))
     gin = GIN(in_channels=1, hidden_channels=16, num_layers=3, layer=partial(_layer, trial))
-    network = trial.module(gin, redraw_weights=False)
+    network = trial.module(gin, redraw_weights=False)  # Keep torch's own random initialisation.
     union = Graph.join(case.graphs)
     x = trial.tensor(np.ones((union.num_nodes, 1)))
     batch = trial.index(batch_vector(case.graphs))
@@ -330,11 +336,12 @@ def _rational_epsilon_fails(case: ClaimCase, trial: Trial) -> bool:
     "gin.rational_epsilon_suffices",
     "On one-hot colours, ε = 1/2 makes the layer injective.",
     any_labelled_graphs(),
+    # Besides one-hots, the lectures encode colour c as the single number N⁻ᶜ, where N is more than
+    # the number of nodes. A sum of such codes has the count of each colour as a digit in base N.
     Erratum(
         taught="ε must be irrational, or a node's own features merge with its neighbours'.",
         corrected="On one-hot colours ε = 1/2 is enough: only the node's own entry is not a whole "
         "number. An irrational ε matters for the codes N⁻ᶜ, and no float is irrational.",
-        # N⁻ᶜ is the lectures' other way to encode colour c: as one number, for fewer than N nodes.
         test=_rational_epsilon_fails,
     ),
 )
@@ -382,7 +389,7 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     aggr = trial.choice(_VARIANTS) if trial.takes(GINLayer, "aggr") else "sum"
     trial.note("Here ε = {}, with the {}.", eps, aggr)
 
-    # Both layers share it.
+    # PyG's layer and ours get the same MLP, so that their weights are equal.
     mlp = nn.Sequential(nn.Linear(WIDTH, _HIDDEN), nn.Softsign(), nn.Linear(_HIDDEN, OUT))
     theirs = trial.module(GINConv(mlp, eps, train_eps, aggr=aggr), redraw_weights=False)
     ours = trial.module(_layer(trial, mlp, eps, train_eps, aggr), redraw_weights=False)
