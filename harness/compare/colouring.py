@@ -14,7 +14,7 @@ A *cluster* is a set of members with equal gradients. Here the clusters are ``{b
 Gradients that should be equal differ slightly, by rounding. So the members are sorted by gradient,
 and a new cluster starts only at a large *step* from one gradient to the next, as from 0.2 to 0.5.
 To learn what is large, the two models' sorted gradients are compared. Were those [0.2, 0.5, 0.5]
-and [0.2, 0.5, 0.5001], their *mismatch* would be 0.0001, and a step must be far larger than that.
+and [0.2, 0.5, 0.500001], their *mismatch* would be 1e-6, and a step must be far larger than that.
 
 Some colours never split, since their members are interchangeable, as hidden units are. The caller
 recognises such a colour by its count in ``rounds_intact``, and pairs its members with ``pair_off``.

@@ -10,8 +10,8 @@ An ``Axis`` names an array by its path, and one axis of that array. A symmetry i
 whose ``places`` are the axes that are reordered together. ``assumed_axis`` is the axis of the
 features on which the current reading has the nodes.
 
-The answer is an ``OtherNodes``. If it ``is_convincing``, the caller reads the example again with
-the nodes there. If not, the model may just as well have a fault. The caller then normally keeps its
+The answer is an ``OtherNodes``. If it ``is_convincing``, the caller prefers a reading with the
+nodes there. If not, the model may just as well have a fault. The caller then normally keeps its
 reading, and reports any failure as inconclusive.
 """
 
