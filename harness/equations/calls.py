@@ -1,9 +1,13 @@
 """Runs a model once, and keeps all that is needed to derive or test its equation.
 
-An equation is made of *terms*, which are expressions such as W x_j. A ``Call`` keeps the arguments,
-weights and outputs as ``Snapshot`` copies, and may record the torch operations on a ``Tape``. Its
+An equation is made of *terms*, which are expressions such as W x_j. Node i receives a message, and
+node j sends it. A ``Call`` keeps the arguments, weights and outputs as ``Snapshot`` copies. Its
 ``Evaluator`` computes any term on the same graphs, inputs and weights, so that the term can be
 compared with the model's output.
+
+A call may also record its torch operations on a ``Tape``. The equation is derived by *translating*
+those operations into terms, which may take several attempts. The call's ``Context`` holds what the
+current attempt has found so far, such as the orders in which the model lists the edges.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -120,7 +124,7 @@ class Call:
         for name, matrix in self._stored_matrices.items():
             self.inputs.append(stored_matrix_as_input(name, matrix))
         for each in self.inputs:
-            nodes = each.rows.nodes
+            nodes = each.rows.nodes  # Each row belongs to a node i, or to an edge j → i.
             self.evaluator.set_input(each.term, nodes.i, nodes.j, each.values_by_row())
 
     def _note_stored_matrices(self, copy: Any, before: Mapping[str, torch.Tensor]) -> None:
@@ -143,14 +147,21 @@ class Call:
             return SparseEvaluator(receivers, senders, graph_of_node, weights)
         adjacency = np.zeros((len(graph_of_node), len(graph_of_node)), bool)
         adjacency[receivers, senders] = True
+        # In an equation, the neighbours N(i) never include i. The sparse evaluator ignores
+        # self-loops by itself.
         np.fill_diagonal(adjacency, False)
         return Evaluator(adjacency, graph_of_node, weights=weights)
 
     def reset_context(self) -> None:
-        """Forget what an earlier translation of this call found, so that another can begin."""
+        """Forget what an earlier attempt at translating found, so that another can begin."""
         self.evaluator.clear()
+        # The numbering only gives an id to each entry of each term. Those ids hold no findings, so
+        # they can be kept.
         self.context = Context(
-            self.evaluator, self.epsilon, self.context.numbering, [self._locator.edges]
+            self.evaluator,
+            self.epsilon,
+            numbering=self.context.numbering,
+            edge_lists=[self._locator.edges],
         )
 
     @property

@@ -102,8 +102,9 @@ def _is_only_a_reason(equation: Equation) -> bool:
 
 def _label(term: Input, field: Field | None, call: Call) -> InputLabel:
     """The letter for an input, and its entry in the legend."""
-    if term.from_edges:  # A normalised adjacency matrix or a Laplacian.
-        if field is None:
+    is_adjacency_or_laplacian = term.from_edges
+    if is_adjacency_or_laplacian:
+        if field is None:  # The matrix is no argument, so the spec has no field for it.
             return InputLabel("Â", f"the matrix {term.name} that the model holds")
         return InputLabel("Â", f"the input {term.name}: {field.describe()}")
     shape = f"  {list(term.shape)}" if term.shape else ""

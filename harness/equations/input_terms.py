@@ -80,7 +80,9 @@ def inputs_among(
         if rows is not None:
             shape = tuple(size for size in rows.positions.shape[1:] if size > 1)
             from_edges = field is not None and isinstance(field.kind, Adjacency)
-            term = Input((), shape, rows.nodes.scope, name, from_edges)
+            term = Input(
+                operands=(), shape=shape, scope=rows.nodes.scope, name=name, from_edges=from_edges
+            )
             yield InputTensor(term, field, tensor, rows)
 
 
@@ -88,7 +90,8 @@ def stored_matrix_as_input(name: str, matrix: Snapshot) -> InputTensor:
     """An input for a ``[nodes, nodes]`` matrix that the model stores, such as its adjacency."""
     i, j = np.indices(matrix.shape).reshape(2, -1)
     rows = RowPositions(np.arange(len(i)), RowNodes(i, j, Scope.PER_PAIR))
-    return InputTensor(Input((), (), Scope.PER_PAIR, name, from_edges=True), None, matrix, rows)
+    term = Input(operands=(), shape=(), scope=Scope.PER_PAIR, name=name, from_edges=True)
+    return InputTensor(term, field=None, tensor=matrix, rows=rows)
 
 
 def _is_input_of_equation(field: Field, spec: Spec) -> bool:
@@ -96,7 +99,9 @@ def _is_input_of_equation(field: Field, spec: Spec) -> bool:
     kind = field.kind
     if isinstance(kind, Adjacency):
         return bool(kind.scaling or kind.laplacian)
-    has_random_values = bool(kind.features(field, spec.batch([])))  # Not derived from the edges.
+    # A kind lists the random arrays that it needs, and lists none if it follows from the edges.
+    # Only the length of that list matters here, so no example graphs are given.
+    has_random_values = bool(kind.features(field, spec.batch([])))
     is_index = kind.marks_graphs or isinstance(kind, Ref)  # A batch vector, or row numbers.
     return has_random_values and not is_index
 

@@ -1,9 +1,10 @@
 """Chooses the size of the one large graph on which a model's equation is tested.
 
 Code may switch to another method on large inputs, as with ``if num_nodes > 1000``. An equation that
-was derived on a small graph would miss that. So it is also tested on a graph that is as large as
-memory allows. The memory is forecast from the tensors of a recorded call on the small graph, and is
-counted in tensor entries.
+was derived on a small graph would miss that. So the equation is also tested on a large graph. The
+sizes to choose from are a few usual ones, and one just past each such threshold in the model's
+code. The largest size that fits a budget of memory is taken. The memory is forecast from the
+tensors of a recorded call on the small graph, and is counted in tensor entries.
 """
 
 from gnncheck.equations.calls import Call

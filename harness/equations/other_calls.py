@@ -69,6 +69,8 @@ class OtherCalls:
         self._sampler, self._graph_class = sampler, graph_class
         self._samples = [*sampler.ordinary(graph_class), *sampler.other_sizes(graph_class)]
         self.records_every_call = False
+        #: Samples with huge, tiny, positive or zero features. They are drawn only if the code may
+        #: branch on its values, to reach the other branches.
         self._other_values: list[Sample] = []
         self._large_by_size: dict[int, Sample | None] = {}
         self._seed_by_sample: dict[int, int] = {}
@@ -186,7 +188,7 @@ class OtherCalls:
             tape = Tape()
         elif recording is _Recording.SCALARS:
             assumed = translation.translator.assumed
-            arguments = [*assumed.scalars, *assumed.settings, *assumed.tables]
+            arguments = [*assumed.scalars, *assumed.options, *assumed.tables]
             tape = Tape(only_sites={argument.step.site for argument in arguments})
         # Each sample has its own weights. The first call took seed + 1, so these start at seed + 2.
         next_seed = self._seed + 2 + len(self._seed_by_sample)
@@ -198,7 +200,7 @@ class OtherCalls:
                 seed,
                 self._first.reverses_edges,
                 tape,
-                weight_count=len(self._first.weights),
+                weight_count=len(self._first.weights),  # Cuts short the search for the weights.
                 sparse=sparse,
             )
             self._cache[key] = None if call.gave_nan else call

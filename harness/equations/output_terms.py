@@ -1,13 +1,18 @@
 """Translates a recorded call of a model into one term for each of its outputs.
 
-A *term* is an expression in the model's equation, such as W x_j. The ``Translator`` follows the
-call's torch operations, and gives tensors their *codes*: one integer for each entry, which says
-which entry of which term that is, and at which nodes. This file supplies the codes of the inputs
-and weights before that, and turns the codes of the outputs into terms afterwards.
+A *term* is an expression in the model's equation, such as W x_j. Node i receives a message, and
+node j sends it. The ``Translator`` follows the call's torch operations, and keeps what it learns of
+each tensor in a ``TensorStore``:
 
-Where no term is found, the output gets an ``Unread`` term, which is printed as an unknown function.
-If not even the output's rows are known, it is *wholly unread*, and the equation claims nothing
-about it.
+- ``store.codes`` has the *codes* of each tensor whose term is known: one integer for each entry,
+  which says which entry of which term that is, and at which nodes.
+- ``store.untranslated`` has an ``Untranslated`` note on every other tensor, which says what went
+  into the tensor, and why it has no term.
+
+This file first gives the inputs and weights their codes, then runs the translator, and last turns
+the codes of the outputs into terms. An output whose term is not found gets an ``Unread`` term,
+which is printed as an unknown function. If not even the output's rows are known, the output is
+*wholly unread*, and the equation claims nothing about it.
 """
 
 from collections.abc import Mapping
@@ -47,9 +52,6 @@ def translate_call(call: Call, corrections: Corrections) -> TranslatedCall:
     _add_inputs_and_weights(call, store)
     if call.tape.is_complete:
         translator.translate(call.tape)
-    # The store makes an ``Unread`` term only for a step that uses features or weights, since a
-    # later step might do better. No step follows the outputs, so allow that now.
-    store.step_uses_data = True
     outputs = {path: _output_term(call, store, path) for path in call.output_paths}
     return TranslatedCall(outputs, translator)
 
@@ -69,7 +71,7 @@ def _add_inputs_and_weights(call: Call, store: TensorStore) -> None:
         is_one_learnt_number = tensor.array.size == 1 and name in call.learnt
         if tensor.array.size > 1 or is_one_learnt_number:  # Any other is printed as a number.
             shape = tuple(size for size in tensor.shape if size > 1)
-            term = Weight((), shape, Scope.CONSTANT, name)
+            term = Weight(operands=(), shape=shape, scope=Scope.CONSTANT, name=name)
             store.codes.setdefault(tensor, numbering.codes(term, tensor.shape, NO_NODE, NO_NODE))
 
 
@@ -85,7 +87,7 @@ def _output_term(call: Call, store: TensorStore, path: str) -> Term:
     values = output.array.ravel()[rows.positions]  # [rows, *features]
     i, j, scope = rows.nodes
     with suppress(Untranslatable, *RULE_ERRORS):  # Then the output is left unread, below.
-        codes = store.coded(output).codes.ravel()[rows.positions]
+        codes = store.codes_of_output(output).ravel()[rows.positions]
         for term in _candidate_terms(call.context, CodedArray(codes, values), scope):
             # A per-node output cannot be a per-pair term, but it may be a per-graph term.
             if term.scope <= scope and call.gives(path, term):
@@ -104,7 +106,7 @@ def _candidate_terms(context: Context, output: CodedArray, scope: Scope) -> list
     # ``align`` finds the term. It may split an axis, so ask which axes came from the features.
     aligned = align(context, [output])
     feature_axes = [axis for axis, original in enumerate(aligned.original_axes) if original > 0]
-    placed = aligned.place(aligned.only.term)
+    placed = aligned.place_in_tensor(aligned.term)  # Adds the shape that the term has in one row.
 
     # The term may be smaller than a row: a single number s, say, that was expanded to 4 features.
     # Give the term the row's axes, repeat it to the row's size, and drop the axes of size 1.
@@ -113,6 +115,8 @@ def _candidate_terms(context: Context, output: CodedArray, scope: Scope) -> list
     term = algebra.squeeze(term)
     if scope is not Scope.PER_PAIR:
         return [term]
+    # A row for a pair may hold a per-node term, as the output ``x[source]`` does. That term x must
+    # become x_i or x_j. ``at_end`` leaves alone a term that is per pair already.
     term = graph_algebra.at_end(term, "i")
     return [term, graph_algebra.swapped(term)]
 

@@ -4,6 +4,9 @@ An equation speaks of nodes, and not of how a model stores them. So each row is 
 i, or with a receiver i and a sender j. For example, take two graphs of 7 nodes, and a padded tensor
 of shape ``[2, 10, 4]``. Its rows have the positions ``[14, 4]``, which leave out the padding, and
 the nodes i = 0, …, 13.
+
+Some models take no batch vector, but do take a *grouping*: an input that puts each node in a group,
+such as a cluster. The equation then treats each group as one graph.
 """
 
 from collections.abc import Sequence
@@ -49,7 +52,8 @@ class RowLocator:
 
     Attributes:
         edges: the arrays (i, j), each ``[edges]``.
-        graph_of_node: ``[nodes]``, the number of each node's graph.
+        graph_of_node: ``[nodes]``, the number of each node's graph, or of its group if the model
+            takes a grouping.
     """
 
     def __init__(self, spec: Spec, graphs: Sequence[Graph], reverses_edges: bool) -> None:
@@ -75,22 +79,24 @@ class RowLocator:
         one_per_graph = RowNodes(self._first_nodes, no_node, Scope.PER_GRAPH)
         if field.rows == Level.BATCH:  # The whole tensor is one row.
             return RowPositions(positions[None], RowNodes(no_node, no_node, Scope.PER_GRAPH))
-        if field.rows == _level_of_groups(self._grouping) and len(positions) == len(
-            self._first_nodes
-        ):
+        rows_are_groups = field.rows == _level_of_groups(self._grouping)
+        if rows_are_groups and len(positions) == len(self._first_nodes):
             return RowPositions(positions, one_per_graph)
 
         has_known_layout = isinstance(field.layout, Joined | Padded | Single | Sparse)
-        if not has_known_layout or field.type is not None or field.rows not in SCOPE_OF_LEVEL:
+        is_for_one_node_or_edge_type = field.type is not None  # As in a heterogeneous graph.
+        if not has_known_layout or is_for_one_node_or_edge_type or field.rows not in SCOPE_OF_LEVEL:
             return None
         if field.rows == Level.GRAPH and len(self.batch.graphs) == 1:
+            # For one graph, a model may give [features] or [1, features]. Either is one row.
             return RowPositions(positions[None], one_per_graph)
 
         # Split the positions by graph, as the tensor itself would be split. A sparse matrix has
         # been made dense, so it is laid out like a joined matrix.
         layout = Joined() if isinstance(field.layout, Sparse) else field.layout
+        row_sets = field.sides  # What the leading axes count: (nodes,), or (nodes, nodes), say.
         try:
-            by_graph = layout.split(field.rows_first(positions), self.batch, field.sides)
+            by_graph = layout.split(field.rows_first(positions), self.batch, row_sets)
         except (ValueError, IndexError):  # The tensor has another shape than the spec says.
             return None
         if field.rows == Level.PAIR:  # [nodes, nodes, ...] to [pairs, ...]
@@ -113,7 +119,7 @@ class RowLocator:
         if field.rows == Level.EDGE:
             return self.edges
         if field.rows == Level.QUERY:  # A query is a pair of nodes that the model is asked about.
-            i, j = self.batch.ends(field.sides[0])
+            i, j = self.batch.ends(field.row_set)
             return i, j
         if field.rows == Level.GRAPH:
             return self._first_nodes, np.array([NO_NODE])
@@ -129,10 +135,9 @@ def edge_matrix_of(spec: Spec) -> Field | None:
 
 
 def grouping_of(spec: Spec) -> Field | None:
-    """An input that assigns each node to a group, such as a cluster, if there is just one.
+    """The model's grouping. None if the model has no grouping or several, or has a batch vector.
 
-    The input is like a batch vector, though edges may run between its groups. If the model has no
-    real batch vector, the equation treats these groups as its graphs.
+    A grouping is like a batch vector, though edges may run between its groups.
     """
     # A ``Ref`` is a kind of field whose values are row numbers.
     vectors = [field for field in spec.fields_of(Ref, Level.NODE) if not field.row_shape]

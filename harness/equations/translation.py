@@ -75,21 +75,28 @@ class Translation:
 
         self.values_per_pair = sum(term.size for term in terms if term.ends_used == {"i", "j"})
         levels = {field.rows for field in first.spec.outputs.values()}
+        # A query is a pair of nodes that a link predictor scores, which may have no edge.
         outputs_any_pair = Level.PAIR in levels or Level.QUERY in levels
         self.needs_only_edges = needs_only_edges(terms) and not outputs_any_pair
 
     def holds_on(self, call: Call, extra_tolerance: float = 0.0) -> bool:
         """Whether the equation gives the outputs of another call, but for rounding."""
-        unread_there: Mapping[Hashable, t.Unread] = {}
-        if self.unread_steps:
-            # Translating the call also gives its evaluator the values of the unread steps.
-            unread_there = translate_call(call, self._corrections).translator.store.unread
+        unread_there = self._supply_unread_steps(call)
         self._supply_unread_scalars(call)
         # An unread step's value is taken from the model, so what goes into it is tested apart.
         for term in self.unread_steps:
             if not _has_same_operands(call, term, unread_there.get(term.key)):
                 return False
         return outputs_agree(call, self.outputs, extra_tolerance)
+
+    def _supply_unread_steps(self, call: Call) -> Mapping[Hashable, t.Unread]:
+        """Give the call's evaluator the values of the unread steps, by translating that call.
+
+        Returns the term that each unread step has in that call, by its key.
+        """
+        if not self.unread_steps:
+            return {}
+        return translate_call(call, self._corrections).translator.store.unread
 
     def _supply_unread_scalars(self, call: Call) -> None:
         """Give the call's evaluator the value that each unread scalar had in that call."""
@@ -114,7 +121,8 @@ class Translation:
         """The key of the first step that has a different value when another call is translated."""
         terms_there = translate_call(call, self._corrections).translator.step_terms
         steps_there = {step.key for step in call.tape.steps}
-        for key, (term, _, _) in self.translator.step_terms.items():
+        for key, computed in self.translator.step_terms.items():
+            term = computed.term
             is_in_the_equation = term in self.terms and not isinstance(term, t.Unread)
             if not is_in_the_equation or key not in steps_there:
                 continue

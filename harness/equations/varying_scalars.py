@@ -73,14 +73,14 @@ def formula_for_scalar(key: ArgumentKey, translation: Translation, calls: Sequen
     )
 
 
-def steps_with_varying_settings(translation: Translation, calls: Sequence[Call]) -> set[StepKey]:
+def steps_with_varying_options(translation: Translation, calls: Sequence[Call]) -> set[StepKey]:
     """The steps in which an option, such as a slope, or a constant array differs between calls.
 
     Unlike a scalar operand, an option or an array cannot be replaced by a formula.
     """
     assumed = translation.translator.assumed
     varying = set()
-    for key, value in assumed.settings.items():
+    for key, value in assumed.options.items():
         if not _fits(number(value), _sightings(key, calls)):
             varying.add(key.step)
     for key, table in assumed.tables.items():
@@ -90,6 +90,10 @@ def steps_with_varying_settings(translation: Translation, calls: Sequence[Call])
 
 
 def _array_varies(key: ArgumentKey, calls: Sequence[Call]) -> bool:
+    """Whether the array has other values in some call. Only arrays of one shape are compared.
+
+    An array whose shape follows the graph is left to the comparison of the model's outputs.
+    """
     steps = [step for call in calls for step in call.tape.steps if step.key == key.step]
     first, *others = (keyed_arguments(step)[key].array for step in steps)
     return any(each.shape == first.shape and not np.array_equal(each, first) for each in others)
@@ -109,8 +113,9 @@ def _sightings(key: ArgumentKey, calls: Sequence[Call]) -> list[_Sighting]:
     is_in_loop_over_graph = len({len(values) for values in values_by_visit.values()}) > 1
     if is_in_loop_over_graph:
         if any(len(set(values)) > 1 for values in values_by_visit.values()):
-            # The scalar differs from node to node, like 1 / degree. With no sightings it is not
-            # judged here. The comparison of the outputs tests its formula instead.
+            # The scalar differs from node to node, like 1 / degree, and is not judged here. The
+            # translation of the loop fits a function of the degree to such a scalar, and comparing
+            # the model's outputs tests that function.
             return []
         visit = 0
     values = {call: each[visit] for call, each in values_by_visit.items()}

@@ -4,10 +4,14 @@ An equation is made of *terms*, which are expressions such as W x_j. The torch o
 *steps*, of one call are recorded and translated into terms. That candidate equation, a
 ``Translation``, is tested on other calls, and is corrected until it agrees with them:
 
-1. A Python number that differs between calls is replaced by a formula, such as the number of edges.
-2. If the outputs differ in some call, that call is translated too. The first step on which the two
-   translations disagree is left *unread*: it is printed as an unknown function of its inputs.
-3. If no step is to blame, as after a branch in Python, each whole output is left unread.
+1. A *scalar* is a Python number that is an operand, such as the 14 of ``x / 14``. A scalar that
+   differs between calls is replaced by a formula, such as the number of edges.
+2. An *option*, such as the slope of a LeakyReLU, is no term, and so cannot be a formula. A step
+   whose option differs between calls is *distrusted*. Such a step is left *unread*: it is printed
+   as an unknown function of its inputs.
+3. If the outputs differ in some call, that call is translated too. The first step on which the two
+   translations disagree is distrusted.
+4. If no step is to blame, as after a branch in Python, each whole output is left unread.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +30,7 @@ from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Reach, Term, walk
 from gnncheck.equations.varying_scalars import (
     formula_for_scalar,
-    steps_with_varying_settings,
+    steps_with_varying_options,
     wrong_scalars,
 )
 from gnncheck.properties.engine.model import ModelError, OutsideDomain
@@ -37,6 +41,8 @@ from gnncheck.torch_models.torch_model import TorchModel
 
 #: How many candidate equations are tried, each with the corrections that the earlier ones needed.
 _MOST_ATTEMPTS = 5
+#: The cause that is printed for an unread output, unless one call is known to refute its equation.
+_NO_CANDIDATE_HELD = "no reading held on other graphs"
 #: Code often treats these calls apart on purpose. A failure on one only adds this caveat.
 _CAVEAT_ON_FAILURE = {
     Purpose.UNEVEN: "It does not hold in a batch of graphs of different sizes.",
@@ -118,14 +124,16 @@ def _verified_on(
     call, graph_class, caveats = _first_call(model, sampler, graph_classes, seed)
     other_calls = OtherCalls(model, call, sampler, graph_class, seed)
     corrections = Corrections()
-    cause = "no reading held on other graphs"
+    cause = _NO_CANDIDATE_HELD
     for _ in range(_MOST_ATTEMPTS):
         translation = Translation(call, corrections)
         if translation.claims_nothing:  # Every output is unread, so there is nothing to test.
             return Verified(translation.outputs, {}, call, graph_class, sampler, caveats=caveats)
         if not allow_unread and not translation.has_no_unread_part:
             break
-        if _correct_python_numbers(translation, call, other_calls, corrections):
+        if _distrust_varying_options(translation, call, other_calls, corrections):
+            continue
+        if _correct_scalars(translation, call, other_calls, corrections):
             continue
 
         others = other_calls.to_test(translation)
@@ -162,25 +170,33 @@ def _verified_on(
     return Verified(outputs, {}, call, graph_class, sampler, caveats=caveats)
 
 
-def _correct_python_numbers(
+def _calls_to_compare(translation: Translation, first: Call, other_calls: OtherCalls) -> list[Call]:
+    """The calls whose scalars and options are compared, starting with the translated call."""
+    # In a batch of graphs of different sizes, no one number is the size of each graph.
+    others = other_calls.to_test(translation)
+    return [first, *(each.call for each in others if each.sample.purpose is not Purpose.UNEVEN)]
+
+
+def _distrust_varying_options(
     translation: Translation, first: Call, other_calls: OtherCalls, corrections: Corrections
 ) -> bool:
-    """Add a correction for each Python number that the candidate got wrong. False if none is."""
+    """Distrust each step whose option or constant array varies. False if there is no such step."""
+    calls = _calls_to_compare(translation, first, other_calls)
+    steps = steps_with_varying_options(translation, calls)
+    corrections.distrusted_steps |= steps
+    return bool(steps)
 
-    def all_calls() -> list[Call]:
-        # In a batch of graphs of different sizes, no one number is the size of each graph.
-        others = other_calls.to_test(translation)
-        return [first, *(each.call for each in others if each.sample.purpose is not Purpose.UNEVEN)]
 
-    if varying := steps_with_varying_settings(translation, all_calls()):
-        corrections.distrusted_steps |= varying
-        return True
-    if not wrong_scalars(translation, all_calls()):
+def _correct_scalars(
+    translation: Translation, first: Call, other_calls: OtherCalls, corrections: Corrections
+) -> bool:
+    """Find a formula for each scalar that the candidate got wrong. False if it got none wrong."""
+    if not wrong_scalars(translation, _calls_to_compare(translation, first, other_calls)):
         return False
     # So far only a few calls were recorded. A formula should fit as many as possible, so record
-    # them all. They may also show further numbers to be wrong.
+    # them all. They may also show further scalars to be wrong.
     other_calls.records_every_call = True
-    calls = all_calls()
+    calls = _calls_to_compare(translation, first, other_calls)
     for key in wrong_scalars(translation, calls):
         corrections.corrected_scalars[key] = formula_for_scalar(key, translation, calls)
     return True
@@ -197,7 +213,11 @@ def _test(translation: Translation, others: Sequence[OtherCall]) -> _Outcome:
             outcome.agreed.append(other)
         elif purpose in _CAVEAT_ON_FAILURE:
             outcome.caveats.append(_CAVEAT_ON_FAILURE[purpose])
-        elif purpose is Purpose.ORDINARY or not translation.may_be_rounding(other.call):
+        elif purpose is not Purpose.ORDINARY and translation.may_be_rounding(other.call):
+            # Huge features or a huge graph can magnify rounding errors, which an ordinary call does
+            # not. So this call counts neither for the candidate nor against it.
+            pass
+        else:
             outcome.refuted_by = other
             break
         other.call.evaluator.clear()  # Free the cached values of the terms.

@@ -78,9 +78,10 @@ def _has_threshold(term: Term) -> bool:
     """
     if not isinstance(term, t.Apply) or term.function not in ("min", "max", "where"):
         return False
-    # max(1, degree) only avoids a division by zero, and the known layers do the same.
+    # max(1, degree) only avoids a division by zero, and the known layers do the same. In a
+    # max, a number is always the first operand.
     only_guards_a_degree = (
-        term.function == "max" and term.depends_only_on_edges and term.operand is ONE
+        term.function == "max" and term.depends_only_on_edges and term.operands[0] is ONE
     )
     return not only_guards_a_degree
 
@@ -122,6 +123,8 @@ def _first_match(
         by_receiver = adjacency if verified.call.reverses_edges else adjacency.T
         inputs.append((torch.from_numpy(x), torch.from_numpy(by_receiver)))
 
+    # A layer's number of weights is a range, since biases may merge or cancel. Rule out the layers
+    # that have more weights than the model even at the low end of that range.
     weight_count = _weight_count(model)
     fitting = [
         each for each in candidates(outline, inputs) if each.weight_counts.start <= weight_count

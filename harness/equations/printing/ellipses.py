@@ -32,8 +32,11 @@ def with_ellipses(box: Box, members: dict[Hashable, FamilyMember]) -> Box:
         while _run_goes_on(parts, first, last):
             last += 2  # Step over a sign.
         operands = parts[first : last + 1 : 2]
-        if len(operands) >= _FEWEST_FOR_DOTS and _index_by_layer(operands, members):
-            parts[first + 2 : last - 1] = [sign("…")]  # Keep both ends, with their signs.
+        if len(operands) >= _FEWEST_FOR_DOTS:
+            new_members = _members_needed_for_dots(operands, members)
+            if new_members is not None:
+                members.update(new_members)
+                parts[first + 2 : last - 1] = [sign("…")]  # Keep both ends, with their signs.
         first += 1
     return box._replace(parts=tuple(parts))
 
@@ -63,8 +66,13 @@ def _as_if_first(box: Box, position_in_run: int) -> Box:
     return box._replace(referent=None, parts=parts)
 
 
-def _index_by_layer(operands: Sequence[Box], members: dict[Hashable, FamilyMember]) -> bool:
-    """Whether the omitted operands are obvious. If so, new families are added to ``members``."""
+def _members_needed_for_dots(
+    operands: Sequence[Box], members: dict[Hashable, FamilyMember]
+) -> dict[Hashable, FamilyMember] | None:
+    """The weights that must be numbered by layer, for "…" to stand for the middle operands.
+
+    None if a reader could not infer the middle operands from the first and the last.
+    """
     new_members: dict[Hashable, FamilyMember] = {}
     for column in referent_columns(operands):  # One symbol's referent in each operand.
         if len(set(column)) == 1:  # The symbol is the same throughout.
@@ -74,11 +82,10 @@ def _index_by_layer(operands: Sequence[Box], members: dict[Hashable, FamilyMembe
             family, first_layer = in_a_family[0]
             expected = [FamilyMember(family, str(int(first_layer) + k)) for k in range(len(column))]
             if in_a_family != expected:
-                return False
+                return None
         elif not in_a_family and are_distinct_weights(column):  # They become W^(1), W^(2), …
             for layer, referent in enumerate(column, 1):
                 new_members[referent] = FamilyMember(LayerFamily(column), str(layer))
         else:
-            return False
-    members.update(new_members)
-    return True
+            return None
+    return new_members

@@ -8,6 +8,9 @@ not have symbols yet. In their place it has *references*, each with a *referent*
 term that the symbol will stand for. A line's *pattern* is its box without the referents, and lines
 repeat if their patterns do. In the example, the three weights form one ``LayerFamily``, and the
 three results another.
+
+A coefficient such as 0.5 is a reference too, with the float as its referent, so that layers may
+differ in it. ``with_numerals`` writes out each coefficient that is the same in every layer.
 """
 
 from collections.abc import Hashable, Sequence

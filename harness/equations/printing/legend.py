@@ -140,7 +140,7 @@ def _meaning(referent: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> _Mean
             shape_text = str(list(referent.shape))
             if referent.size == weight.size:
                 return _Meaning(f"{weight.name}, rearranged", shape_text)
-            index = picks.slice_text(referent.positions.values, shapes[weight.name])
+            index = picks.slice_text(referent.positions.array, shapes[weight.name])
             return _Meaning(
                 f"part of {weight.name}" if index is None else f"{weight.name}[{index}]", shape_text
             )
@@ -150,7 +150,7 @@ def _meaning(referent: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> _Mean
         case Operator():  # The S of such a filter.
             return _Meaning("a linear operator on the graph, as defined above")
         case t.Constant():  # An array that the model's code makes.
-            first_values = referent.values.values.ravel()[:_MOST_NUMBERS]
+            first_values = referent.values.array.ravel()[:_MOST_NUMBERS]
             listed = ", ".join(f"{each:.4g}" for each in first_values)
             return _Meaning(
                 "a constant", f"[{listed}{', …' if referent.size > _MOST_NUMBERS else ''}]"
@@ -160,6 +160,7 @@ def _meaning(referent: Hashable, shapes: Mapping[str, tuple[int, ...]]) -> _Mean
             return _Meaning(_module_of(referent.weights) or "with no weights", eps)
         case UnknownFunction():  # Code whose formula was not found.
             return _Meaning(f"NOT READ: {referent.term.cause}")
+    # The only other referent of a weight or function is an MLP's formula.
     assert isinstance(referent, Term)
     return _meaning_of_mlp(referent)
 

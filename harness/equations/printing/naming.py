@@ -6,8 +6,10 @@ A term is named if it is an output, a softmax or an unknown function (``Unread``
 twice, or if it makes a line too long. It is also named if two sums over j would otherwise nest. So
 Σ_j ReLU(Σ_j x_j)_j is printed as the two lines h_i = ReLU(Σ_j x_j) and y_i = Σ_j h_j.
 
-An ``Aggregate`` reduces over neighbours, and a ``Pool`` over a graph. A ``Dot`` is a linear map. A
-term ``mixes_nodes`` if features pass between nodes somewhere inside it.
+An ``Aggregate`` reduces over neighbours, and a ``Pool`` over a graph. A ``Dot`` is a linear map,
+and a ``Pick`` is a reshape or a slice. A term's *scope* says whether the term is a weight
+(``CONSTANT``), or has a value for each graph, node or pair of nodes. A term ``mixes_nodes`` if
+features pass between nodes somewhere inside it.
 """
 
 import re
@@ -33,7 +35,8 @@ _LONGEST_REPEATED_OF_EDGES = 4
 _SHORT = 3
 #: The length of a sign with its limits, such as Σ over j ∈ N(i).
 _LENGTH_OF_LIMITS = 3
-#: Naming one operand is no help if the whole term is more than this many times as long.
+#: A sum or a concatenation that is more than this many times as long as its longest operand has
+#: many short operands. Naming one of those would not help.
 _ONE_OF_MANY = 3
 #: The attributes that tell two terms of one class apart. Most classes have only some of them.
 _DETAILS = (
@@ -81,7 +84,8 @@ def has_module_weights(term: t.Apply | t.AlongAxis) -> bool:
 def _is_wrapper(term: Term) -> bool:
     """Whether the term is a reshape, which is not printed, or is only a subscript, as in x_j."""
     is_reshape = isinstance(term, t.Pick) and is_in_order(term)
-    return is_reshape or isinstance(term, t.AtEnd | t.Swapped | t.Diagonal)
+    is_subscript = isinstance(term, t.AtEnd | t.Swapped | t.Diagonal)  # x_j, m_ji or m_ii
+    return is_reshape or is_subscript
 
 
 def _unwrapped(term: Term) -> Term:
@@ -92,20 +96,21 @@ def _unwrapped(term: Term) -> Term:
 
 
 def before_linear_map(term: Term) -> Term:
-    """h, for a term ``W h + b``. Any other term is returned as it is, without its wrappers.
+    """h, for a term ``W h + b`` that begins a layer. Any other term only loses its wrappers.
 
-    One layer's output h is usually mapped by the next layer's W before it is sent. The line should
-    end at h, so that each W is printed with its own layer.
+    Take two layers, h_i = ReLU(Σ_j (W1 x)_j) and y_i = Σ_j (W2 h)_j. What the second layer sends is
+    W2 h. But the first line should end at h, so that W2 is printed with its own layer.
     """
     term = _unwrapped(term)
     non_weights = [_unwrapped(each) for each in term.operands if each.scope is not Scope.CONSTANT]
     if len(non_weights) != 1 or not isinstance(term, t.Dot | t.Sum):
         return term
     h = before_linear_map(non_weights[0])
-    # In W Σ_j x_j or W [a ‖ b], the map finishes a layer, and does not begin the next. Nor is a map
-    # stripped from a per-node h if the result is per pair, as W h_j is.
-    map_finishes_a_layer = isinstance(h, t.Aggregate | t.Concat)
-    return term if map_finishes_a_layer or h.scope is not term.scope else h
+    if isinstance(h, t.Aggregate | t.Concat):  # In W Σ_j x_j or W [a ‖ b], W finishes a layer.
+        return term
+    if h.scope is not term.scope:  # As when h is sent first, and W is then applied on each edge.
+        return term
+    return h
 
 
 def named_terms(roots: list[Term]) -> list[Term]:
@@ -129,19 +134,27 @@ class _Naming:
                 self._name_repeated(term)
             if isinstance(term, t.Softmax | t.Unread):
                 self.named.add(term)
-            if isinstance(term, t.Unread):  # Its arguments have no subscripts, so each is a symbol.
-                self.named.update(
-                    _unwrapped(each) for each in term.operands if self._length(each) > 1
-                )
+            if isinstance(term, t.Unread):
+                self._name_arguments(term)
             self._shorten(term)
+
+    def _name_arguments(self, unknown_function: t.Unread) -> None:
+        """Give each argument a line, unless the argument is a single symbol already.
+
+        The arguments in UNREAD(h, G)_i are printed without subscripts, which a formula such as
+        Σ_j x_j could not do without.
+        """
+        for argument in unknown_function.operands:
+            if self._length(argument) > 1:
+                self.named.add(_unwrapped(argument))
 
     def _name_repeated(self, term: Term) -> None:
         """Name a term that is used twice, if it is long.
 
-        If it is W h + b, name a layer output h.
+        If the term is W h + b, and h is the output of an earlier layer, name h in any case.
         """
         h = before_linear_map(term)
-        # Stripping a message W [x_i ‖ x_j] + b removes only b, and what is left is no layer output.
+        # For the message W [x_i ‖ x_j] + b, this h is W [x_i ‖ x_j], which is no layer's output.
         is_message_without_bias = isinstance(h, t.Dot) and h.scope is Scope.PER_PAIR
         if h is not term and h.mixes_nodes and not is_message_without_bias:
             self.named.add(h)
@@ -187,7 +200,8 @@ class _Naming:
     def _keep_sums_over_j_apart(self, term: Term) -> None:
         """Name a per-node value that other nodes use, if it has a Σ_j or is a layer's output."""
         is_sent_along_edges = isinstance(term, t.AtEnd | t.OperatorPower)  # h_i, h_j or Sᵏ h
-        is_read_out = isinstance(term, t.Pool | t.FlattenedNodes)  # Σ_i h_i or vec(h)
+        # Σ_i h_i, or vec(h), which has the rows of all nodes end to end.
+        is_read_out = isinstance(term, t.Pool | t.FlattenedNodes)
         if not (is_sent_along_edges or is_read_out):
             return
         h = before_linear_map(term.operand)
@@ -219,7 +233,8 @@ class _Naming:
         """Name the term and its inputs, if it is built like an earlier named term, its *template*.
 
         Most layers get their lines because a later layer uses them. The last layer would not. But
-        layers can be folded into one loop only if they are all cut into lines alike.
+        repeated layers are later printed once, as "for l = 1, …, 3: h^(l) = …". That works only if
+        all of them are cut into lines alike.
         """
         if not term.mixes_nodes:
             return
@@ -238,7 +253,9 @@ class _Naming:
             # A short formula may recur by chance, so it counts only if its inputs are named
             # already.
             if length > _SHORT or self.named.issuperset(inputs):
-                self.named.update([term, *(each for each in inputs if each.operands)])
+                self.named.add(term)
+                # A term with no operands, such as the model's input x, has a symbol already.
+                self.named.update(each for each in inputs if each.operands)
                 return
 
     def _is_built_like(self, template: Term, term: Term, counterparts: dict[Term, Term]) -> bool:

@@ -28,7 +28,7 @@ def is_weight(term: Term) -> bool:
 
 def without_repeats(term: Pick) -> Array:
     """The pick's positions, with no axis that only repeats them or has size 1."""
-    positions = term.positions.values
+    positions = term.positions.array
     for axis in range(positions.ndim):
         first = positions.take([0], axis)
         if (positions == first).all():
@@ -53,7 +53,7 @@ def copies_along(term: Term, axis: int) -> list[Term]:
     count = term.size // term.operand.size
     if count < 2 or term.shape[axis] % count:
         return [term]
-    first, *others = np.split(term.positions.values, count, axis)
+    first, *others = np.split(term.positions.array, count, axis)
     if not all(np.array_equal(first, each) for each in others):
         return [term]
     return [algebra.pick(term.operand, first)] * count
@@ -81,7 +81,7 @@ def head_axes(term: Term) -> set[int]:
 
 def _axes_that_run_along(term: Pick, operand_axis: int) -> list[int]:
     """The term's axes along which the index into this axis of its operand changes."""
-    index = np.unravel_index(term.positions.values, term.operand.shape)[operand_axis]
+    index = np.unravel_index(term.positions.array, term.operand.shape)[operand_axis]
     return [axis for axis in range(index.ndim) if np.diff(index, axis=axis).any()]
 
 

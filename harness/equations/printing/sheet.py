@@ -7,7 +7,9 @@ a *referent*, which is the weight or term that it stands for, and a *hint* at it
 is "W" for a matrix, say, and ``VALUE`` for an input or for another line.
 
 Repeated layers are folded into a ``LayerLoop``, such as "for l = 1, …, 3: h^(l) = W^(l) h^(l−1)".
-There, the three weights are one ``LayerFamily``, and each is a ``FamilyMember``.
+There, the three weights are one ``LayerFamily``, and each is a ``FamilyMember``. ``first_of`` gives
+a family's first member, and returns any other referent as it is. A coefficient such as 0.5 is also
+drafted as a reference, since in a loop it may become c^(l).
 """
 
 from collections import Counter
@@ -137,7 +139,7 @@ def _family_members(loops: Sequence[LayerLoop]) -> _Members:
 
 def _shortened(line: Line, members: _Members) -> Line:
     """A line outside the loops, with "…" in any long sum over layers. May add to ``members``."""
-    # Coefficients were references so that layers could differ in them. Now they become numerals.
+    # Outside a loop, each coefficient is simply written out.
     return line._replace(box=with_ellipses(with_numerals(line.box), members))
 
 
@@ -263,7 +265,8 @@ def _with_numbered_weights(mlp_formula: Box) -> Box:
         is_matrix = weight.hint in _MATRIX_HINTS
         text = "U" if is_matrix else "c"
         seen[text] += 1
-        # From left to right, the matrices count down and the other weights count up.
+        # The last layer's matrix is written first, but its bias is written last. So from left to
+        # right, the matrices count down and the other weights count up.
         number = matrix_count + 1 - seen[text] if is_matrix else seen[text]
         return scripts(letter(text), counter(number))
 

@@ -1,8 +1,9 @@
 """Finds the term that each operand of a torch operation holds, and which axes run over nodes.
 
 A *term* is an expression in the model's equation, such as W x_j. A ``CodedArray`` is a tensor's
-values with one integer *code* for each entry, which says which entry of which term that is, and at
-which nodes.
+values with one integer *code* for each entry. A code has two pieces: an *entry id*, which names a
+term and a position within that term, and the nodes that the entry belongs to. So the code of
+``x[5, 2]`` says "position 2 of the term x, at node 5". The entries of a weight belong to no node.
 
 An axis is a *row axis* if the nodes change along it, and a *feature axis* otherwise. For example,
 aligning ``x[target]`` with ``x[source]``, both ``[edges, 4]``, gives the row axis 0, the feature
@@ -18,9 +19,10 @@ import numpy as np
 from gnncheck.equations.translating.codes import (
     CodedArray,
     TermAtNodes,
+    any_entry_has_a_node,
     entry_ids_of,
-    nodes_of,
-    packed_nodes_of,
+    nodes_of_rows,
+    nodes_vary,
 )
 from gnncheck.equations.translating.common_nodes import on_common_nodes
 from gnncheck.equations.translating.context import Context
@@ -60,10 +62,14 @@ class Aligned:
         return tuple(self.shape[axis] for axis in self.feature_axes)
 
     @property
-    def only(self) -> TermAtNodes:
-        """The term and nodes of the operand, if a single one was aligned."""
+    def term(self) -> Term:
+        """The operand's term, if a single operand was aligned."""
         [term] = self.terms
-        return TermAtNodes(term, self.i, self.j)
+        return term
+
+    @property
+    def term_at_nodes(self) -> TermAtNodes:
+        return TermAtNodes(self.term, self.i, self.j)
 
     def rows_within(self, axes: Sequence[int]) -> list[int]:
         """The row axes that came from these axes of the operands."""
@@ -74,10 +80,15 @@ class Aligned:
         originals = [self.original_axes[axis] for axis in self.feature_axes]
         return [term_axis for term_axis, original in enumerate(originals) if original in axes]
 
-    def place(self, result: Term, reduced_axes: Sequence[int] = ()) -> PlacedTerm:
-        """Lay out the operation's result on the same rows. The ``reduced_axes`` get size 1."""
+    def place_in_tensor(self, result: Term, reduced_axes: Sequence[int] = ()) -> PlacedTerm:
+        """Say where the entries of the operation's ``result`` lie in the result's tensor.
+
+        That tensor has the operands' rows and axes, except that the ``reduced_axes`` have size 1.
+        For x_i − x_j with 4 features, one row is ``(1, 4)`` and the tensor ``(edges, 4)``.
+        """
         shape = tuple(1 if axis in reduced_axes else size for axis, size in enumerate(self.shape))
         kept_features = [axis for axis in self.feature_axes if axis not in reduced_axes]
+        # A result that is one number has no axes at all, and so gets size 1 on every axis.
         size_of_axis = dict(zip(kept_features, result.shape, strict=False))
         one_row_shape = tuple(size_of_axis.get(axis, 1) for axis in range(len(shape)))
         return PlacedTerm(algebra.squeeze(result), one_row_shape, self.i, self.j, shape)
@@ -86,7 +97,7 @@ class Aligned:
 def placed_term_of(context: Context, tensor: CodedArray) -> PlacedTerm:
     """The term that a single tensor holds, with its position in that tensor."""
     aligned = align(context, [tensor])
-    return aligned.place(aligned.only.term)
+    return aligned.place_in_tensor(aligned.term)
 
 
 def align(context: Context, operands: Sequence[CodedArray]) -> Aligned:
@@ -125,16 +136,7 @@ def _with_leading_axes(tensor: CodedArray, rank: int) -> CodedArray:
 
 def _codes_with_nodes(operands: Sequence[CodedArray]) -> list[Array]:
     """The codes of the operands in which some entry belongs to a node. Weights are left out."""
-    return [each.codes for each in operands if packed_nodes_of(each.codes).any()]
-
-
-def nodes_vary(codes: Array, axis: int) -> bool:
-    """Whether the nodes change along an axis. Entries of no node, such as padding, are ignored."""
-    if codes.shape[axis] == 1:
-        return False
-    nodes = packed_nodes_of(codes)  # 0 for an entry of no node.
-    highest = nodes.max(axis, keepdims=True)
-    return bool(((nodes != highest) & (nodes != 0)).any())
+    return [each.codes for each in operands if any_entry_has_a_node(each.codes)]
 
 
 def _entries_vary(codes: Array, axis: int) -> bool:
@@ -192,19 +194,32 @@ def _term_at_nodes(
 ) -> TermAtNodes:
     """One operand as a term, with the nodes i and j of its rows."""
     codes = tensor.codes
-    packed_nodes = packed_nodes_of(codes).max(tuple(feature_axes), keepdims=True)
     rows_hold_different_terms = any(_entries_vary(codes, axis) for axis in row_axes)
     if rows_hold_different_terms:  # As when the rows of self-loops were appended to the edges'.
-        return as_one_term(context, tensor, packed_nodes, feature_axes)
+        return as_one_term(context, tensor, feature_axes)
 
-    # All rows hold one term, so the first row shows it. If nothing changes along a feature axis,
-    # the operand was only expanded along that axis, and the term gets size 1 there.
-    first_row = tuple(slice(None) if axis in feature_axes else 0 for axis in range(codes.ndim))
-    unexpanded = tuple(
-        slice(None) if _entries_vary(codes, axis) else slice(1) for axis in feature_axes
-    )
-    entry_ids = entry_ids_of(np.asarray(codes[first_row])[unexpanded])
-    term = context.numbering.term_of(entry_ids if entry_ids.size > 1 else entry_ids.reshape(()))
+    term = context.numbering.term_of(_entry_ids_of_one_row(codes, feature_axes))
     if term is None:
         raise Untranslatable
-    return TermAtNodes(term, *nodes_of(packed_nodes))
+    i, j = nodes_of_rows(codes, feature_axes)
+    return TermAtNodes(term, i, j)
+
+
+def _entry_ids_of_one_row(codes: Array, feature_axes: list[int]) -> Array:
+    """The entry ids of the first row, in the shape that the row's term should have.
+
+    Take codes of shape ``[edges, heads, 4]``. The result is ``[heads, 4]`` for messages, and
+    ``[heads, 1]`` for attention weights that were only expanded to 4 features.
+    """
+    index: list[slice | int] = []
+    for axis in range(codes.ndim):
+        if axis not in feature_axes:
+            index.append(0)  # Take the first row, and drop the axis.
+        elif _entries_vary(codes, axis):
+            index.append(slice(None))
+        else:
+            index.append(slice(1))  # The operand was only expanded along this axis.
+    entry_ids = entry_ids_of(np.asarray(codes[tuple(index)]))
+    if entry_ids.size == 1:  # A term that is one number has no axes.
+        return entry_ids.reshape(())
+    return entry_ids

@@ -40,7 +40,7 @@ class Branches:
         store = self._store
         if step.name in _TENSOR_EXITS:
             self.works_outside_torch = True
-        if step.name in _EXITS and store.step_uses_data:
+        if step.name in _EXITS and store.step_has_features_or_weights:
             # The values may decide a branch, or come back later in a new tensor.
             for tensor in step.inputs:
                 store.escaped.update(dict.fromkeys(store.terms_in(tensor)))
@@ -79,4 +79,4 @@ def is_masked_write(store: TensorStore, step: Step) -> bool:
 
 def _is_mask_of_data(store: TensorStore, tensor: Snapshot, step: Step) -> bool:
     is_mask = tensor.array.dtype == bool or step.name == "nonzero"
-    return is_mask and store.depends_on_data(tensor)
+    return is_mask and store.has_features_or_weights(tensor)

@@ -6,7 +6,8 @@ on. For example, a vector that holds 0.5 at each node of degree 4, and 1 at each
 is guessed to be 1 / √d_i. The guess is later tested on other graphs.
 
 A formula is a ``Term``. Node i receives a message, and node j sends it. The ``Context`` has the
-graph, and an ``evaluator`` of terms on that graph.
+graph, and an ``evaluator`` of terms on that graph. A tensor has a *row* of features for each node
+i, or for each pair (i, j). ``RowNodes`` says which nodes those are, and is guessed from the shape.
 """
 
 from collections.abc import Iterator
@@ -81,6 +82,7 @@ def codes_from_values(context: Context, values: Array) -> Array | None:
 def _function_of_rows(context: Context, values: Array, rows: RowNodes) -> Term | None:
     """A term for values that depend only on the node i, or on the pair (i, j), of their row."""
     i, j = np.broadcast_arrays(rows.i, rows.j)  # Each has size 1 on the axes of features.
+    # Cut the values down to the shape of i. For [nodes, 4], that is values[:nodes, :1].
     first_feature = values[tuple(slice(length) for length in i.shape)]
     if not (first_feature == values).all():  # The features of some row differ.
         return None

@@ -11,7 +11,7 @@ The code of ``x[5, 2]`` packs entry id 2, i = 5 and no j. Indexing the codes as 
 """
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,6 @@ NO_NODE = -1
 #: bits.
 _NODE_BITS = 12
 #: Selects the bits of one node.
-_NODE_MASK = 2**_NODE_BITS - 1
-_NODE_BITS = 12
 _NODE_MASK = 2**_NODE_BITS - 1
 
 
@@ -74,16 +72,42 @@ def entry_ids_of(codes: Array) -> Array:
     return np.asarray(codes >> 2 * _NODE_BITS)
 
 
-def packed_nodes_of(codes: Array) -> Array:
-    """The nodes i and j of each code as one integer, which is 0 for an entry with neither node."""
-    return np.asarray(codes & (2 ** (2 * _NODE_BITS) - 1))
-
-
 def nodes_of(codes: Array) -> tuple[Array, Array]:
-    """The nodes i and j of each code, or of each result of ``packed_nodes_of``."""
+    """The nodes i and j of each code."""
     i = ((codes >> _NODE_BITS) & _NODE_MASK) - 1
     j = (codes & _NODE_MASK) - 1
     return np.asarray(i), np.asarray(j)
+
+
+def _without_entry_ids(codes: Array) -> Array:
+    """Only the bits of i and j. The result is 0 for an entry with neither node."""
+    return np.asarray(codes & (2 ** (2 * _NODE_BITS) - 1))
+
+
+def nodes_of_rows(codes: Array, feature_axes: Sequence[int]) -> tuple[Array, Array]:
+    """The nodes i and j of each row, in arrays that have size 1 on the ``feature_axes``."""
+    # A row such as [x_i ‖ b] also has entries of no node. Those are 0, so the max skips them.
+    return nodes_of(_without_entry_ids(codes).max(tuple(feature_axes), keepdims=True))
+
+
+def any_entry_has_a_node(codes: Array) -> bool:
+    """True for the codes of features or degrees, and false for those of weights or numbers."""
+    return bool(_without_entry_ids(codes).any())
+
+
+def all_entries_have_same_nodes(codes: Array) -> bool:
+    """True for the codes of ``x[5]``, and false for those of ``x[5:7]``."""
+    nodes = _without_entry_ids(codes)
+    return bool((nodes == nodes.flat[0]).all())
+
+
+def nodes_vary(codes: Array, axis: int) -> bool:
+    """Whether the nodes change along an axis. Entries of no node, such as padding, are ignored."""
+    if codes.shape[axis] == 1:
+        return False
+    nodes = _without_entry_ids(codes)
+    highest = nodes.max(axis, keepdims=True)
+    return bool(((nodes != highest) & (nodes != 0)).any())
 
 
 def pack_codes(entry_ids: Array, i: Array | int, j: Array | int) -> Array:

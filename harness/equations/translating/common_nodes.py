@@ -36,7 +36,8 @@ def on_common_nodes(context: Context, operands: Sequence[TermAtNodes], rank: int
     if len(node_arrays) > 2 or any((nodes == NO_NODE).any() for nodes in node_arrays):
         raise Untranslatable
 
-    # The row of a per-graph term has some node of its graph as i. One for the whole batch has none.
+    # The row of a per-graph term has some node of its graph as i. A term for the whole batch
+    # has no i.
     per_graph = [each for each in operands if each.term.scope is Scope.PER_GRAPH]
     graph_nodes = [each.i for each in per_graph if (each.i != NO_NODE).all()]
     known_nodes = node_arrays or graph_nodes

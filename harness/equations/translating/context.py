@@ -28,6 +28,7 @@ _EDGE_SETS = [
 #: rounded to float32.
 _LEAST_RELATIVE_TOLERANCE = STORED_CONSTANTS_GAP / 10
 #: The absolute tolerance, which matters only near zero, is this number times epsilon squared.
+#: The square keeps it so small that outputs which are all tiny are still compared.
 _ABSOLUTE_TOLERANCE_FACTOR = 1e3
 
 
@@ -60,7 +61,7 @@ class Context:
             be several, since a model may sort its edges or add self-loops.
         conditions: the boolean terms that the model has computed for nodes or pairs, such as "the
             edge's type is 2".
-        dropped_bounds: the limits of a ``clamp`` in the current operation that can never be
+        omitted_clamp_limits: the limits of a ``clamp`` in the current operation that can never be
             reached, and that the equation therefore leaves out.
     """
 
@@ -69,8 +70,8 @@ class Context:
     numbering: EntryNumbering = field(default_factory=EntryNumbering)
     edge_lists: list[tuple[Array, Array]] = field(default_factory=list)
     conditions: list[Term] = field(default_factory=list)
-    dropped_bounds: set[Term] = field(default_factory=set)
-    # ``[functions, n]``: a cache of ``by_value.degree_factors``, evaluated at every node.
+    omitted_clamp_limits: set[Term] = field(default_factory=set)
+    #: ``[functions, n]``: cached functions of the degree, such as 1 / √d, at each node.
     degree_table: Array | None = None
 
     def agree(self, found: Array, wanted: Array) -> bool:

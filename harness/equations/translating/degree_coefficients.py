@@ -68,6 +68,8 @@ def guess_from_all_nodes(context: Context, found: list[TermOfNode]) -> Term | No
         if not np.ptp(coefficients):  # The coefficient is the same at every node.
             continue
         formula = next(degree_formulas(context, coefficients, np.array(nodes), j=None), None)
+        # The formula is per node. Unlike ``guesses_from_one_node``, this function does not rewrite
+        # it for a per-pair expression, so it gives up on a coefficient inside Σ_j.
         if formula is None or expression.scope is not Scope.PER_NODE:
             return None
         new[expression] = algebra.multiply(formula, without_coefficient(new[expression]))

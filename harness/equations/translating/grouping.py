@@ -80,6 +80,7 @@ def scattered(context: Context, reduction: str, groups: Groups, if_empty: float)
         return _pooled(context, reduction, groups)
     all_nodes = np.arange(n)
     for message, senders in _as_messages(context, groups):
+        # [nodes, nodes]: how many rows each receiver gets from each sender.
         counts = context.counts(groups.group, senders)
         if term := aggregate_over_pairs(context, reduction, message, counts, all_nodes, if_empty):
             return Combined(term, all_nodes)

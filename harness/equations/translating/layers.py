@@ -8,6 +8,9 @@ Each public function is a *rule*. ``step`` is a recorded torch operation, whose 
 ``Snapshot`` objects, and ``store.coded`` gives the codes of an argument. A rule returns the
 operation's results, or raises ``Untranslatable``. ``step.argument`` takes an argument's position
 and its name in torch's signature, and its default.
+
+``align`` recovers a tensor's term from its codes, and finds the nodes of the tensor's rows. On the
+way, it splits any axis that mixes nodes and features, such as ``nodes * heads``.
 """
 
 from math import prod
@@ -104,7 +107,7 @@ def recurrent_step(store: TensorStore, step: Step) -> list[CodedArray]:
         algebra.broadcast(algebra.squeeze(term), tensor.shape[-1:])
         for term, tensor in zip(terms, inputs, strict=True)
     ]
-    weight_terms = [align(context, [store.coded(each)]).only.term for each in weights]
+    weight_terms = [align(context, [store.coded(each)]).term for each in weights]
     state_width = inputs[1].shape[-1]
 
     def new_state(function: str) -> CodedArray:
@@ -143,5 +146,5 @@ def _terms_of_rows(store: TensorStore, tensors: list[Snapshot]) -> CommonNodes:
         nodes_change_along_features = 1 in aligned.row_axes
         if an_axis_was_split or nodes_change_along_features:
             raise Untranslatable
-        found.append(aligned.only)
+        found.append(aligned.term_at_nodes)
     return on_common_nodes(store.context, found, rank=2)

@@ -8,12 +8,15 @@ A ``Step`` is a recorded torch operation, and a ``Snapshot`` is a recorded tenso
 ``TensorStore`` has the *codes* of each tensor that has a term: one integer for each entry, which
 says which entry of which term that is, and at which nodes. A ``CodedArray`` is the codes together
 with the values.
+
+A ``PlacedTerm`` is a term with its position in a tensor. For E[t_i] in a ``[nodes, 16]`` tensor,
+``one_row_shape`` is ``(1, 16)``, and the node i of each row is in an array of shape ``[nodes, 1]``.
 """
 
 from dataclasses import replace
 
 from gnncheck.equations.translating.aligning import align, placed_term_of
-from gnncheck.equations.translating.codes import CodedArray, packed_nodes_of
+from gnncheck.equations.translating.codes import CodedArray, any_entry_has_a_node
 from gnncheck.equations.translating.placing import PlacedTerm
 from gnncheck.equations.translating.tape import Snapshot, Step
 from gnncheck.equations.translating.tensor_store import TensorStore
@@ -46,13 +49,13 @@ def _is_per_row_index(store: TensorStore, index: Snapshot, table: Snapshot) -> b
     if index.array.dtype == bool:  # A mask.
         return False
     # An index with no term yet is about to get one guessed from its values, such as a degree.
-    if index not in store.codes and not store.depends_on_data(index):
+    if index not in store.codes and not store.has_features_or_weights(index):
         all_rows_are_equal = (table.array == table.array[:1]).all()  # Then the index is irrelevant.
         scopes = {rows.scope for rows in store.context.guess_row_nodes(index.shape)}
         has_axis_of_nodes_or_edges = Scope.PER_NODE in scopes or Scope.PER_PAIR in scopes
         if all_rows_are_equal or not has_axis_of_nodes_or_edges:
             return False
-    return bool(packed_nodes_of(store.coded(index).codes).any())
+    return any_entry_has_a_node(store.coded(index).codes)
 
 
 def _looked_up(store: TensorStore, table: Snapshot, index: Snapshot) -> CodedArray:
@@ -62,7 +65,7 @@ def _looked_up(store: TensorStore, table: Snapshot, index: Snapshot) -> CodedArr
     table_length, embedding_shape = table.shape[0], table.shape[1:]
 
     # Terms leave out axes of size 1, but the table must keep its first axis.
-    table_term = align(context, [store.coded(table)]).only.term
+    table_term = align(context, [store.coded(table)]).term
     long_axes = [size for size in embedding_shape if size > 1]
     table_term = algebra.reshape(table_term, (table_length, *long_axes))
 
@@ -81,7 +84,12 @@ def chooses_a_feature(store: TensorStore, tensor: Snapshot, axis: int, index: Sn
     """Whether a ``gather`` or ``scatter`` addresses one feature of each row, chosen by an input."""
     is_last_axis = axis % len(tensor.shape) == len(tensor.shape) - 1
     is_one_per_row = index.shape == (*tensor.shape[:-1], 1) and len(index.shape) > 1
-    return is_last_axis and is_one_per_row and index in store.codes and store.depends_on_data(index)
+    return (
+        is_last_axis
+        and is_one_per_row
+        and index in store.codes
+        and store.has_features_or_weights(index)
+    )
 
 
 def one_hot(store: TensorStore, index: Snapshot, count: int) -> CodedArray:

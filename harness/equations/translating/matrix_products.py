@@ -7,6 +7,9 @@ over nodes gives an aggregation, Σ_j A_ij x_j.
 A ``Step`` is a recorded torch operation, and a ``Snapshot`` is a recorded tensor. A ``CodedArray``
 is a tensor's values with one integer *code* for each entry, which says which entry of which term
 that is, and at which nodes. ``store.coded`` gives the ``CodedArray`` of a step's argument.
+
+A term can mention at most two nodes, i and j. The product A @ A of two adjacency matrices is
+Σ_k A_ik A_kj, which mentions three. So that product has no term, and needs special care below.
 """
 
 from math import prod
@@ -76,12 +79,15 @@ def convolution(store: TensorStore, step: Step) -> list[CodedArray]:
 
 def _times(store: TensorStore, matrix: Snapshot, right: CodedArray) -> CodedArray:
     """``matrix @ right``, where the matrix may be a product like A A, or may pool each graph."""
+    # Regroup (A A) x as A (A x), in which each product has a term. That helps only if ``right`` has
+    # features or weights. Regrouping (A A) A would just give another product of adjacency matrices.
     is_product_without_term = matrix in store.matrix_factors and matrix not in store.codes
-    if is_product_without_term and store.step_uses_data:  # So ``right`` has features or weights.
+    if is_product_without_term and store.step_has_features_or_weights:
         outer, inner = store.matrix_factors[matrix]
         return _times(store, outer, _times(store, inner, right))
 
-    if not store.depends_on_data(matrix):
+    # Code may sum over each graph with a [graphs, nodes] matrix of ones and zeros.
+    if not store.has_features_or_weights(matrix):
         scale = _pooling_scale(store.context, matrix)
         if scale is not None:
             return _pooled(store, right, scale, num_graphs=matrix.shape[0])
@@ -147,26 +153,29 @@ def _diagonal(matrices: CodedArray, new_axis: int) -> CodedArray:
 
 
 def _as_flattened_nodes(context: Context, tensor: CodedArray) -> CodedArray | None:
-    """Recode ``[graphs, nodes * features]`` as the per-graph term vec(x).
+    """Give a ``[graphs, nodes * features]`` tensor the codes of the per-graph term vec(x).
 
-    None if it is not that.
+    Returns None unless each row is one per-node term x at all nodes of a graph, end to end.
     """
     first_nodes, n = context.evaluator.first_nodes, context.evaluator.num_nodes
     has_one_row_per_graph = tensor.codes.shape[:-1] == first_nodes.shape
     if not has_one_row_per_graph or tensor.codes.size % n:
         return None
     aligned = align(context, [tensor.reshape((n, -1))])  # [nodes, features]
-    [x] = aligned.terms
+    x = aligned.term
     has_nodes_in_order = np.array_equal(aligned.i.ravel(), np.arange(n))
     if x.scope is not Scope.PER_NODE or not has_nodes_in_order:
         return None
+
     width = tensor.codes.shape[-1]
-    return PlacedTerm(
-        term=FlattenedNodes(
-            (algebra.broadcast(x, aligned.feature_shape),), (width,), Scope.PER_GRAPH
-        ),
+    all_features = algebra.broadcast(x, aligned.feature_shape)
+    flattened = FlattenedNodes((all_features,), shape=(width,), scope=Scope.PER_GRAPH)
+    # To get codes, say where the term lies in the tensor: one copy of it fills each graph's row.
+    placed = PlacedTerm(
+        flattened,
         one_row_shape=(1, width),
         i=first_nodes[:, None],  # A graph's row is labelled with the graph's first node.
         j=no_nodes(rank=2),
         shape=tensor.codes.shape,
-    ).coded(context)
+    )
+    return placed.coded(context)

@@ -25,7 +25,7 @@ from gnncheck.equations.translating.codes import (
     RowNodes,
     TermAtNodes,
     entry_ids_of,
-    nodes_of,
+    nodes_of_rows,
 )
 from gnncheck.equations.translating.context import Context
 from gnncheck.equations.translating.degree_coefficients import (
@@ -55,16 +55,13 @@ class _Patch(NamedTuple):
     rows: list[int]
 
 
-def as_one_term(
-    context: Context, tensor: CodedArray, packed_nodes: Array, feature_axes: list[int]
-) -> TermAtNodes:
+def as_one_term(context: Context, tensor: CodedArray, feature_axes: list[int]) -> TermAtNodes:
     """One term that gives all the rows, and their nodes. Raises Untranslatable if none does.
 
-    Args:
-        tensor: the values, with *codes* that say which entry of which term each value is.
-        packed_nodes: the nodes that each row is known to have, which ``nodes_of`` unpacks. The
-            array has the tensor's shape, with size 1 on the ``feature_axes``.
+    ``tensor`` has the values, and *codes* that say which entry of which term each value is, and at
+    which nodes. A row of constants has ``NO_NODE``, so that row's nodes must be guessed.
     """
+    known_i, known_j = nodes_of_rows(tensor.codes, feature_axes)  # Such as [rows, 1].
     feature_shape = tuple(tensor.codes.shape[axis] for axis in feature_axes)
     if all(size == 1 for size in feature_shape):  # A term of one number has the shape ().
         feature_shape = ()
@@ -72,13 +69,12 @@ def as_one_term(
     def by_row(array: Array) -> Array:
         """The array as ``[rows, *feature_shape]``."""
         features_last = np.moveaxis(array, feature_axes, range(-len(feature_axes), 0))
-        return features_last.reshape(packed_nodes.size, *feature_shape)
+        return features_last.reshape(known_i.size, *feature_shape)
 
     patches = _patches(context, by_row(entry_ids_of(tensor.codes)))
     values = by_row(tensor.values)
-    known_i, known_j = nodes_of(packed_nodes)
     for guess in _possible_row_nodes(context, known_i, known_j):
-        i, j = (np.broadcast_to(nodes, packed_nodes.shape).ravel() for nodes in (guess.i, guess.j))
+        i, j = (np.broadcast_to(nodes, known_i.shape).ravel() for nodes in (guess.i, guess.j))
         fitted = patches
         if guess.scope is Scope.PER_PAIR:
             fitted = [_as_per_pair(patch, known_i.ravel(), i) for patch in patches]
@@ -151,7 +147,8 @@ def _has_all_values(term: Term) -> bool:
     """Whether the term can be evaluated at every node.
 
     An ``Unread`` term stands for code whose formula was not found, and only has recorded values. If
-    those are for a single row, they say nothing of the other nodes.
+    those were recorded in a loop for a single node, they have no axis of nodes, so the term's scope
+    is below ``PER_NODE``. Such values say nothing of the other nodes.
     """
     return not any(
         isinstance(each, Unread) and each.scope < Scope.PER_NODE for each in walk([term])

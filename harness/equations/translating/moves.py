@@ -7,7 +7,8 @@ codes ``c[source]``.
 
 Each public function is a *rule*. It takes a recorded operation, the ``Step``, and gets the codes of
 the step's arguments from the ``TensorStore``. It returns a ``CodedArray``, the codes with the
-values, for each result. Raising ``Untranslatable`` leaves the result without a term.
+values, for each result. Raising ``Untranslatable`` leaves the result without a term. A rule that
+builds a new term wraps it in a ``PlacedTerm``, which turns the term into the codes of a tensor.
 """
 
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 from numpy.lib.stride_tricks import as_strided
 
 from gnncheck.equations.translating.aligning import align
-from gnncheck.equations.translating.codes import CodedArray, packed_nodes_of
+from gnncheck.equations.translating.codes import CodedArray
 from gnncheck.equations.translating.mixed_rows import as_one_term
 from gnncheck.equations.translating.placing import PlacedTerm
 from gnncheck.equations.translating.tape import Snapshot, Step, Untranslatable
@@ -77,7 +78,7 @@ def move(store: TensorStore, step: Step) -> list[CodedArray]:
 def copy(store: TensorStore, step: Step) -> list[CodedArray]:
     """``target.copy_(source)``, whose result has the source's codes."""
     # The source may have no axis of nodes, as in ``out[node] = row``.
-    codes = store.coded(step.args[1], allow_single_row=True).codes
+    codes = store.coded(step.args[1], may_lack_node_axis=True).codes
     return _results(step, np.broadcast_to(codes, step.outputs[0].shape))
 
 
@@ -92,8 +93,8 @@ def pad(store: TensorStore, step: Step) -> list[CodedArray]:
 
 def overwrite(store: TensorStore, step: Step) -> list[CodedArray]:
     """``index_put``, ``index_copy`` or ``scatter``: one tensor's entries replace another's."""
-    if store.are_plain_numbers(step.inputs):
-        raise Untranslatable  # As for an adjacency matrix, which is recognised from its values.
+    if store.should_guess_result_from_values(step.inputs):
+        raise Untranslatable  # As when ones are written into zeros, to make an adjacency matrix.
     # The arguments are (target, indices, source) or (target, dim, index, source).
     source_position = 2 if step.name == "index_put" else 3
     target = _as_tensor(store.coded(step.args[0]).codes)
@@ -122,9 +123,8 @@ def _as_one_term_if_dense_matrix(store: TensorStore, tensor: CodedArray) -> Code
 
     pairs_shape = np.broadcast_shapes(rows.i.shape, rows.j.shape)  # [nodes, nodes, 1, ...]
     feature_axes = [axis for axis, size in enumerate(shape) if size > pairs_shape[axis]]
-    nodes_in_codes = packed_nodes_of(tensor.codes).max(tuple(feature_axes), keepdims=True)
     try:
-        term, i, j = as_one_term(context, tensor, nodes_in_codes, feature_axes)
+        term, i, j = as_one_term(context, tensor, feature_axes)
     except Untranslatable:  # A Python loop may still be filling the matrix.
         return tensor
     term = algebra.broadcast(term, [shape[axis] for axis in feature_axes])
@@ -134,7 +134,7 @@ def _as_one_term_if_dense_matrix(store: TensorStore, tensor: CodedArray) -> Code
 
 def sparse_matrix(store: TensorStore, step: Step) -> list[CodedArray]:
     """A constructor of a sparse matrix. The codes are those of the equal dense matrix."""
-    if not store.step_uses_data:
+    if not store.step_has_features_or_weights:
         raise Untranslatable  # With no features or weights, it is recognised from its values.
     values = step.inputs[-1]
     indices = _sparse_indices(step.outputs[0].tensor)
@@ -175,7 +175,7 @@ def assemble(store: TensorStore, step: Step) -> list[CodedArray]:
         view = _view_of(storage, piece.value.region)
         if view.shape != piece.shape:
             raise Untranslatable
-        view[...] = store.coded(piece, allow_single_row=True).codes
+        view[...] = store.coded(piece, may_lack_node_axis=True).codes
     return _results(step, _view_of(storage, result.value.region).copy())
 
 

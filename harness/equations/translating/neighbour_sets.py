@@ -5,7 +5,8 @@ and node j sends it. A ``Neighbourhood`` is a rule that gives each i a set of no
 senders of its edges, and i itself". If a sum combined exactly the pairs (i, j) that such a rule
 gives, the sum is an aggregation over that neighbourhood.
 
-A *term* is an expression in the model's equation, such as W x_j.
+A *term* is an expression in the model's equation, such as W x_j. A term ``depends_only_on_edges``
+if it follows from which nodes are linked, as a degree does. An edge's features or type do not.
 """
 
 from collections.abc import Iterator
@@ -34,15 +35,20 @@ class NeighbourSet(NamedTuple):
 
 
 def neighbour_sets(context: Context) -> Iterator[NeighbourSet]:
-    """Each neighbourhood alone, and then with each test that the model made of edge features."""
+    """Each neighbourhood alone, and then narrowed by each test such as ``edge_type == 2``."""
     evaluator = context.evaluator
     for neighbourhood in NEIGHBOURHOODS:
         yield NeighbourSet(neighbourhood, None, evaluator.neighbour_mask(neighbourhood))
 
+    # ``context.conditions`` has every boolean term that the model has computed so far. A test of
+    # the links alone, such as ``adj > 0``, is not needed, since the neighbourhoods above cover it.
+    tests_of_edge_features = [
+        test
+        for test in context.conditions
+        if test.scope is Scope.PER_PAIR and not test.depends_only_on_edges
+    ]
     with_other_nodes = [each for each in NEIGHBOURHOODS if each != ITSELF]
-    for test in reversed(context.conditions):  # The latest test is the likeliest to be in use.
-        if test.scope is not Scope.PER_PAIR or test.depends_only_on_edges:
-            continue
+    for test in reversed(tests_of_edge_features):  # The latest test is the likeliest to be in use.
         for neighbourhood in with_other_nodes:
             for condition in (test, graph_algebra.swapped(test)):  # Of (i, j), and of (j, i).
                 mask = evaluator.neighbour_mask(neighbourhood) & (evaluator.value(condition) != 0)
@@ -66,12 +72,14 @@ def aggregate_over_pairs(
         if_empty: the result for a node with no neighbours.
     """
     for neighbourhood, condition, mask in neighbour_sets(context):
-        if np.array_equal(mask[receivers], counts[receivers]):
-            if condition is None and (
-                left := _left_by_mask(context, reduction, message, neighbourhood)
-            ):
-                neighbourhood, if_empty = left
-            return graph_algebra.aggregate(reduction, message, neighbourhood, condition, if_empty)
+        if not np.array_equal(mask[receivers], counts[receivers]):
+            continue
+        if condition is None:
+            # ``adj @ x`` combines all pairs, but only the pairs with an edge have any effect.
+            narrowed = _without_masked_pairs(context, reduction, message, neighbourhood)
+            if narrowed is not None:
+                neighbourhood, if_empty = narrowed.neighbourhood, narrowed.masked_value
+        return graph_algebra.aggregate(reduction, message, neighbourhood, condition, if_empty)
 
     # Code may append the reverse of each edge. A pair that already had both directions then counts
     # twice, so the result is the sum over incoming edges plus the sum over outgoing edges.
@@ -85,20 +93,26 @@ def aggregate_over_pairs(
     return None
 
 
-def _left_by_mask(
-    context: Context, reduction: str, message: Term, neighbourhood: Neighbourhood
-) -> tuple[Neighbourhood, float] | None:
-    """Narrow a reduction over all pairs, as in ``adj @ x``, to the pairs that are not masked.
+class _Narrowed(NamedTuple):
+    """The pairs that are not masked, and the value that the masked pairs hold, such as 0 or -1e9.
 
-    Returns the smaller neighbourhood, and the value that masked entries hold. That value is what a
-    node with no neighbours gets. Returns None if there is no such mask.
+    That value is the result for a node with no neighbours, since all of its pairs are masked.
     """
+
+    neighbourhood: Neighbourhood
+    masked_value: float
+
+
+def _without_masked_pairs(
+    context: Context, reduction: str, message: Term, neighbourhood: Neighbourhood
+) -> _Narrowed | None:
+    """Narrow a reduction over all pairs to the pairs that are not masked. None if no pair is."""
     is_over_all_pairs = neighbourhood.reach in (Reach.GRAPH, Reach.BATCH)
     if not is_over_all_pairs or reduction not in ("sum", "max", "min"):
         return None
 
     # A feature may be 0 by chance. So in a product such as A_ij x_j, only A_ij is looked at.
-    _, factors = algebra.factors_of(message)
+    _, factors = algebra.factors_of(message)  # ``ends_used`` says which of i and j a factor has.
     adjacency_factors = [
         (base, exponent)
         for base, exponent in factors
@@ -119,7 +133,7 @@ def _left_by_mask(
     smaller = smallest_neighbourhood(context, within=pairs, required=~is_masked)
     if smaller is None or not is_masked.any() or is_masked.all():
         return None
-    return smaller, float(values[is_masked][0, 0])
+    return _Narrowed(smaller, masked_value=float(values[is_masked][0, 0]))
 
 
 def smallest_neighbourhood(

@@ -83,7 +83,7 @@ def translate_elementwise(
     term = _as_neighbour_test(context, term)
 
     # Evaluate the term on the same rows as the operands, which gives the result's codes and values.
-    result = aligned.place(term).coded(context)
+    result = aligned.place_in_tensor(term).coded(context)
     return result.reshape(np.broadcast_shapes(*(each.codes.shape for each in tensors)))
 
 
@@ -102,9 +102,9 @@ def _without_unreachable_bound(context: Context, term: Term) -> Term:
                     is_degree
                     and bound.value == context.evaluator.neighbour_mask(neighbourhood).sum()
                 ):
-                    # The bound differs on other graphs. Noting it keeps that from being taken for a
-                    # fault in the equation.
-                    context.dropped_bounds.add(bound)
+                    # Numbers in the model's code are later checked to be the same on other graphs.
+                    # This bound will differ, so exempt it from that check.
+                    context.omitted_clamp_limits.add(bound)
                     return bounded
     return term
 
@@ -126,7 +126,8 @@ def _as_neighbour_test(context: Context, term: Term) -> Term:
     passes = evaluator.value_at(term, *np.nonzero(is_same_graph)) != 0  # [pairs]
     for is_negated, chosen in ((False, passes), (True, ~passes)):
         found = smallest_neighbourhood(context, within=is_same_graph, required=chosen)
-        if found is None or chosen.all():
+        tells_no_pairs_apart = chosen.all()
+        if found is None or tells_no_pairs_apart:
             continue
         has_no_other_pairs = evaluator.neighbour_mask(found).sum() == chosen.sum()
         if has_no_other_pairs:
@@ -139,6 +140,7 @@ def is_pointwise(name: str) -> bool:
 
 
 def pointwise(store: TensorStore, step: Step) -> list[CodedArray]:
+    """Translate any operation for which ``is_pointwise`` is true."""
     build: Callable[..., Term]
     if step.name in _WITH_SETTINGS:
         build, arguments = _WITH_SETTINGS[step.name](step)
@@ -150,7 +152,11 @@ def pointwise(store: TensorStore, step: Step) -> list[CodedArray]:
 
 
 def masked_write(store: TensorStore, step: Step) -> list[CodedArray]:
-    """Translate ``x[mask] = number`` as a ``where``, even if the mask is all false here."""
+    """Translate ``x[mask] = number`` as "number if mask, else x".
+
+    The mask may be all false in this call, but true somewhere for other features. So the write
+    belongs in the equation even if it changed nothing.
+    """
     x, [mask], value = step.args[:3]
     trailing_axes = (1,) * (len(x.shape) - len(mask.shape))
     condition = store.coded(mask).reshape((*mask.shape, *trailing_axes))

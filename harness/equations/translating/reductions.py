@@ -5,7 +5,8 @@ values with one integer *code* for each entry, which says which entry of which t
 which nodes. ``align`` finds a tensor's term, and sorts the axes into *row axes*, along which the
 nodes change, and *feature axes*. For messages m of shape ``[nodes, nodes, 4]``, ``m.sum(2)``
 reduces a feature axis, and stays within each m_ij. ``m.sum(1)`` reduces a row axis, and is the
-aggregation Σ_j m_ij.
+aggregation Σ_j m_ij. ``place_in_tensor`` goes the other way: it pairs a new term with the nodes i
+and j of the same rows, and ``coded`` then makes the result's ``CodedArray``.
 
 A function of ``(store, step)`` is a *rule*. ``step`` is a recorded torch operation, and
 ``store.coded`` gives the codes of an argument. A rule returns the operation's results, or raises
@@ -49,7 +50,7 @@ def reduce_axes(store: TensorStore, step: Step) -> list[CodedArray]:
     """The rule for each operation in ``REDUCTION_NAMES``."""
     context, reduction = store.context, REDUCTION_NAMES[step.name]
     x = store.coded(step.args[0])
-    if store.are_plain_numbers(step.inputs):
+    if store.should_guess_result_from_values(step.inputs):
         # As for the sum of a mask. The result is left without a term for now, and is later
         # recognised from its values, as a degree for example.
         raise Untranslatable
@@ -109,7 +110,7 @@ def softmax(store: TensorStore, step: Step) -> list[CodedArray]:
         return [along_features(context, "logsoftmax" if is_log else "softmax", [scores], axes[0])]
     if aligned.features_within(axes):  # One softmax over both nodes and features has no term.
         raise Untranslatable
-    placed = aligned.place(aligned.only.term)
+    placed = aligned.place_in_tensor(aligned.term)
     groups, _ = _groups_along(aligned, placed.term, aligned.rows_within(axes))
     term = grouping.softmax_of(context, groups)
     return [replace(placed, term=algebra.apply("log", term) if is_log else term).coded(context)]
@@ -160,14 +161,14 @@ def along_features(
     first = algebra.broadcast(first, aligned.feature_shape)
     axis_from_end = term_axes[0] - len(aligned.feature_shape)
     term = algebra.along(function, axis_from_end, first, *others, settings=settings)
-    return aligned.place(term).coded(context).reshape(tensors[0].codes.shape)
+    return aligned.place_in_tensor(term).coded(context).reshape(tensors[0].codes.shape)
 
 
 def _reduced(context: Context, reduction: str, x: CodedArray, axes: Sequence[int]) -> CodedArray:
     """Apply a reduction, such as "sum", over these axes, which are kept with size 1."""
     aligned = align(context, [x])
     over_features = algebra.reduce(
-        reduction, aligned.only.term, aligned.features_within(axes), aligned.feature_shape
+        reduction, aligned.term, aligned.features_within(axes), aligned.feature_shape
     )
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.codes.shape))
     return _reduced_over_rows(context, reduction, over_features, aligned, axes).reshape(shape)
@@ -179,7 +180,7 @@ def _reduced_over_rows(
     """Finish a reduction over the tensors' ``axes``. The term is already reduced over features."""
     # ``align`` may have split an axis of the tensors into several, all of which are reduced.
     reduced_axes = [axis for axis, original in enumerate(aligned.original_axes) if original in axes]
-    placed = aligned.place(term, reduced_axes)
+    placed = aligned.place_in_tensor(term, reduced_axes)
     if row_axes := aligned.rows_within(axes):
         groups, groups_shape = _groups_along(aligned, placed.term, row_axes)
         result = grouping.reduced(context, reduction, groups)

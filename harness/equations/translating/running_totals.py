@@ -17,7 +17,7 @@ import numpy as np
 
 from gnncheck.equations.translating.aligning import placed_term_of
 from gnncheck.equations.translating.by_value import degree_formulas
-from gnncheck.equations.translating.codes import NO_NODE, CodedArray, packed_nodes_of
+from gnncheck.equations.translating.codes import NO_NODE, CodedArray, all_entries_have_same_nodes
 from gnncheck.equations.translating.context import Context
 from gnncheck.equations.translating.placing import PlacedTerm
 from gnncheck.equations.translating.tape import Snapshot, Step
@@ -64,7 +64,9 @@ class RunningTotals:
         [result] = step.outputs
         self._rows_by_total[result.array.tobytes()] = rows
         total = _as_aggregation(self._store.context, rows)
-        if total is None or total.term.size != result.array.size:
+        if total is None:
+            return None
+        if total.term.size != result.array.size:  # As when a number was broadcast to a vector.
             return None
         ones = (1,) * len(result.shape)
         i, j = np.full(ones, total.i), np.full(ones, total.j)
@@ -75,7 +77,7 @@ class RunningTotals:
         """The rows of an earlier total, or the operand as one row. None if it is neither."""
         if isinstance(operand, Snapshot):
             codes = self._store.codes.get(operand)
-            if codes is not None and not _is_single_row(codes):
+            if codes is not None and not all_entries_have_same_nodes(codes):
                 return None
             if earlier_rows := self._rows_by_total.get(operand.array.tobytes()):
                 return earlier_rows
@@ -83,11 +85,6 @@ class RunningTotals:
                 return None
         placed = placed_term_of(self._store.context, self._store.coded(operand))
         return [_Row(placed.term, int(placed.i.item()), int(placed.j.item()))]
-
-
-def _is_single_row(codes: Array) -> bool:
-    nodes = packed_nodes_of(codes)
-    return bool((nodes == nodes.flat[0]).all())
 
 
 def _as_aggregation(context: Context, rows: list[_Row]) -> _Row | None:

@@ -1,14 +1,18 @@
 """Translates ``scatter_add``, ``index_add`` and the like into aggregations and poolings.
 
 A *term* is an expression in the model's equation, such as W x_j. For example,
-``zeros.index_add(0, target, x[source])`` becomes the term Σ_j x_j, over the neighbours j of each
-node i.
+``zeros.index_add(0, receivers, x[senders])`` becomes the term Σ_j x_j, over the neighbours j of
+each node i. As in torch, ``x[senders]`` is the scatter's *source*, and ``zeros`` is its *target*.
 
 A ``CodedArray`` is a tensor's values with one integer *code* for each entry, which says which entry
 of which term that is, and at which nodes. A function of ``(store, step)`` is a *rule*. ``step`` is
 a recorded torch operation, and ``store.coded`` gives the codes of an argument. A rule returns the
 operation's results, or raises ``Untranslatable``. Every result is later compared with the recorded
 values, so a rule may guess.
+
+A ``PlacedTerm`` is a term with its position in a tensor, from which ``coded`` makes a
+``CodedArray``. For ``x[senders]`` of shape ``[edges, 4]``, the term is x, ``one_row_shape`` is
+``(1, 4)``, and ``i`` has the node of each row. ``j`` has a second node, if the term is per pair.
 """
 
 from collections.abc import Callable
@@ -118,26 +122,25 @@ def scatter_rows(
 
     ``include_self`` is as in torch: the target's old values take part in the reduction.
     """
-    # ``align`` finds the source's term, and the axes along which the nodes change: its row axes.
-    aligned = align(context, [source])
-    message = aligned.place(aligned.only.term)
-    rank = source.codes.ndim
-    an_axis_mixes_nodes_and_features = len(aligned.shape) != rank  # ``align`` splits such an axis.
-    has_rows_on_other_axes = bool(set(aligned.row_axes) - {axis})
-    scatters_features = message.one_row_shape[axis] > 1
-    if an_axis_mixes_nodes_and_features or has_rows_on_other_axes or scatters_features:
-        raise Untranslatable
-    i, j = (np.broadcast_to(nodes.ravel(), index.shape) for nodes in (aligned.i, aligned.j))
+    message = _message_in(context, source, axis)
+
+    # The source rows that go to one target row are a *group*. For ``x[senders]``, the group of
+    # target row 5 holds the term x at each node that sends to node 5.
+    i = np.broadcast_to(message.i.ravel(), index.shape)  # [source rows]
+    j = np.broadcast_to(message.j.ravel(), index.shape)
     groups = Groups(message.term, i, j, group=index, num_groups=target.codes.shape[axis])
 
     def source_reduced(reduction: str, if_empty: float) -> CodedArray:
         """The source alone, reduced into the target's shape. Untouched rows get ``if_empty``."""
-        result = grouping.scattered(context, reduction, groups, if_empty)
-        receivers = result.nodes.reshape([-1 if each == axis else 1 for each in range(rank)])
+        # If each group is one node's neighbours, this gives an aggregation such as Σ_j x_j. If each
+        # group is a whole graph, it gives a pooling. It also gives the node of each target row.
+        term, target_nodes = grouping.scattered(context, reduction, groups, if_empty)
+        rank = source.codes.ndim
+        along_axis = [-1 if each == axis else 1 for each in range(rank)]
         placed = PlacedTerm(
-            result.term,
+            term,
             message.one_row_shape,
-            i=receivers,
+            i=target_nodes.reshape(along_axis),
             j=no_nodes(rank),
             shape=target.codes.shape,
         )
@@ -157,6 +160,24 @@ def scatter_rows(
         raise Untranslatable
     received = source_reduced(reduction, if_empty=NEUTRAL[reduction])
     return translate_elementwise(context, _elementwise_version(reduction), target, received)
+
+
+def _message_in(context: Context, source: CodedArray, axis: int) -> PlacedTerm:
+    """The term that each row of a scatter's source holds, with the nodes of those rows.
+
+    Raises Untranslatable unless the nodes change only along ``axis``, and the features do not.
+    """
+    # ``align`` finds the source's term, and the axes along which the nodes change: its row axes.
+    aligned = align(context, [source])
+    was_split = len(aligned.shape) != source.codes.ndim  # As an axis of ``nodes * heads`` is.
+    has_rows_on_other_axes = bool(set(aligned.row_axes) - {axis})
+    if was_split or has_rows_on_other_axes:
+        raise Untranslatable
+    message = aligned.place_in_tensor(aligned.term)
+    has_features_along_axis = message.one_row_shape[axis] > 1  # As for axis 1 of (1, 4).
+    if has_features_along_axis:
+        raise Untranslatable
+    return message
 
 
 def _mean_with_old_row(count: Term, old: Term, total: Term) -> Term:

@@ -9,7 +9,9 @@ operation, and a ``Snapshot`` is a recorded tensor. A snapshot is in one of two 
   guessed from its values, as for a degree. Failing that, it becomes an ``Unread`` term, which is
   printed as an unknown function: UNREAD(x, G), where G is the graph.
 
-*Data* is whatever depends on features or weights, and not on the edges alone.
+A *scalar* is a Python number, or a tensor that is filled with one number. The 14 in ``x / 14`` is
+at first taken for a constant. If calls on other graphs show that it is the number of edges, the
+call is translated again, and this time the store is told to use the term |E| for the 14.
 """
 
 from collections.abc import Hashable, Sequence
@@ -22,9 +24,9 @@ from gnncheck.equations.translating.codes import (
     NO_NODE,
     CodedArray,
     RowNodes,
+    any_entry_has_a_node,
     entry_ids_of,
     no_nodes,
-    packed_nodes_of,
 )
 from gnncheck.equations.translating.context import Context
 from gnncheck.equations.translating.placing import PlacedTerm
@@ -41,8 +43,8 @@ class Untranslated(NamedTuple):
         terms: the last known terms that went into the tensor.
         key: identifies the same tensor in another call of the model.
         cause: tells the user where translation stopped, such as "sort at net.py:12".
-        may_guess_from_values: the tensor may follow from the edges alone, so its values may show
-            what it is.
+        may_guess_from_values: no feature or weight is known to have gone into the tensor. It may
+            then be something like a degree, which can be recognised from its values.
         has_hidden_inputs: the tensor may depend on more than ``terms`` and the graph.
     """
 
@@ -51,6 +53,11 @@ class Untranslated(NamedTuple):
     cause: str
     may_guess_from_values: bool
     has_hidden_inputs: bool = False
+
+    @property
+    def is_failure(self) -> bool:
+        """False for a tensor such as ``edge_index``, which is not expected to have a term yet."""
+        return not self.may_guess_from_values or self.has_hidden_inputs
 
 
 class TensorStore:
@@ -63,10 +70,10 @@ class TensorStore:
             values may come back in any tensor that is made outside torch.
         unread: each ``Unread`` term, by its key.
         matrix_factors: the two matrices of each product such as ``A @ A``, which has no term.
-        step_uses_data: whether an input of the current step depends on features or weights.
-        corrected_scalars: a term for each scalar argument of the current step that is known to vary
-            between calls, such as |E| for a 14 that is the number of edges.
-        scalar_terms: the term that each scalar argument of the current step was given.
+        step_has_features_or_weights: whether either went into an input of the current step.
+        corrected_scalars: the term to use for each scalar of the current step that is known to vary
+            between calls. That term is ``Unread`` if no formula fits the scalar.
+        scalar_terms: the term that each scalar of the current step has been given.
     """
 
     def __init__(self, context: Context) -> None:
@@ -76,7 +83,7 @@ class TensorStore:
         self.escaped: dict[Term, None] = {}
         self.unread: dict[Hashable, Unread] = {}
         self.matrix_factors: dict[Snapshot, tuple[Snapshot, Snapshot]] = {}
-        self.step_uses_data = True
+        self.step_has_features_or_weights = True
         self.corrected_scalars: dict[Snapshot | float, Term] = {}
         self.scalar_terms: dict[Snapshot | float, Term] = {}
         self._terms_cache: dict[Snapshot, list[Term]] = {}
@@ -90,24 +97,26 @@ class TensorStore:
             self._terms_cache[tensor] = self.context.numbering.terms_in(entry_ids)
         return self._terms_cache[tensor]
 
-    def depends_on_data(self, snapshot: Snapshot) -> bool:
+    def has_features_or_weights(self, snapshot: Snapshot) -> bool:
+        """Whether features or weights went into the tensor, and not only the graph's edges."""
         if not snapshot.tensor.numel():
             return False
         if snapshot in self.codes:
             return not all(term.depends_only_on_edges for term in self.terms_in(snapshot))
-        return (
-            snapshot in self.untranslated and not self.untranslated[snapshot].may_guess_from_values
-        )
+        if snapshot in self.untranslated:
+            return not self.untranslated[snapshot].may_guess_from_values
+        return False
 
-    def are_plain_numbers(self, tensors: Sequence[Snapshot]) -> bool:
-        """Whether the current step uses no data, and no entry of these tensors has a known node.
+    def should_guess_result_from_values(self, tensors: Sequence[Snapshot]) -> bool:
+        """Whether the current step's result, from these inputs, is better left untranslated.
 
-        Code builds an adjacency matrix from such tensors: it writes ones into zeros, for example.
-        The codes of the result would say only "1" and "0", so the result is better left
-        untranslated, and later recognised from its values.
+        That is so if the step has no features or weights, and no entry has a known node. Code
+        builds an adjacency matrix in this way, by writing ones into zeros. The codes of the result
+        would say only "1" and "0", whereas its values show that it is the adjacency matrix.
         """
-        known = [self.codes[each] for each in tensors if each in self.codes]
-        return not self.step_uses_data and not any(packed_nodes_of(codes).any() for codes in known)
+        known_codes = [self.codes[each] for each in tensors if each in self.codes]
+        has_known_nodes = any(map(any_entry_has_a_node, known_codes))
+        return not self.step_has_features_or_weights and not has_known_nodes
 
     def note_made_outside_torch(self, tensor: Snapshot, key: Hashable, source: str) -> None:
         """Record as untranslated a tensor that no step made, and that is no argument or weight."""
@@ -129,18 +138,15 @@ class TensorStore:
         """
         inputs = [each for each in step.inputs if each.tensor.numel()]
         terms = [_whole_term(term) for each in inputs for term in self.terms_in(each)]
-        # A term such as a degree need not be listed: an unknown function is always given the graph.
+        # An unknown function is always given the graph, so a term such as a degree need not be
+        # listed. An argument of the model is always listed, even a normalised adjacency matrix.
         terms = [
             term for term in terms if isinstance(term, Input) or not term.depends_only_on_edges
         ]
 
-        # If translation had already stopped at an input, the user is told of that earlier place.
+        # If translation had already failed at an input, the user is told of that earlier place.
         earlier = [self.untranslated[each] for each in inputs if each not in self.codes]
-        causes = [
-            each.cause
-            for each in earlier
-            if not each.may_guess_from_values or each.has_hidden_inputs
-        ]
+        causes = [each.cause for each in earlier if each.is_failure]
         this_step = f"{step.name} at {step.source}" if step.source else step.name
         has_hidden_inputs = was_mistranslated or any(each.has_hidden_inputs for each in earlier)
 
@@ -153,59 +159,82 @@ class TensorStore:
                 has_hidden_inputs=has_hidden_inputs,
             )
 
-    def coded(self, argument: Any, *, allow_single_row: bool = False) -> CodedArray:
+    def coded(self, argument: Any, *, may_lack_node_axis: bool = False) -> CodedArray:
         """The codes and values of a step's argument, which is a snapshot or a Python number.
 
-        An untranslated tensor gets its codes now, and keeps them. ``allow_single_row`` accepts an
-        untranslated tensor with no axis of nodes, such as the result for one node in a Python loop.
+        An untranslated tensor gets its codes now, and keeps them. With ``may_lack_node_axis``, that
+        tensor may be the result for one node in a Python loop, which has no axis of nodes.
         """
         if isinstance(argument, int | float):
             return CodedArray(self._scalar_codes(argument, float(argument), ()), np.array(argument))
         if not isinstance(argument, Snapshot):
             raise Untranslatable
         if argument not in self.codes:
-            self.codes[argument] = self._new_codes(argument, allow_single_row)
+            codes = self._guessed_codes(argument)
+            if codes is None and not self.step_has_features_or_weights:
+                # Do not settle for an unknown function yet. This step's own result depends only on
+                # the edges, and so may still be recognised from its values.
+                raise Untranslatable
+            if codes is None:
+                codes = self._unread_codes(argument, may_lack_node_axis)
+            self.codes[argument] = codes
         return CodedArray(self.codes[argument], argument.array)
 
-    def _new_codes(self, tensor: Snapshot, allow_single_row: bool) -> Array:
-        """Codes for an untranslated tensor: of a guessed term, or else of a new ``Unread`` term."""
+    def codes_of_output(self, output: Snapshot) -> Array:
+        """The codes of an output of the model: known, guessed, or else of a new ``Unread`` term."""
+        if output not in self.codes:
+            codes = self._guessed_codes(output)
+            if codes is None:
+                codes = self._unread_codes(output, may_lack_node_axis=False)
+            self.codes[output] = codes
+        return self.codes[output]
+
+    def _guessed_codes(self, tensor: Snapshot) -> Array | None:
+        """The codes of an untranslated tensor, if its values show its term. Otherwise None."""
+        is_empty = not tensor.array.size
+        if not (self.untranslated[tensor].may_guess_from_values or is_empty):
+            return None
+        if (value := scalar_in(tensor)) is not None:
+            return self._scalar_codes(tensor, value, tensor.shape)
+        return codes_from_values(self.context, tensor.array)
+
+    def _unread_codes(self, tensor: Snapshot, may_lack_node_axis: bool) -> Array:
+        """The codes of a new ``Unread`` term, which stands for an untranslated tensor."""
         untranslated = self.untranslated[tensor]
-        if untranslated.may_guess_from_values or not tensor.array.size:
-            if (value := scalar_in(tensor)) is not None:
-                return self._scalar_codes(tensor, value, tensor.shape)
-            if (guess := codes_from_values(self.context, tensor.array)) is not None:
-                return guess
-        if not self.step_uses_data:
-            # Do not settle for an unknown function yet: a later result may still be recognised.
-            raise Untranslatable
-        rows = self._row_nodes(tensor, untranslated, allow_single_row)
+        rows = self._row_nodes(tensor, untranslated, may_lack_node_axis)
         return self.unread_term(untranslated, tensor.array, rows).coded(self.context).codes
 
     def _scalar_codes(
-        self, argument: Snapshot | float, value: float, shape: tuple[int, ...]
+        self, scalar: Snapshot | float, value: float, shape: tuple[int, ...]
     ) -> Array:
-        """The codes of a Python number, or of a tensor that is filled with one number."""
-        term = self.corrected_scalars.get(argument) or number_or_size(self.context, value)
-        if isinstance(term, Unread):  # The evaluator has no formula for it, and needs the value.
-            self.context.evaluator.unread_values[term.key] = np.full((1, 1), value)
-        self.scalar_terms[argument] = term
+        """The codes of a scalar, whose one number is ``value``."""
+        if scalar in self.corrected_scalars:
+            term = self.corrected_scalars[scalar]
+            if isinstance(term, Unread):  # With no formula, the evaluator must be told the value.
+                self.context.evaluator.unread_values[term.key] = np.full((1, 1), value)
+        else:  # A constant, unless the value is a power of the number of nodes.
+            term = number_or_size(self.context, value)
+        self.scalar_terms[scalar] = term
         return np.broadcast_to(self.context.numbering.codes(term, (), NO_NODE, NO_NODE), shape)
 
     def _row_nodes(
-        self, tensor: Snapshot, untranslated: Untranslated, allow_single_row: bool
+        self, tensor: Snapshot, untranslated: Untranslated, may_lack_node_axis: bool
     ) -> RowNodes:
         """The nodes that an untranslated tensor's rows most likely belong to, by its shape."""
         likeliest = next(self.context.guess_row_nodes(tensor.shape), None)
         if likeliest is not None:
             return likeliest
         comes_from_weights = {term.scope for term in untranslated.terms} == {Scope.CONSTANT}
-        if not (allow_single_row or comes_from_weights or tensor.array.size == 1):
+        if not (may_lack_node_axis or comes_from_weights or tensor.array.size == 1):
             raise Untranslatable
         no_node = no_nodes(len(tensor.shape))
         return RowNodes(no_node, no_node, Scope.CONSTANT)
 
     def unread_term(self, untranslated: Untranslated, values: Array, rows: RowNodes) -> PlacedTerm:
-        """Make an ``Unread`` term for a tensor, and give the tensor's values to the evaluator."""
+        """Make an ``Unread`` term for a tensor, and give the tensor's values to the evaluator.
+
+        Returns the term together with its position in the tensor.
+        """
         # For node features, values is [nodes, 4], i is [nodes, 1], and one row's shape is (1, 4).
         i, j = np.broadcast_arrays(rows.i, rows.j)
         one_row_shape = tuple(

@@ -9,6 +9,10 @@ Each step has a *rule*, which only proposes a term. The term is evaluated, and i
 it gives the values that the step gave. Otherwise the step's result is left *untranslated*. An
 untranslated tensor that depends only on the edges, such as a degree, may later be guessed from its
 values. Any other is printed as an unknown function.
+
+A *scalar* is an operand that is a Python number, as in ``x / 2``, or a tensor that is filled with
+one number, such as ``torch.full((n,), 2)``. One call cannot show whether that 2 is a constant or
+the number of graphs. So the translator lists what it assumed, for other calls to confirm.
 """
 
 from collections.abc import Hashable
@@ -21,9 +25,9 @@ from gnncheck.equations.translating.branches import Branches, is_masked_write
 from gnncheck.equations.translating.codes import (
     CodedArray,
     TermAtNodes,
+    any_entry_has_a_node,
     entry_ids_of,
     nodes_of,
-    packed_nodes_of,
 )
 from gnncheck.equations.translating.context import Context
 from gnncheck.equations.translating.rules import ONLY_MOVE_ENTRIES, RULES
@@ -41,7 +45,7 @@ class Corrections:
 
     Attributes:
         distrusted_steps: the keys of the steps to leave untranslated.
-        corrected_scalars: a term for each Python number that proved to vary between calls, such as
+        corrected_scalars: a term for each scalar that proved to vary between calls, such as
             |E| for a 14 that is the number of edges.
     """
 
@@ -54,13 +58,13 @@ class AssumedArguments:
     """The arguments whose values were seen in this call alone. Other calls must confirm them.
 
     Attributes:
-        scalars: the term for each Python number that is an operand, such as the 2 of ``x / 2``.
-        settings: each float that is an option, such as the slope of a LeakyReLU.
+        scalars: the term for each scalar.
+        options: each float that is an option, such as the slope of a LeakyReLU.
         tables: the term for each array that was taken to be a constant.
     """
 
     scalars: dict[ArgumentKey, Term] = field(default_factory=dict)
-    settings: dict[ArgumentKey, float] = field(default_factory=dict)
+    options: dict[ArgumentKey, float] = field(default_factory=dict)
     tables: dict[ArgumentKey, Term] = field(default_factory=dict)
 
 
@@ -89,7 +93,7 @@ class Translator:
         # So far, only the model's inputs have codes that name nodes. An input can also be the
         # result of a step: if a model stores an adjacency matrix, gnncheck renumbers that matrix
         # during the call. Such a step must not replace the input's codes.
-        inputs = {tensor for tensor, codes in store.codes.items() if packed_nodes_of(codes).any()}
+        inputs = {tensor for tensor, codes in store.codes.items() if any_entry_has_a_node(codes)}
         for step in tape.steps:
             self._prepare(step)
             self.branches.watch(step)
@@ -101,6 +105,8 @@ class Translator:
     def _prepare(self, step: Step) -> None:
         """Tell the store what it needs to know about the step that comes next."""
         store, corrected = self.store, self._corrections.corrected_scalars
+        # A correction is kept under the argument's key, which is the same in every call. The store
+        # needs it under the argument itself, such as the number 14.
         arguments = keyed_arguments(step) if corrected else {}
         store.corrected_scalars = {
             argument: corrected[key] for key, argument in arguments.items() if key in corrected
@@ -109,7 +115,7 @@ class Translator:
             if tensor not in store.codes and tensor not in store.untranslated:
                 store.note_made_outside_torch(tensor, (step.key, "input", index), step.source)
         step.inputs = _inputs_whose_values_matter(step)
-        store.step_uses_data = any(map(store.depends_on_data, step.inputs))
+        store.step_has_features_or_weights = any(map(store.has_features_or_weights, step.inputs))
 
     def _translate_step(self, step: Step) -> None:
         """Give the step's results their codes, or record them as untranslated."""
@@ -117,7 +123,7 @@ class Translator:
         if step.key in self._corrections.distrusted_steps:
             store.leave_untranslated(step, may_guess_from_values=False)
             return
-        depends_only_on_edges = not store.step_uses_data
+        depends_only_on_edges = not store.step_has_features_or_weights
         try:
             proposals = self._propose(step)
         except (Untranslatable, *RULE_ERRORS):
@@ -166,8 +172,11 @@ class Translator:
     def _moves_known_terms(self, step: Step) -> bool:
         """Whether a step that only moves entries has any codes that are worth following."""
         moved = step.inputs[:1] if step.name in moves.MOVES else step.inputs  # Without the indices.
-        joins_plain_numbers = len(moved) > 1 and self.store.are_plain_numbers(moved)
-        return not joins_plain_numbers and any(tensor in self.store.codes for tensor in moved)
+        if len(moved) > 1 and self.store.should_guess_result_from_values(moved):
+            # As for ``cat([zeros, ones])``, whose codes would say only "0" and "1". Its values may
+            # show more, such as that the ones mark the self-loops.
+            return False
+        return any(tensor in self.store.codes for tensor in moved)
 
     def _matches(self, proposal: CodedArray, output: Snapshot) -> bool:
         """Whether a rule's proposal has the values of the recorded result."""
@@ -201,26 +210,31 @@ class Translator:
             self.context.conditions.append(term)
 
     def _note_assumed_arguments(self, step: Step) -> None:
-        """Add the step's Python numbers and constant arrays to ``assumed``."""
+        """Add the step's scalars, options and constant arrays to ``assumed``."""
         store = self.store
         was_translated = any(output in store.codes for output in step.outputs)
         for key, argument in keyed_arguments(step).items():
             if not isinstance(argument, Snapshot | int | float):
                 continue
-            # A tensor keeps its term for later steps, so it counts even if this step failed.
-            is_tensor = isinstance(argument, Snapshot)
-            if argument in store.scalar_terms and (was_translated or is_tensor):
-                term = store.scalar_terms[argument]
-                if term not in self.context.dropped_bounds:  # Those are not in the equation.
-                    self.assumed.scalars[key] = term
+            # The store has noted the term of each scalar that this step's rule asked for.
+            scalar_term = store.scalar_terms.get(argument)
+            # If the rule failed, a Python number is forgotten. But a tensor that is filled with one
+            # number keeps the codes that it was given, and a later step may use them.
+            may_reach_equation = was_translated or isinstance(argument, Snapshot)
+            if scalar_term is not None and may_reach_equation:
+                # In ``degree.clamp(1, num_edges)`` the upper limit never acts, so the rule leaves
+                # it out of the equation. That limit may then differ in other calls.
+                if scalar_term not in self.context.omitted_clamp_limits:
+                    self.assumed.scalars[key] = scalar_term
             elif was_translated and isinstance(argument, float):
-                self.assumed.settings[key] = argument
+                self.assumed.options[key] = argument
             elif was_translated and isinstance(argument, Snapshot):
                 match store.terms_in(argument):
                     case [Constant() as table]:
                         self.assumed.tables[key] = table
+        # Both of these describe one step, so they start empty for the next.
         store.scalar_terms.clear()
-        self.context.dropped_bounds.clear()
+        self.context.omitted_clamp_limits.clear()
 
 
 def _inputs_whose_values_matter(step: Step) -> list[Snapshot]:

@@ -8,6 +8,10 @@ for node features of shape ``[nodes, 4]``. A term's *scope* says what it has one
 For example, ``multiply(number(2), x, x)`` and ``multiply(power(x, 2), number(2))`` both give the
 ``Product`` 2 x². Every simplification here is exact. The operands of an elementwise operation must
 have equally many axes, except that a term of shape ``()`` goes with any other.
+
+A few terms involve the graph. ``AtEnd`` is x_i or x_j, for a receiver i and a sender j.
+``IsNeighbour`` is 1 if j is a neighbour of i, and else 0. An ``Aggregate`` reduces over the
+neighbours of a node, and a ``Pool`` over the nodes of a graph.
 """
 
 from collections.abc import Iterable, Sequence
@@ -221,11 +225,11 @@ def pick(term: Term, positions: Array) -> Term:
         return term
     match term:
         case t.Pick():
-            return pick(term.operand, term.positions.values.ravel()[positions])
+            return pick(term.operand, term.positions.array.ravel()[positions])
         case t.AtEnd():
             return t.AtEnd((pick(term.operand, positions),), positions.shape, term.scope, term.end)
         case t.Constant():
-            return constant(term.values.values.ravel()[positions])
+            return constant(term.values.array.ravel()[positions])
         case t.Product() if term.coefficient != 1 and term.shape and term.powers == (1,):
             # Move the coefficient of c x outside, where it can merge with other coefficients. A
             # product of several factors stays whole, since each would need its own pick.
@@ -271,12 +275,13 @@ def squeeze(term: Term) -> Term:
 def _copies_in(term: Term, axis: int) -> list[Term]:
     """Split a term that is a vector x broadcast along the axis into [x, x, ...].
 
-    Stacking x on x gives such a term. A single number that is broadcast stays one block.
+    Stacking x on x gives such a term. Splitting it makes [x ‖ x ‖ y] the same term, however the
+    code put it together. A single number that is broadcast stays one block.
     """
     if not isinstance(term, t.Pick) or isinstance(term.operand, t.Number):
         return [term]
-    first_slice = term.positions.values.take([0], axis)
-    is_broadcast = (term.positions.values == first_slice).all()
+    first_slice = term.positions.array.take([0], axis)
+    is_broadcast = (term.positions.array == first_slice).all()
     if first_slice.size == 1 or not is_broadcast:
         return [term]
     return [pick(term.operand, first_slice)] * term.shape[axis]
@@ -329,7 +334,7 @@ def _with_order_in_weights(weights: Term, vector: Term) -> tuple[Term, Term]:
     """Rewrite W shuffle([a ‖ b]) as W' [a ‖ b], by reordering the columns of W."""
     if not isinstance(vector, t.Pick) or not isinstance(vector.operand, t.Concat):
         return weights, vector
-    order = vector.positions.values.ravel()
+    order = vector.positions.array.ravel()
     takes_each_entry_once = len(order) == len(np.unique(order)) == vector.operand.size
     if not takes_each_entry_once or vector.shape[-1] != len(order):
         return weights, vector

@@ -77,8 +77,10 @@ class Evaluator:
                 mask = self.adjacency | self.adjacency.T
             case Reach.GRAPH:
                 mask = self.graph_of_node[:, None] == self.graph_of_node
-            case _:
-                mask = np.full(self.adjacency.shape, neighbourhood.reach is Reach.BATCH)
+            case Reach.BATCH:
+                mask = np.ones(self.adjacency.shape, bool)
+            case Reach.NONE:
+                mask = np.zeros(self.adjacency.shape, bool)
         np.fill_diagonal(mask, neighbourhood.with_self)
         return mask
 
@@ -122,7 +124,7 @@ class Evaluator:
             case t.Number():
                 return np.full((1, 1), term.value)
             case t.Constant():
-                return term.values.values[None, None]
+                return term.values.array[None, None]
             case t.Weight():
                 return self.weights[term.name].reshape(1, 1, *term.shape)
             case t.Input():
@@ -166,7 +168,7 @@ class Evaluator:
 
     def _variance_or_std(self, term: t.Aggregate) -> Any:
         """A variance or a standard deviation, by way of two means."""
-        message, *conditions = term.operands
+        message, conditions = term.message, term.conditions
         mean = replace(term, reduction="mean")
         from_mean = algebra.subtract(message, t.AtEnd((mean,), mean.shape, Scope.PER_PAIR, "i"))
         variance = self.value(replace(mean, operands=(algebra.power(from_mean, 2), *conditions)))
@@ -199,7 +201,7 @@ def _at_each_node_or_pair(term: Term, values: list[Array]) -> Any:
     match term:
         case t.Pick():  # A reshape, a slice or a transpose.
             flat = values[0].reshape(*values[0].shape[:2], -1)
-            return flat[:, :, term.positions.values]
+            return flat[:, :, term.positions.array]
         case t.Concat():
             rows = np.broadcast_shapes(*(each.shape[:2] for each in values))
             whole = [np.broadcast_to(each, (*rows, *each.shape[2:])) for each in values]
@@ -232,6 +234,7 @@ def _at_each_node_or_pair(term: Term, values: list[Array]) -> Any:
 
 
 def _dot(first: Array, second: Array) -> Any:
+    """Broadcast, multiply and sum over the last axis. W x is ``[out, in]`` by ``[1, in]``."""
     is_shared_matrix = first.ndim == 4 and first.shape[:2] == (1, 1)  # [1, 1, out, in]
     if is_shared_matrix and second.shape[2] == 1:  # [i, j, 1, in]
         # The usual linear map, for which this is far quicker.

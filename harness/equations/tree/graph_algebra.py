@@ -7,6 +7,9 @@ value for each i. A *per-pair* term, such as x_j − x_i, has a value for each (
 A ``Neighbourhood`` gives each i a set of nodes j. Its ``reach`` says which others those are, such
 as the senders of i's edges, and ``with_self`` adds i itself. The builders simplify as they go:
 ``aggregate("sum", x_j / d_i, ...)`` gives mean_j x_j, for example.
+
+Every term's constructor takes ``(operands, shape, scope, ...)``. The shape is that of the value at
+one node or pair, and the scope says whether there is a value for each graph, node or pair.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +37,7 @@ def rebuilt(term: Term, operands: Sequence[Term]) -> Term:
         case t.Apply():
             changed = apply(term.function, *operands, settings=term.settings)
         case t.Pick():
-            changed = algebra.pick(operands[0], term.positions.values)
+            changed = algebra.pick(operands[0], term.positions.array)
         case t.AtEnd():
             changed = at_end(operands[0], term.end)
         case (
@@ -221,7 +224,13 @@ def aggregate(
 
 
 def _simpler_sum(body: Term, neighbourhood: Neighbourhood) -> Term | None:
-    """Σ_j body as a degree, a mean, or with i's own term or a coefficient outside. Else None."""
+    """A simpler term for Σ_j body, or None if none of these rewrites applies.
+
+    - Σ_j 2 is 2 d_i.
+    - A special case for j = i moves outside the sum.
+    - Σ_j 2 m_j is 2 Σ_j m_j.
+    - Σ_j m_j / d_i is mean_j m_j.
+    """
     if isinstance(body, t.Number):
         return algebra.multiply(body, degree(neighbourhood))
 

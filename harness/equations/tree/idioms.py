@@ -5,13 +5,21 @@ overwrites infinities. Here those become what a paper would write. For example, 
 d_i) becomes mean_j x_j, where d_i is the degree of the receiver i, and j is a sender.
 
 A *term* is an expression in a model's equation. Equal terms are one object. ``factors_of`` splits
-any term into a coefficient and (base, exponent) pairs. An ``Aggregate`` reduces over neighbours, a
-``Pool`` over a graph, and an ``AtEnd`` is x_i or x_j. The function "divisor" turns 0 into infinity,
-so dividing by it gives 0. Each ``_as_...`` function returns None if the term is not its idiom.
+any term into a coefficient and (base, exponent) pairs. These terms occur below:
+
+- An ``Aggregate`` reduces a ``message`` over the neighbours j of each node i. If it has
+  ``conditions``, such as "the edge's type is 2", only the neighbours that meet them count.
+- A ``Pool`` reduces over the nodes of a graph.
+- An ``AtEnd`` is a per-node term x at one end of an edge: x_i or x_j.
+- An ``Apply`` is an elementwise function. The function "divisor" turns 0 into infinity, so that
+  dividing by its result gives 0.
+
+Each ``_as_...`` function returns None if the term is not its idiom.
 """
 
 from dataclasses import replace
 from math import inf, isfinite
+from typing import NamedTuple
 
 from gnncheck.equations.tree import algebra, graph_algebra
 from gnncheck.equations.tree import terms as t
@@ -54,9 +62,8 @@ def _count_of(total: t.Aggregate | t.Pool) -> Term:
     """How many values the sum adds up."""
     if isinstance(total, t.Pool):
         return graph_algebra.node_count(total.reach)
-    _, *conditions = total.operands  # Only the neighbours that meet a condition count.
-    if conditions:
-        return replace(total, operands=(ONE, *conditions), shape=())
+    if total.conditions:
+        return replace(total, operands=(ONE, *total.conditions), shape=())
     return degree(total.neighbourhood)
 
 
@@ -74,15 +81,22 @@ def _as_normalised_sum(term: t.Product) -> Term | None:
         case _:
             return None
 
+    scale = product(scales)
+    if scale.shape:  # A scale must be one number for each node.
+        return None
     # Outside the sum, an infinite scale at a node with no neighbours gives NaN. Inside, it gives 0.
     is_finite = all(exponent > 0 or _is_never_zero(base) for base, exponent in scales)
+    if not is_finite:
+        return None
+
     _, message_factors = factors_of(message)
     inner_scales = [base for base, _ in message_factors if base.depends_only_on_edges]
-    # With two hops, code computes s (s A s x) before the second sum. The outer s is then the
-    # sender's scale for that second hop. So a sum that already has a scale at i takes no other.
+    if not inner_scales:  # s_i Σ_j x_j has only one scale, and is already as a paper writes it.
+        return None
+    # After a first layer y_i = Σ_j s_i s_j x_j, code computes s_i y_i for the second layer to send.
+    # That further s_i belongs in the second layer's sum, and must not move into the first layer's.
     has_receiver_scale = any(base.ends_used == {"i"} for base in inner_scales)
-    scale = product(scales)
-    if not is_finite or not inner_scales or has_receiver_scale or scale.shape:
+    if has_receiver_scale:
         return None
     scaled_message = algebra.multiply(at_end(scale, "i"), message)
     return product([(aggregate("sum", scaled_message, total.neighbourhood), 1.0)], coefficient)
@@ -95,36 +109,47 @@ def _is_never_zero(term: Term) -> bool:
     return algebra.lower_bound(term) > 0 or is_guarded
 
 
+class _ExpectedSoftmax(NamedTuple):
+    """The exp(s) of a softmax, the pairs that it covers, and whether its sum is over "i" or "j"."""
+
+    numerator: Term
+    neighbourhood: Neighbourhood
+    over: str
+
+
 def _as_softmax(term: t.Product) -> Term | None:
     """exp(s) / Σ exp(s) as a softmax of s."""
     coefficient, factors = factors_of(term)
     for divisor, exponent in factors:
-        total = _without_negligible(divisor.operand if isinstance(divisor, t.AtEnd) else divisor)
-        if (
-            exponent != -1
-            or not isinstance(total, t.Aggregate | t.Pool)
-            or total.reduction != "sum"
-        ):
+        expected = _softmax_with_divisor(divisor) if exponent == -1 else None
+        if expected is None:
             continue
-
-        # Work out the numerator that this divisor would normalise, and over which node.
-        numerator = total.operand
-        if isinstance(total, t.Pool):  # Over all nodes of a graph or batch.
-            neighbourhood, over = Neighbourhood(total.reach, with_self=True), "j"
-        elif not isinstance(divisor, t.AtEnd) or len(total.operands) > 1:
-            continue  # The sum is not sent back to the edges, or it has a condition.
-        elif divisor.end == "i":  # The receiver's sum, over its senders.
-            neighbourhood, over = total.neighbourhood, "j"
-        else:  # The sender's sum, in whose formula the sender is called i.
-            neighbourhood, over = total.neighbourhood.reversed(), "i"
-            numerator = graph_algebra.swapped(numerator)
-
-        scores = graph_algebra.exponent_of(numerator)
-        if scores is not None and (numerator, 1) in factors:
-            rest = [each for each in factors if each not in ((divisor, -1), (numerator, 1))]
-            softmax = graph_algebra.softmax(scores, neighbourhood, over)
+        scores = graph_algebra.exponent_of(expected.numerator)
+        if scores is not None and (expected.numerator, 1) in factors:
+            quotient = [(expected.numerator, 1), (divisor, -1)]
+            rest = [each for each in factors if each not in quotient]
+            softmax = graph_algebra.softmax(scores, expected.neighbourhood, expected.over)
             return product([*rest, (softmax, 1.0)], coefficient)
     return None
+
+
+def _softmax_with_divisor(divisor: Term) -> _ExpectedSoftmax | None:
+    """The softmax that would have this divisor. None if the divisor is no suitable sum."""
+    total = _without_negligible(divisor.operand if isinstance(divisor, t.AtEnd) else divisor)
+    if not isinstance(total, t.Aggregate | t.Pool) or total.reduction != "sum":
+        return None
+    if isinstance(total, t.Pool):  # e_i / Σ_j e_j, over all nodes j of a graph or batch.
+        return _ExpectedSoftmax(total.operand, Neighbourhood(total.reach, with_self=True), over="j")
+
+    # A sum over neighbours is per node, so it must be taken at i or j to divide an edge's score.
+    if not isinstance(divisor, t.AtEnd) or total.conditions:
+        return None
+    if divisor.end == "i":  # e_ij / Z_i, where Z_i = Σ_j e_ij is over the edges that enter i.
+        return _ExpectedSoftmax(total.message, total.neighbourhood, over="j")
+    # e_ij / Z_j, where Z_j = Σ_i e_ij is over the edges that leave j. Every ``Aggregate`` calls its
+    # own node i, so Z is stored as Z_i = Σ_j e_ji. Exchanging i and j gives back e_ij.
+    numerator = graph_algebra.swapped(total.message)
+    return _ExpectedSoftmax(numerator, total.neighbourhood.reversed(), over="i")
 
 
 def _without_negligible(term: Term) -> Term:
@@ -191,11 +216,11 @@ def _unless_zero(count: Term, usual: Term, instead: Term) -> Term | None:
     """``where(count == 0, instead, usual)`` without the ``where``, or else None."""
     if algebra.lower_bound(count) > 0:
         return usual
-    is_degree = isinstance(count, t.Aggregate) and count.operand is ONE
+    is_degree = isinstance(count, t.Aggregate) and count.message is ONE
     if usual is count and instead is ONE and is_degree:
         return apply("max", ONE, count)
     if isinstance(usual, t.Aggregate) and isinstance(instead, t.Number):
-        counts_its_neighbours = len(usual.operands) == 1 and count is degree(usual.neighbourhood)
+        counts_its_neighbours = not usual.conditions and count is degree(usual.neighbourhood)
         return replace(usual, if_empty=instead.value) if counts_its_neighbours else None
     _, factors = factors_of(usual)
     is_power_of_count = [base for base, _ in factors] == [count]

@@ -5,12 +5,15 @@ or the same term if the rule does not apply. ``uses`` says how often each term i
 
 A linear map W x is a ``Dot``, which multiplies two operands and sums over their last axis. So W has
 the shape ``(outputs, inputs)``, and x has ``(1, inputs)``. Shapes leave out the axes of nodes. A
-weight's scope is ``CONSTANT``. A ``Pick`` is a slice or a reshape, given by flat positions in its
-operand. An ``Aggregate`` combines a message over the neighbours j of each node i.
+weight's scope is ``CONSTANT``. A ``Pick`` is a slice, reshape or transpose, which is given as
+``operand.ravel()[positions]``. An ``Aggregate`` combines a message over the neighbours j of each
+node i. The nodes i and j are the *ends* of an edge: an ``AtEnd`` is x_i or x_j, and a term's
+``ends_used`` says which of "i" and "j" the term depends on.
 """
 
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,39 +40,60 @@ def _maps_one_vector(term: Term) -> bool:
 
 
 def one_map_at_a_time(term: Term, uses: Counter[Term]) -> Term:
-    """Rewrite (aᵀ W) x as aᵀ (W x). Code multiplies the two weights first only to save work."""
+    """Rewrite (aᵀ W) x as aᵀ (W x). Code multiplies the two weights first only to save work.
+
+    The shapes in the comments are for GAT's scores. There a is ``(heads, hidden)`` and W is
+    ``(heads, hidden, inputs)``, so the matrix aᵀ W is ``(heads, inputs)``.
+    """
     if not _maps_one_vector(term):
         return term
     matrix, vector = term.operands
-    # The matrix is the product aᵀ W, perhaps reshaped. ``positions`` is [*results, inputs], and
-    # says which entry of that product each entry of the matrix is.
-    if isinstance(matrix, t.Pick):
-        product, positions = matrix.operand, matrix.positions.values
-    else:
-        product, positions = matrix, algebra.positions_in(matrix)
-    if not isinstance(product, t.Dot):
+    factors = _factors_of_matrix(matrix)
+    if factors is None:
         return term
 
-    def positions_within(factor: Term) -> Array:
-        """For each entry of the matrix, the positions in a or W that were summed to make it.
-
-        The result is ``[*results, inputs, hidden]``, where ``hidden`` is the width of W x.
-        """
-        hidden = factor.shape[-1]
-        by_entry = np.broadcast_to(algebra.positions_in(factor), (*product.shape, hidden))
-        return np.asarray(by_entry.reshape(product.size, hidden)[positions])
-
-    # Either operand may be a. It is the one that uses the same entries for every input.
-    for a, w in (product.operands, product.operands[::-1]):
-        a_positions = positions_within(a)
-        if (a_positions == a_positions[..., :1, :]).all():
-            w_matrix = algebra.pick(
-                w, positions_within(w).swapaxes(-1, -2)
-            )  # [..., hidden, inputs]
-            x = algebra.reshape(vector, (1, *vector.shape))
-            w_x = t.Dot((w_matrix, x), w_matrix.shape[:-1], vector.scope)
-            return replace(term, operands=(algebra.pick(a, a_positions[..., 0, :]), w_x))
+    # Either factor may be a. The factor a is the one that is the same for every input.
+    first, second = factors
+    for a, w in ((first, second), (second, first)):
+        at_first_input = a.positions[..., :1, :]  # (heads, 1, hidden)
+        if (a.positions == at_first_input).all():
+            a_vectors = algebra.pick(a.term, at_first_input.squeeze(-2))  # (heads, hidden)
+            w_matrix = algebra.pick(w.term, w.positions.swapaxes(-1, -2))  # (heads, hidden, inputs)
+            x = algebra.reshape(vector, (1, *vector.shape))  # (1, 1, inputs)
+            w_x = t.Dot((w_matrix, x), w_matrix.shape[:-1], vector.scope)  # (heads, hidden)
+            return replace(term, operands=(a_vectors, w_x))
     return term
+
+
+class _MatrixFactor(NamedTuple):
+    """The factor a or W of a matrix aᵀ W, with the entries of the factor that make each entry.
+
+    ``positions`` is ``(heads, inputs, hidden)``. ``positions[h, k]`` has the flat positions in
+    ``term`` of the numbers that were multiplied and summed to give ``matrix[h, k]``.
+    """
+
+    term: Term
+    positions: Array
+
+
+def _factors_of_matrix(matrix: Term) -> list[_MatrixFactor] | None:
+    """The two factors of a matrix that is a product aᵀ W. None for any other matrix."""
+    # Code may reshape or transpose the product. So note which entry of the product each entry of
+    # the matrix is, by which the factors can be rearranged in the same way.
+    if isinstance(matrix, t.Pick):
+        product, in_product = matrix.operand, matrix.positions.array
+    else:
+        product, in_product = matrix, algebra.positions_in(matrix)
+    if not isinstance(product, t.Dot):
+        return None
+
+    factors = []
+    for factor in product.operands:
+        hidden = factor.shape[-1]  # A ``Dot`` sums over the last axis.
+        by_entry = np.broadcast_to(algebra.positions_in(factor), (*product.shape, hidden))
+        by_flat_entry = by_entry.reshape(product.size, hidden)
+        factors.append(_MatrixFactor(factor, by_flat_entry[in_product]))
+    return factors
 
 
 def slice_of_weights(term: Term, uses: Counter[Term]) -> Term:
@@ -79,7 +103,7 @@ def slice_of_weights(term: Term, uses: Counter[Term]) -> Term:
     """
     if not isinstance(term, t.Pick):
         return term
-    fused, rows = term.operand, term.positions.values.ravel()
+    fused, rows = term.operand, term.positions.array.ravel()
     takes_some_rows_once = len(np.unique(rows)) == len(rows) and len(rows) < fused.size
     if not takes_some_rows_once:
         return term
@@ -101,18 +125,19 @@ def weights_out_of_sums(term: Term, uses: Counter[Term]) -> Term:
         return term
     if term.if_empty != 0:  # W would then be applied to the value for a node with no neighbours.
         return term
-    message, *conditions = term.operands
-    coefficient, factors = algebra.factors_of(message)
+    coefficient, factors = algebra.factors_of(term.message)
     # A scale is one number for each edge. An attention weight, which mixes nodes, is not moved.
     scales = [(base, power) for base, power in factors if not base.shape and not base.mixes_nodes]
     match [factor for factor in factors if factor not in scales]:
         case [(t.AtEnd(end="j", operands=[mapped]), 1)] if _is_matrix_times_vector(mapped):
-            if uses[mapped] > 1 or any(_has_weights(base) for base, _ in scales):
+            if uses[mapped] > 1:  # W x is needed elsewhere too, so W would be printed twice.
+                return term
+            if any(_has_weights(base) for base, _ in scales):
                 return term
             matrix, vector = mapped.operands
             x_j = graph_algebra.at_end(algebra.squeeze(vector), "j")
             message = algebra.product([*scales, (x_j, 1.0)], coefficient)
-            total = replace(term, operands=(message, *conditions), shape=message.shape)
+            total = replace(term, operands=(message, *term.conditions), shape=message.shape)
             return replace(mapped, operands=(matrix, algebra.reshape(total, (1, total.size))))
     return term
 
@@ -127,9 +152,10 @@ def matrix_of_each_edge(term: Term, uses: Counter[Term]) -> Term:
         case t.Reduce(
             reduction="sum", axes=[0], operands=[t.Aggregate(reduction="sum" | "mean") as total]
         ):
-            message, *conditions = total.operands
-            if uses[total] == 1 and total.if_empty == 0 and (mapped := _as_matrix_product(message)):
-                return replace(total, operands=(mapped, *conditions), shape=term.shape)
+            if uses[total] == 1 and total.if_empty == 0:
+                mapped = _as_matrix_product(total.message)
+                if mapped is not None:
+                    return replace(total, operands=(mapped, *total.conditions), shape=term.shape)
     return term
 
 

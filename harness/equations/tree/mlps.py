@@ -24,8 +24,10 @@ def as_mlp(term: Term, uses: Counter[Term]) -> Term:
     """
     if isinstance(term, t.Sum) and len(term.operands) == 2:
         biased = _input_of_step(term)
-        if isinstance(biased, t.MLP) and uses[biased] == 1 and _is_linear(biased.body):
-            return _mlp_of([term, biased])
+        if isinstance(biased, t.MLP) and uses[biased] == 1:
+            ends_in_map_without_bias = _is_linear(biased.body)
+            if ends_in_map_without_bias:
+                return _mlp_of([term, biased])
     if not _is_linear(term):
         return term
 
@@ -80,7 +82,9 @@ def _mlp_of(steps: list[Term]) -> Term:
     else:
         matrix, vector = innermost.operands
         mlp_input = algebra.squeeze(vector)
-        placeholder = t.Argument((), mlp_input.shape, Scope.PER_NODE)
+        # An MLP treats each row alike, whether of a node or of an edge. One scope for every
+        # placeholder gives the same MLP the same body wherever it is applied.
+        placeholder = t.Argument(operands=(), shape=mlp_input.shape, scope=Scope.PER_NODE)
         body = graph_algebra.rebuilt(
             innermost, [matrix, algebra.reshape(placeholder, vector.shape)]
         )

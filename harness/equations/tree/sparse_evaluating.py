@@ -73,6 +73,7 @@ class SparseEvaluator(Evaluator):
             super().set_input(term, i, j, values)
             return
         indices = self._index_of(i, j)
+        # A dense input also has values for pairs that no edge joins. Those are not needed.
         is_listed = self._pairs[indices] == i * self.num_nodes + j
         table = np.zeros((len(self._pairs), 1, *term.shape))
         table[indices[is_listed], 0] = values[is_listed]

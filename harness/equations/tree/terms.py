@@ -70,7 +70,7 @@ class FrozenArray:
     """An array that can be part of a term, since it is compared by its contents."""
 
     def __init__(self, values: Array) -> None:
-        self.values = values
+        self.array = values
         self._contents = values.shape, values.tobytes()
 
     def __hash__(self) -> int:
@@ -277,6 +277,15 @@ class Aggregate(Term):
     neighbourhood: Neighbourhood
     if_empty: float = 0.0
 
+    @property
+    def message(self) -> Term:
+        return self.operands[0]
+
+    @property
+    def conditions(self) -> tuple[Term, ...]:
+        """The condition on j, such as "the edge's type is 2", or else nothing."""
+        return self.operands[1:]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pool(Term):
@@ -362,7 +371,7 @@ def walk(roots: Iterable[Term]) -> list[Term]:
 
 def keeps_order(term: Pick) -> bool:
     """Whether the pick only reshapes its operand."""
-    return np.array_equal(term.positions.values.ravel(), np.arange(term.operand.size))
+    return np.array_equal(term.positions.array.ravel(), np.arange(term.operand.size))
 
 
 def without_reshape(term: Term) -> Term:

@@ -2,7 +2,8 @@
 
 A *term* is an expression in the equation, such as W x_j, with smaller terms as its operands. Equal
 terms are one object. A ``Pick`` is a reshape or a slice, an ``AtEnd`` is x_i or x_j, and an
-``Aggregate`` combines a message over the neighbours j of each node i.
+``Aggregate`` combines a ``message`` over the neighbours j of each node i that meet its
+``conditions``, if it has any. ``walk`` lists every term inside some roots, operands first.
 
 A *rule* takes a term, and how often each term is used. It returns an equal term, or the same term
 if the rule does not apply. Most rules leave alone a term that is used twice, since that term will
@@ -23,10 +24,10 @@ Uses = Counter[Term]
 def count_uses(roots: list[Term]) -> Uses:
     """How often each term is used. A use of a reshape of x, or of x_i or x_j, is a use of x."""
     uses = Counter(roots)
-    for term in reversed(walk(roots)):
-        passes_on = isinstance(term, t.AtEnd) or without_reshape(term) is not term
+    for term in reversed(walk(roots)):  # Outermost first, so the term's own count is complete.
+        is_only_a_wrapper = isinstance(term, t.AtEnd) or without_reshape(term) is not term
         for operand in dict.fromkeys(term.operands):
-            uses[operand] += uses[term] if passes_on else 1
+            uses[operand] += uses[term] if is_only_a_wrapper else 1
     return uses
 
 
@@ -54,7 +55,7 @@ def tidied(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> dict[s
         # Find MLPs before sums are flattened, which would part a last layer from its bias.
         mlps.as_mlp,
         _flat_sum,
-        # Merge what stands concatenation by concatenation.
+        # Merge the blocks of one matrix, the scaled copies of one vector, and unknown functions.
         statistics.blocks_as_one_matrix,
         statistics.scalers_times_vector,
         _merge_unread,
@@ -86,10 +87,9 @@ def _sum_of_concatenations(term: Term, uses: Uses) -> Term:
     """[a ‖ b] + [c ‖ d] is [a + c ‖ b + d]."""
     match term:
         case t.Sum(operands=[t.Concat() as first, t.Concat() as second]):
-            shapes = [
-                [each.shape for each in concatenation.operands] for concatenation in (first, second)
-            ]
-            if shapes[0] == shapes[1] and uses[first] == uses[second] == 1:
+            first_shapes = [each.shape for each in first.operands]
+            second_shapes = [each.shape for each in second.operands]
+            if first_shapes == second_shapes and uses[first] == uses[second] == 1:
                 pairs = zip(first.operands, second.operands, strict=True)
                 return algebra.concat([_sum_of_reshaped(*each) for each in pairs], first.axis)
     return term
@@ -104,7 +104,7 @@ def _reshape_around_function(term: Term, uses: Uses) -> Term:
     """Rewrite reshape(f(reshape(x))) as f(x), if f is elementwise and the two reshapes cancel."""
     match term:
         case t.Pick(operands=[t.Apply(operands=[t.Pick() as reshaped]) as applied]):
-            restored = algebra.pick(reshaped, term.positions.values)
+            restored = algebra.pick(reshaped, term.positions.array)
             if restored is reshaped.operand and uses[applied] == 1:
                 return replace(applied, operands=(restored,), shape=restored.shape)
     return term
@@ -115,15 +115,14 @@ def _reshape_around_aggregation(term: Term, uses: Uses) -> Term:
     if not isinstance(term, t.Pick) or not isinstance(term.operand, t.Aggregate):
         return term
     total = term.operand
-    message, *conditions = total.operands
-    coefficient, factors = algebra.factors_of(message)
+    coefficient, factors = algebra.factors_of(total.message)
     scales = [(base, exponent) for base, exponent in factors if not base.shape]
     match [factor for factor in factors if factor not in scales]:
         case [(t.AtEnd(operands=[t.Pick() as flattened]) as sent, 1)] if uses[total] == 1:
-            restored = algebra.pick(sent, term.positions.values)
+            restored = algebra.pick(sent, term.positions.array)
             if restored is graph_algebra.at_end(flattened.operand, sent.end):
                 message = algebra.product([*scales, (restored, 1.0)], coefficient)
-                return replace(total, operands=(message, *conditions), shape=message.shape)
+                return replace(total, operands=(message, *total.conditions), shape=message.shape)
     return term
 
 

@@ -6,7 +6,14 @@ of nodes, and its scope is ``CONSTANT`` if it has only weights and numbers.
 ``notation.operand`` typesets an inner term. ``nodes`` are the letters for its subscripts, and a
 *hint* is the letter that a weight should get, such as b for a bias. The terms in ``notation.named``
 have lines of their own, and print as one symbol. A ``Typeset`` is a ``Box`` of notation with its
-operator precedence, and ``within`` adds brackets where that precedence is too low.
+operator precedence, and ``within`` adds brackets where that precedence is too low. From the loosest
+to the tightest, the precedences here are:
+
+    SUM            a + b, −a
+    BIG_OPERATOR   Σ_j x_j, where the Σ takes in all that follows, up to the next plus or minus
+    QUOTIENT       a / b, and also a ⊙ b and a ⊗ b, which need brackets in W (a ⊙ b)
+    PRODUCT        W x
+    ATOM           x, or anything in brackets
 """
 
 from typing import NamedTuple
@@ -71,7 +78,8 @@ def sum_of_terms(notation: Notation, term: t.Sum, nodes: NodeLetters, hint: str)
             addend = algebra.product(factors, -coefficient)
         # An inner sum keeps its brackets, also when it is taken at one node, as in (a + b)_j.
         keeps_brackets = is_subtracted or isinstance(without_reshape(addend), t.Sum | t.AtEnd)
-        needed = Precedence.OPEN_ENDED if keeps_brackets else Precedence.SUM
+        # The level just above SUM puts brackets around a sum, and around nothing tighter.
+        needed = Precedence.BIG_OPERATOR if keeps_brackets else Precedence.SUM
         boxes.append(spaced("−" if is_subtracted else "+"))
         boxes.append(notation.operand(addend, nodes, hint).within(needed))
     return Typeset(row(*boxes[1:]), Precedence.SUM)
@@ -99,7 +107,7 @@ def product(notation: Notation, term: t.Product, nodes: NodeLetters) -> Typeset:
         parts = result.grouped(Precedence.PRODUCT), denominator.grouped(Precedence.ATOM)
         result = Typeset(Box(BoxType.FRACTION, parts=parts), Precedence.QUOTIENT)
     if term.coefficient < 0:
-        return Typeset(row(sign("−"), result.within(Precedence.OPEN_ENDED)), Precedence.SUM)
+        return Typeset(row(sign("−"), result.within(Precedence.BIG_OPERATOR)), Precedence.SUM)
     return result
 
 
@@ -127,7 +135,8 @@ def _coefficient(value: float) -> tuple[Box | None, Box | None]:
             n = round(value**-power)
             if abs(n * value**power - 1) < _ROUNDING and n < _LARGEST_DENOMINATOR:
                 return None, numeral(n) if power == 1 else Box(BoxType.ROOT, parts=(numeral(n),))
-    # A placeholder, and not yet a numeral, so that layers with different numbers can share a line.
+    # Repeated layers are later printed as one line, in which a number that differs between them
+    # becomes c^(l). So this is a placeholder for now, which otherwise becomes a numeral.
     return reference(COEFFICIENT, float(value)), None
 
 
@@ -165,8 +174,8 @@ def _multiplied(factors: list[_TypesetFactor]) -> Typeset:
 
     boxes = [each.typeset.within(Precedence.PRODUCT) for each in factors]
     last = factors[-1].typeset
-    is_open_ended = last.precedence is Precedence.OPEN_ENDED
-    if is_open_ended:  # A Σ at the end needs no brackets.
+    ends_in_big_operator = last.precedence is Precedence.BIG_OPERATOR
+    if ends_in_big_operator:  # A Σ at the end needs no brackets.
         boxes[-1] = last.box
     later_vectors = [index for index, each in enumerate(factors) if each.is_vector][1:]
 
@@ -179,8 +188,8 @@ def _multiplied(factors: list[_TypesetFactor]) -> Typeset:
             parts.append(SPACE)
         parts.append(boxes[index])
 
-    if is_open_ended:
-        return Typeset(row(*parts), Precedence.OPEN_ENDED)
+    if ends_in_big_operator:
+        return Typeset(row(*parts), Precedence.BIG_OPERATOR)
     return Typeset(row(*parts), Precedence.QUOTIENT if later_vectors else Precedence.PRODUCT)
 
 
@@ -189,12 +198,17 @@ def dot(notation: Notation, term: t.Dot, nodes: NodeLetters) -> Typeset:
     first, second = term.operands
     is_squared_norm = first is second
     is_inner_product = first.shape == second.shape
-    if is_inner_product and term.size > 1:  # There is one inner product for each head or group.
-        notation.note_chunks()
+    if is_inner_product and term.size > 1:
+        # The vectors are split into pieces, as by ``view(heads, -1)``, and each piece has its own
+        # inner product. The notation does not show that, so a note under the equation says so.
+        notation.note_that_vectors_are_split()
     left = notation.operand(first, nodes, "a" if is_inner_product else "W")
-    # When a matrix multiplies a whole vector of groups, the ‖ that joins the groups is left out.
+
+    # The pieces are called heads in multi-head attention, and otherwise groups. A reshape that
+    # joins the pieces again is printed as ‖. Papers show that ‖ for heads. For groups it says
+    # nothing here, since a matrix acts on the whole vector anyway, so the reshape is dropped.
     is_one_vector = second.size == second.shape[-1]
-    if notation.chunk_word == "groups" and is_one_vector:
+    if notation.heads_or_groups == "groups" and is_one_vector:
         second = without_reshape(second)
     right = notation.operand(second, nodes, "W")
 
@@ -205,8 +219,8 @@ def dot(notation: Notation, term: t.Dot, nodes: NodeLetters) -> Typeset:
     matrix = left.within(Precedence.ATOM)
     if is_inner_product:
         matrix = scripts(matrix, above=TRANSPOSED)
-    if right.precedence is Precedence.OPEN_ENDED:  # W Σ_j x_j needs no brackets.
-        return Typeset(row(matrix, SPACE, right.box), Precedence.OPEN_ENDED)
+    if right.precedence is Precedence.BIG_OPERATOR:  # W Σ_j x_j needs no brackets.
+        return Typeset(row(matrix, SPACE, right.box), Precedence.BIG_OPERATOR)
     return Typeset(row(matrix, SPACE, right.within(Precedence.PRODUCT)), Precedence.PRODUCT)
 
 

@@ -7,6 +7,9 @@ subscripts. A ``Typeset`` is a ``Box`` of notation with its operator precedence.
 A function with weights is printed through ``reference(hint, referent)``. That is a placeholder for
 a symbol such as MLP1 or LayerNorm2, which is numbered later. The hint is the symbol's name, and the
 referent is what the symbol stands for.
+
+A vector may be split into pieces, as by ``view(heads, -1)``. The pieces are called *heads* in
+multi-head attention, and otherwise *groups*.
 """
 
 from typing import NamedTuple
@@ -105,7 +108,7 @@ def _function_name(notation: Notation, term: t.Apply | t.AlongAxis) -> Box:
         notation.note("Dropout acts only in training, unless it is marked always.")
         return scripts(name(function), numeral(rate), name("always") if is_always_on else EMPTY)
     if isinstance(term, t.AlongAxis) and term.axis != -1:  # It runs across the heads or groups.
-        return scripts(name(function), name(notation.chunk_word))
+        return scripts(name(function), name(notation.heads_or_groups))
     if settings and settings != _NORMALIZE_DEFAULTS:
         return scripts(name(function), joined(sign(","), map(numeral, settings)))
     return name(function)
@@ -119,9 +122,9 @@ def feature_reduction(notation: Notation, term: t.Reduce, nodes: NodeLetters) ->
         return Typeset(called(name(term.reduction), *stacked))
     inner = notation.operand(operand, nodes)
     # If no axis is known to count attention heads, all axes but the last are taken for groups.
-    chunk_axes = picks.head_axes(operand) or set(range(len(operand.shape) - 1))
-    if chunk_axes.issuperset(term.axes):
-        return notation.over_chunks(reduction_sign(term.reduction), inner)
+    axes_of_pieces = picks.head_axes(operand) or set(range(len(operand.shape) - 1))
+    if axes_of_pieces.issuperset(term.axes):
+        return notation.over_heads_or_groups(reduction_sign(term.reduction), inner)
     if term.reduction == "norm":
         return Typeset(fenced(inner.box, "‖‖"))
     return Typeset(called(scripts(name(term.reduction), name("entries")), inner.box))
@@ -137,7 +140,8 @@ def _reduces_a_stack(term: t.Reduce) -> bool:
 
 def mlp(notation: Notation, term: t.MLP, nodes: NodeLetters) -> Typeset:
     """MLP(x). MLPs that differ only in their weights share a hint, and so one definition."""
-    formula = pattern_of(with_numerals(notation.in_full(term.body, NO_NODES).box))
+    body = with_numerals(notation.in_full(term.body, NO_NODES).box)
+    formula = pattern_of(body)  # The same notation, without saying which weights it has.
     hint = notation.mlp_hints.setdefault(formula, f"MLP {len(notation.mlp_hints)}")
     return Typeset(called(reference(hint, term.body), notation.operand(term.operand, nodes).box))
 

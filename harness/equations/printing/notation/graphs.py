@@ -9,6 +9,9 @@ over a whole graph or batch.
 ``Typeset`` is a ``Box`` of notation with its operator precedence. ``reference(hint, referent)`` is
 a placeholder for a symbol that is chosen later: the hint gives its letter, and the referent is what
 it stands for.
+
+A sum such as Σ_j x_j has the precedence ``BIG_OPERATOR``. The Σ takes in all that follows it, up to
+the next plus or minus. So the sum needs brackets before another factor, but not before a plus.
 """
 
 from gnncheck.equations.printing.boxes import (
@@ -93,14 +96,13 @@ def count(notation: Notation, term: t.Aggregate | t.Pool, nodes: NodeLetters) ->
 def pooling(notation: Notation, term: t.Pool) -> Typeset:
     """Such as Σ_{i ∈ V} x_i."""
     over = _membership(notation, "i", Neighbourhood(term.reach, with_self=True), of="i")
-    return Typeset(_reduction(notation, term, over), Precedence.OPEN_ENDED)
+    return Typeset(_reduction(notation, term, over), Precedence.BIG_OPERATOR)
 
 
 def aggregation(notation: Notation, term: t.Aggregate) -> Typeset:
     """Such as Σ_{j ∈ N(i)} x_j."""
     over = _membership(notation, "j", term.neighbourhood, of="i")
-    _, *conditions = term.operands
-    for condition in conditions:
+    for condition in term.conditions:  # Such as "the edge's type is 2".
         over = row(over, sign(","), SPACE, notation.operand(condition, NodeLetters()).box)
     box = _reduction(notation, term, over)
 
@@ -111,13 +113,13 @@ def aggregation(notation: Notation, term: t.Aggregate) -> Typeset:
     if term.reduction != "sum" and not term.neighbourhood.with_self:
         reductions = "a var or std" if term.reduction in ("var", "std") else "a mean, max or min"
         notation.note(f"Over no neighbours, {reductions} is 0.")
-    return Typeset(box, Precedence.OPEN_ENDED)
+    return Typeset(box, Precedence.BIG_OPERATOR)
 
 
 def _reduction(notation: Notation, term: t.Aggregate | t.Pool, over: Box) -> Box:
     limits = Box(BoxType.LIMITS, parts=(reduction_sign(term.reduction), over))
     body = notation.operand(term.operand, NodeLetters())
-    return row(limits, SPACE, body.within(Precedence.OPEN_ENDED))
+    return row(limits, SPACE, body.within(Precedence.BIG_OPERATOR))
 
 
 def softmax(notation: Notation, term: t.Softmax, nodes: NodeLetters) -> Typeset:
@@ -135,9 +137,12 @@ def operator_power(
     notation: Notation, term: t.OperatorPower, power: Box, nodes: NodeLetters
 ) -> Box:
     """(Sᵏ x)_i, for a linear operator S on the graph, whose formula is the term's ``body``."""
-    # Operators with the same formula share a symbol, whatever their widths. The number in the hint
-    # only tells operators apart, and is not printed.
-    operator = Operator(with_numerals(notation.line(term.body)))
+    # An operator is identified by its typeset formula, such as Σ_j z_j / d_j. So two layers share
+    # the symbol S even if their widths differ. A coefficient in a formula is at first a
+    # placeholder. Here it is written out, as it will be printed in the definition of S.
+    formula = notation.line(term.body)
+    operator = Operator(definition=with_numerals(formula))
+    # The number in the hint only tells operators apart, and is not printed.
     hint = notation.operator_hints.setdefault(operator, f"S {len(notation.operator_hints)}")
     symbol = scripts(reference(hint, operator), above=EMPTY if power == numeral(1) else power)
     signal = notation.operand(term.operand, NO_NODES).within(Precedence.PRODUCT)
@@ -159,6 +164,6 @@ def sum_over_taps(notation: Notation, taps: Taps, nodes: NodeLetters) -> Typeset
         are_matrices = bool(taps.weights.weights[0].shape)
         parts.append(reference("H" if are_matrices else "θ", taps.weights, k))
     parts.append(operator_power(notation, taps.last, k, nodes))
-    return Typeset(
-        joined(SPACE, parts), Precedence.OPEN_ENDED if taps.coefficient > 0 else Precedence.SUM
-    )
+    if taps.coefficient > 0:
+        return Typeset(joined(SPACE, parts), Precedence.BIG_OPERATOR)
+    return Typeset(joined(SPACE, parts), Precedence.SUM)  # A leading minus binds as a sum does.

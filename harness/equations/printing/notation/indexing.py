@@ -41,16 +41,17 @@ def pick(notation: Notation, term: t.Pick, nodes: NodeLetters, hint: str) -> Typ
     """A reshape, transpose or slice. A pick that only changes how entries are stored is hidden."""
     inner = notation.operand(term.operand, nodes, hint)
     if picks.is_in_order(term):
-        return notation.over_chunks(sign("‖"), inner) if _joins_heads(term) else inner
+        return notation.over_heads_or_groups(sign("‖"), inner) if _joins_heads(term) else inner
 
     if picks.is_transpose(term):
         # The outputs of an embedding or an MLP can be put in any order by reordering its weights.
         # Whether heads or features come first is likewise only a matter of storage.
         order_is_learnt = isinstance(term.operand, t.Lookup | t.MLP)
-        if order_is_learnt or notation.chunk_word == "heads":
+        if order_is_learnt or notation.heads_or_groups == "heads":
             return inner
         return Typeset(scripts(inner.within(Precedence.ATOM), above=TRANSPOSED))
 
+    # Drop the axes that are only broadcast. Entries may still be repeated, as in x[[0, 0, 1]].
     positions = picks.without_repeats(term)
     is_ascending = bool((np.diff(positions.ravel()) > 0).all())
     slice_text = picks.slice_text(positions, term.operand.shape) if is_ascending else None
@@ -111,4 +112,4 @@ def constant_array(term: t.Constant) -> Typeset:
 def _is_identity(term: Term) -> bool:
     if not isinstance(term, t.Constant) or len(term.shape) != 2:
         return False
-    return np.array_equal(term.values.values, np.eye(term.shape[0]))
+    return np.array_equal(term.values.array, np.eye(term.shape[0]))

@@ -49,8 +49,8 @@ class Notation(ABC):
 
     Attributes:
         named: the terms that have a line of their own.
-        chunk_word: what to call the pieces of a vector that is split: "heads" if the equation has
-            multi-head attention, and otherwise "groups".
+        heads_or_groups: what to call the pieces of a vector that is split: "heads" if the equation
+            has multi-head attention, and otherwise "groups".
         mlp_hints: the hint for each distinct MLP, by the MLP's formula.
         operator_hints: the hint for each distinct operator on the graph.
         conventions: an ordered set of sentences on what the notation leaves unsaid.
@@ -59,7 +59,7 @@ class Notation(ABC):
 
     def __init__(self, roots: list[Term], named: Collection[Term]) -> None:
         self.named = set(named)
-        self.chunk_word = "heads" if any(map(_has_heads, walk(roots))) else "groups"
+        self.heads_or_groups = "heads" if any(map(_has_heads, walk(roots))) else "groups"
         self.mlp_hints: dict[Box, str] = {}
         self.operator_hints: dict[Operator, str] = {}
         self.conventions: dict[str, None] = {}
@@ -112,15 +112,15 @@ class Notation(ABC):
     def note(self, convention: str) -> None:
         self.conventions[convention] = None
 
-    def note_chunks(self) -> None:
-        self.note(f"Vectors are split into {self.chunk_word}, and each is treated by itself.")
+    def note_that_vectors_are_split(self) -> None:
+        self.note(f"Vectors are split into {self.heads_or_groups}, and each is treated by itself.")
 
-    def over_chunks(self, operator: Box, inner: Typeset) -> Typeset:
+    def over_heads_or_groups(self, operator: Box, inner: Typeset) -> Typeset:
         """An operator such as ‖ or Σ that runs over the heads or groups of a vector."""
-        self.note_chunks()
-        limits = Box(BoxType.LIMITS, parts=(operator, name(self.chunk_word)))
+        self.note_that_vectors_are_split()
+        limits = Box(BoxType.LIMITS, parts=(operator, name(self.heads_or_groups)))
         return Typeset(
-            row(limits, SPACE, inner.within(Precedence.OPEN_ENDED)), Precedence.OPEN_ENDED
+            row(limits, SPACE, inner.within(Precedence.BIG_OPERATOR)), Precedence.BIG_OPERATOR
         )
 
 
@@ -129,6 +129,8 @@ def _has_heads(term: Term) -> bool:
     if isinstance(term, t.Dot) and term.scope is Scope.PER_PAIR and term.size > 1:
         # Such as ⟨q_i, k_j⟩ for each head. It counts even if no softmax follows.
         query, key = term.operands
+        # ``ends_used`` says which of the nodes "i" and "j" a term depends on.
         both_have_nodes = bool(query.ends_used and key.ends_used)
         return both_have_nodes and query.ends_used != key.ends_used and query.shape == key.shape
+    # A softmax with one score for each pair has the shape (), and one with heads has (heads,).
     return isinstance(term, t.Softmax) and bool(term.shape)

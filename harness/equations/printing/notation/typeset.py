@@ -18,7 +18,7 @@ class Precedence(IntEnum):
 
     CONDITION = 0
     SUM = 1
-    OPEN_ENDED = 2  # Such as Σ, which takes in all that follows up to the next plus.
+    BIG_OPERATOR = 2  # Such as Σ or max_j, which takes in all that follows up to the next plus.
     QUOTIENT = 3
     PRODUCT = 4
     ATOM = 5

@@ -29,6 +29,7 @@ class Typesetter(Notation):
     """Typesets the terms of one equation. The base class holds the state."""
 
     def in_full(self, term: Term, nodes: NodeLetters, hint: str | None = None) -> Typeset:
+        """The term's formula, even if the term has a line of its own and so a symbol."""
         match term:
             # Terms with no operands.
             case t.Number():
@@ -37,7 +38,7 @@ class Typesetter(Notation):
                 )
             case t.Input():
                 return Typeset(reference(VALUE, term, nodes.subscript(term.scope)))
-            case t.Weight():
+            case t.Weight():  # An output that is just a weight, and so is printed like a bias.
                 return Typeset(self.weight(term, "b"))
             case t.Constant():
                 return indexing.constant_array(term)
