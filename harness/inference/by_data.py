@@ -22,7 +22,9 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.nesting import Attribute, PerGraph, PygData
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.value_kinds import Drawn
-from gnncheck.inference.by_name.proposals import ByName, best_first, positional_count, stacked
+from gnncheck.inference.by_name.proposals import ByName, positional_count
+from gnncheck.inference.by_name.search_order import best_first
+from gnncheck.inference.by_name.stacking import stacked
 from gnncheck.inference.example.reading import DATA_ARGUMENT, Reader
 from gnncheck.inference.names import is_label, role_of
 from gnncheck.inference.trials import Trials
@@ -175,11 +177,11 @@ def _arguments_from(source: Spec, trials: Trials, by_name: ByName) -> Iterator[S
             from_data.insert(0, batch)
         elif required == [name]:  # The only argument may be the whole batch, whatever its name.
             from_data.append(batch)
-        # Such as an adjacency matrix, which can be computed for any graph.
+        # Some inputs need not be in the data, since they can be computed, as an adjacency can.
         computed = list(filter(_needs_no_data, by_name.choices(name, roles, name in required)))
         if from_data or computed or name not in required:
             return [*from_data, *computed]
-        # Whatever no other argument takes, such as an encoding that the transform added.
+        # Offer each attribute that no other argument takes, such as an encoding from a transform.
         return [part for key, part in attributes.items() if key not in names and not is_label(key)]
 
     choices = {name: choices_for(name) for name in names}
@@ -236,7 +238,7 @@ def _attributes(source: Spec, data: PygData, trials: Trials) -> dict[str, Any]:
     available = {}
     for key in keys:
         if isinstance(key, tuple):
-            name = key[1]  # It follows the node or edge type.
+            _, name = key  # The key is (type, name), such as ("user", "x").
             available[name] = Attribute(f"{name}_dict")
         else:
             available[key] = data.items[key] if trials.transform is None else Attribute(key)

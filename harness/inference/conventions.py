@@ -25,7 +25,7 @@ from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.structure_kinds import Ends
 from gnncheck.generators.spec.value_kinds import Drawn, shown_rows
 from gnncheck.inference import names
-from gnncheck.inference.example.fitting import FEWEST_ROWS_TO_SHOW_ORDER
+from gnncheck.inference.example.index_habits import FEWEST_ROWS_TO_SHOW_ORDER
 from gnncheck.inference.symmetry.same_outputs import keeps_values
 from gnncheck.inference.trials import Trials
 from gnncheck.properties.laws.symmetry import renumbered

@@ -16,10 +16,10 @@ from gnncheck.reference.graphs.graph import Array
 
 
 class HeldArguments(NamedTuple):
-    """Their names in the order of the call, and those of them that are not trained."""
+    """The names of the held arguments in the order of the call, and of the untrained among them."""
 
     names: list[str]
-    fixed: list[str]
+    untrained: list[str]
 
 
 class _Argument(NamedTuple):
@@ -47,17 +47,17 @@ def held_arguments(
     An argument that the user gave a role is one of them only if that role is ``weights``.
     """
     every = [_Argument(name, value, _arrays(value, backend)) for name, value in arguments.items()]
-    held, fixed = [], []
+    held, untrained = [], []
     for each in every:
         if each.name in declared:
             if declared[each.name] == "weights":
                 held.append(each.name)
-        elif _is_fixed(each, backend):
+        elif _is_held_but_untrained(each, backend):
             held.append(each.name)
-            fixed.append(each.name)
+            untrained.append(each.name)
         elif _is_weights(each, every):
             held.append(each.name)
-    return HeldArguments(held, fixed)
+    return HeldArguments(held, untrained)
 
 
 def _arrays(value: Any, backend: Backend) -> dict[str, Array]:
@@ -66,7 +66,7 @@ def _arrays(value: Any, backend: Backend) -> dict[str, Array]:
     return {path: backend.to_numpy(leaf) for path, leaf in leaves if isinstance(leaf, kinds)}
 
 
-def _is_fixed(argument: _Argument, backend: Backend) -> bool:
+def _is_held_but_untrained(argument: _Argument, backend: Backend) -> bool:
     """Whether it is held but not trained: the model's state, PRNG keys, or a module's structure."""
     is_state = names.is_state(argument.name) and not argument.is_bare and not argument.is_graph
     return (

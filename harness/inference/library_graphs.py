@@ -2,7 +2,8 @@
 
 A backend takes such a graph apart, and gives each part a role: DGL's ``ndata`` holds "node"
 features. Those roles are declared as if the user had given them in ``inputs=``, so that they need
-not be guessed.
+not be guessed. An array with no declared role is left to *the rules* of ``example/``, which guess
+from its shape, its values and what the model indexes with it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -40,6 +41,7 @@ def _parts_of_graphs(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]
     """The role, the path and the value of everything inside the library graphs of these inputs."""
     for name, argument in inputs.items():
         for path, part in nesting.walk(argument, name):
+            # A `Record` describes an object with named fields, such as a GraphsTuple.
             kind = part.find_class() if isinstance(part, Record) else None
             if kind is not None and (backend := backend_of_graphs(kind)) is not None:
                 for key, item in part.items.items():
@@ -74,8 +76,9 @@ def _declaration(role: str, leaf: Leaf, sizes_tell_rows: bool) -> str | Field | 
         return Field(WHOLE_CALL, Count("node", type=leaf.dict_key), array=leaf.form)
     if names.role_of(leaf.name) in _MORE_EXACT_ROLES.get(role, ()):
         return None
-    # Integers such as ndata["parent"] may be an index and not features. Only the rules can see
-    # that, so they get the array if they would not mistake its rows.
+    # Integers such as ndata["parent"] may be an index and not features, which only the rules can
+    # see. So such an array is left undeclared, provided that its length tells the rules whether
+    # it has a row for each node or for each edge.
     is_in_a_dict = isinstance(leaf.dict_key, str)
     may_be_an_index = role in ("node", "edge") and leaf.holds_integers and is_in_a_dict
     return None if may_be_an_index and sizes_tell_rows else role

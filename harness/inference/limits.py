@@ -1,9 +1,16 @@
 """Finds the graphs that a model is not built for, where the user has not said so.
 
 A spec can hold a limit in two ways. Graphs outside its ``domain`` are never tried. Its ``extent``
-is the sizes and degrees on which the model must not raise: graphs beyond it are tried, and a wrong
-answer there fails, but an error does not. With examples, the extent starts out as their largest
-size and degree.
+is the sizes and degrees on which the model must not raise: graphs beyond the extent are tried, and
+a wrong answer there fails, but an error does not. If the user gave examples, the extent starts out
+as their largest size and degree.
+
+Four limits are sought, by calling the model through ``trials``:
+
+    a lookup table that ends     nn.Embedding(10, F)(degree) takes degrees up to 9
+    one size only                segment_sum(..., num_segments=7) is for 7 nodes
+    a smallest size              picking each node's 5 nearest needs at least 5 nodes
+    a neighbour for each node    DGL's GraphConv refuses a node with no incoming edge
 """
 
 from bisect import bisect_left
@@ -31,12 +38,14 @@ _FEWEST_ORDINARY_NODES = 3
 def within_limits(
     trials: Trials, spec: Spec, calls: list[TrialCall]
 ) -> tuple[Spec, list[TrialCall]]:
-    """The spec with the limits that trial calls show, and those calls that are within them.
+    """The spec with the model's limits, and the trial calls that are within those limits.
 
-    ``calls`` are those that have run so far, on one graph each.
+    ``calls`` have run so far, on one graph each.
     """
-    if not spec.examples:  # Examples would have set an extent, inside any table of the model's.
-        spec = _with_table_ends(trials, spec, calls)
+    if not spec.examples:
+        # With examples this is not needed: the extent stops at their sizes and degrees, which any
+        # lookup table must cover.
+        spec = _with_end_of_lookup_table(trials, spec, calls)
     elif _has_rows_for_one_size(trials, spec, calls):
         n = spec.examples[0].num_nodes
         spec = _of_one_size(spec, n)
@@ -47,27 +56,35 @@ def within_limits(
     return _with_needed_neighbours(trials, spec), calls
 
 
-def _with_table_ends(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Spec:
-    """The spec with an extent, if the model has a table that ends, such as a degree embedding."""
+def _with_end_of_lookup_table(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Spec:
+    """The spec with an extent, if the model looks up degrees or node numbers in a finite table."""
     caller, probes = trials.caller(spec), [call.graphs for call in calls]
 
-    def made(graph: Graph) -> Graph:
+    def with_features(graph: Graph) -> Graph:
         return spec.schema.make_input(graph, np.random.default_rng(0))
 
-    def raises_on_star(degree: int) -> bool:
-        return not trials.successful_calls(spec, [[made(star(degree + 1))]])
+    def star_of_degree(degree: int) -> Graph:
+        return with_features(star(degree + 1))  # The centre, and `degree` other nodes.
 
-    # It takes probes of two sizes to tell a table, whose length is fixed, from a graph's array.
-    sizes = [graphs[0].num_nodes for graphs in probes]
-    highest = MOST_CORPUS_NODES - 1
-    if len(set(sizes)) < 2 or not spec.has_free_edges or not raises_on_star(highest):
+    def raises_at(degree: int) -> bool:
+        return not trials.successful_calls(spec, [[star_of_degree(degree)]])
+
+    # It takes graphs of two sizes to tell a table, whose length is fixed, from a graph's array.
+    ran_on_two_sizes = len({graphs[0].num_nodes for graphs in probes}) > 1
+    highest_degree = MOST_CORPUS_NODES - 1
+    if not ran_on_two_sizes or not spec.has_free_edges or not raises_at(highest_degree):
         return spec
-    too_high = bisect_left(range(highest), True, lo=2, key=raises_on_star)  # The first to raise.
-    if not passes_a_table_end(made(star(too_high + 1)), caller, trials.template.copy, probes):
-        return spec
-    # A path of as many nodes as that star shows whether the table is by degree or by node.
-    takes_so_many_nodes = trials.successful_calls(spec, [[made(path(too_high + 1))]])
-    extent = Domain(max_degree=too_high - 1) if takes_so_many_nodes else Domain(max_nodes=too_high)
+    first_failing_degree = bisect_left(range(highest_degree), True, lo=2, key=raises_at)
+    failing_star = star_of_degree(first_failing_degree)
+    if not passes_a_table_end(failing_star, caller, trials.template.copy, probes):
+        return spec  # The error has another cause, which the laws should report.
+
+    # Was the star's degree too high, or its size? A path has that size, and a degree of only 2.
+    first_failing_size = first_failing_degree + 1
+    if trials.successful_calls(spec, [[with_features(path(first_failing_size))]]):
+        extent = Domain(max_degree=first_failing_degree - 1)
+    else:
+        extent = Domain(max_nodes=first_failing_size - 1)
     return trials.in_domain(replace(spec, extent=extent))
 
 
@@ -78,14 +95,14 @@ def _of_one_size(spec: Spec, size: int) -> Spec:
 def _with_size_limits(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Spec:
     """Narrow the spec to the one size that ran, or to the fewest nodes that the model takes.
 
-    The extent has no smallest size unless the user gave many graphs, so one is sought here.
+    The examples set a smallest size only if the user gave many, so that size is sought here.
     """
     sizes = {call.graphs[0].num_nodes for call in calls}
     if len(sizes) == 1:  # Built for the example's size alone.
         return _of_one_size(spec, sizes.pop())
     if spec.extent is None or spec.node_types:
         return spec
-    # A model that takes each node's k nearest, for one, refuses the smallest graphs.
+    # Try ever larger graphs, up to the smallest example, until the model runs.
     smallest_example = min(graph.num_nodes for graph in spec.schema.samples)
     for size in range(_FEWEST_ORDINARY_NODES, smallest_example + 1):
         if trials.successful_calls(spec, [[trials.graph(spec, size)]]):
@@ -99,25 +116,26 @@ def _with_size_limits(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) ->
 def _has_rows_for_one_size(trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> bool:
     """Whether an output has a row for each of the example's nodes, whatever graph is given.
 
-    JAX drops and clamps indices where torch raises, so a fixed ``num_segments`` always runs. Such
-    rows differ from a fixed width in that renumbering the nodes reorders them.
+    JAX drops and clamps indices where torch raises, so ``num_segments=7`` runs on any graph and
+    gives ``[7, F]``. An output of 7 class scores also has 7 rows on any graph, but renumbering the
+    nodes does not reorder its rows.
     """
     if len(spec.examples) != 1 or spec.node_types or len(calls) < 2:
         return False
     n = spec.examples[0].num_nodes
-    fixed = [
+    of_n_rows = [
         name
         for name in calls[0].arrays
         if all(name in each.arrays and each.arrays[name].shape[:1] == (n,) for each in calls)
     ]
-    if not fixed or n == 1:
+    if not of_n_rows or n == 1:
         return False
     graph = trials.graph(spec, n)
     both = trials.successful_calls(spec, [[graph], [cyclically_renumbered(spec, graph)]])
     if len(both) != 2:
         return False
     before, after = both
-    return any(_is_reordered(before.arrays[name], after.arrays[name]) for name in fixed)
+    return any(_is_reordered(before.arrays[name], after.arrays[name]) for name in of_n_rows)
 
 
 def _is_reordered(before: np.ndarray, after: np.ndarray) -> bool:

@@ -109,10 +109,14 @@ def _candidates(trials: Trials, spec: Spec, argument: str, role: str) -> list[Sp
         if is_index or is_sort_key:
             return []
         without = replace(blank, inputs={**spec.inputs, argument: Constant(None)})
-        # Nothing would say where each graph ends.
-        return [replace(without, batches=str(Batching.NONE)) if role == "batch" else without]
+        if role == "batch":  # Without the batch vector, graphs cannot share a call.
+            return [replace(without, batches=str(Batching.NONE))]
+        return [without]
     lacks_edges = role.startswith("edge") and not spec.fields_of(Ends, Level.EDGE)
-    if lacks_edges or spec.data is not None:  # A transform may have changed the rows.
+    # Arguments that come from a PyG Data may have been through a transform that adds or drops rows.
+    # A made-up argument would then not match them.
+    comes_from_pyg_data = spec.data is not None
+    if lacks_edges or comes_from_pyg_data:
         return []
     fields = RoleFields(trials.template, trials.options, spec.domain)
     guess = Guess("By its name")

@@ -1,7 +1,11 @@
-"""Makes small graphs for a proposed spec, and calls the model on them to see whether it runs.
+"""Calls the model on small graphs, to see whether it runs under a proposed spec.
 
-All of inference learns about a model through these *trial calls*. An error in one is no fault of
-the model's: it only shows that the spec may be wrong.
+All of inference learns about a model through these *trial calls*. An error in a trial call is no
+fault of the model's: it only shows that the spec may be wrong.
+
+The graphs are of two sorts. *Probes* are made up. The user's own graphs are ``spec.examples``, if
+there are any. A trial call takes them from ``samples``, which gives only some of the examples, and
+replaces a large example by small subgraphs.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,10 +20,9 @@ from gnncheck.containers import leaves
 from gnncheck.encode.arguments import Transform
 from gnncheck.encode.results import Arrays, split
 from gnncheck.generators.choices import with_choices
-from gnncheck.generators.domain import Domain
-from gnncheck.generators.families import tree
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.inference.bridging import ask_for_bridge
+from gnncheck.inference.probes import probe
 from gnncheck.options import Options, as_domain
 from gnncheck.properties.engine.clock import before_a_call
 from gnncheck.properties.engine.devices import CPU
@@ -34,11 +37,7 @@ from gnncheck.torch_models.cpu_trial import KeptOnCpu
 
 #: The sizes of the trial graphs. They differ, so that no fixed width can pass for a count of nodes.
 SIZES = (7, 11, 6)
-#: How often a graph's inputs are drawn. The last draw is used even if the schema rejects it.
-_MOST_DRAWS = 20
-#: The chance that a probe graph links two nodes, beyond what keeps it connected.
-_LINK_CHANCE = 0.2
-#: If most made-up graphs fail, so many more of the user's own graphs are tried.
+#: If most probes fail, up to this many of the user's graphs are tried besides the first.
 _FURTHER_OWN_GRAPHS = 3
 
 
@@ -71,22 +70,8 @@ def cyclically_renumbered(spec: Spec, graph: Graph) -> Graph:
 
 
 def nodes_of_each_type(spec: Spec, graph: Graph) -> int:
-    """The ``size`` for which ``Trials.graph`` draws one about as large as this."""
+    """The ``size`` for which ``Trials.graph`` draws a probe about as large as this graph."""
     return graph.num_nodes // max(len(spec.node_types), 1)
-
-
-def _size_within(domain: Domain, size: int) -> int:
-    """This number of nodes if the domain allows it, or else one wrapped into the allowed range."""
-    low = max(domain.min_nodes, domain.min_degree + 1)
-    high = max(domain.max_nodes or low + size + 1, low)
-    return size if low <= size <= high else low + size % (high - low + 1)
-
-
-def _connected_graph(n: int, rng: np.random.Generator) -> Graph:
-    """The undirected union of a random tree, some random edges and a path, without self-loops."""
-    path = np.eye(n, k=1, dtype=bool)
-    linked = tree(n, rng) | (rng.random((n, n)) < _LINK_CHANCE) | path
-    return Graph.from_adjacency((linked | linked.T) & ~np.eye(n, dtype=bool))
 
 
 def _has_a_set_of_one_size(spec: Spec, calls: Sequence[TrialCall]) -> bool:
@@ -100,10 +85,13 @@ def _has_a_set_of_one_size(spec: Spec, calls: Sequence[TrialCall]) -> bool:
 
 
 class Trials:
-    """Draws probe graphs for any proposed spec, and calls copies of the model on them.
+    """Calls copies of the model, on graphs for any proposed spec.
 
-    ``template`` is never called, but is replaced once a trial has sized its lazy layers. ``given``
-    are graphs that the domain is widened to admit.
+    Args:
+        template: the private copy of the model from which all others are made. It is never called.
+        given: graphs that the domain is widened to admit.
+        kept_on_cpu: the model belongs on a GPU, but these trials run on the CPU. Where its code
+            asks for the GPU by name, as in ``x.to("cuda")``, it is given the CPU.
     """
 
     def __init__(
@@ -124,8 +112,9 @@ class Trials:
         transform = options.get("transform")
         self.transform = None if transform is None else Transform(transform)
         floats = (t.dtype for t in template.tensors if t.is_floating_point())
+        #: The dtype in which the model is given floats.
         self.floats = next(floats, torch.get_default_dtype())
-        self._lazy = any(map(torch.nn.parameter.is_lazy, template.tensors))
+        self._has_lazy_layers = any(map(torch.nn.parameter.is_lazy, template.tensors))
         #: The copy whose last call raised, which the next call may use again.
         self._reusable: ModelCopy | None = None
         #: Set once the model turns out to be made for one graph.
@@ -145,9 +134,10 @@ class Trials:
         self._reusable = None
         if not returned.tensors:
             raise ModelError("it returned no tensor")
-        if self._lazy:  # The call has sized the lazy layers, so the template takes its weights.
+        if self._has_lazy_layers:
+            # The call has sized the copy's lazy layers, so the template takes the copy's weights.
             self.template.root.load_state_dict(copy.root.state_dict())
-            self.template, self._lazy = self.template.copy(), False
+            self.template, self._has_lazy_layers = self.template.copy(), False
         # Only arrays are kept: a tensor would keep the copy's weights alive through autograd.
         paths = [path for path, value in leaves(returned.value, "output") if value is not None]
         return TrialCall(graphs, returned.arrays(), paths)
@@ -158,9 +148,12 @@ class Trials:
         Hundreds of wrong guesses may raise in a row, and copying is slow. But a call that ran may
         have filled a cache, and even one that raised may have sized a lazy layer.
         """
-        copy = self.template.copy() if self._reusable is None or self._lazy else self._reusable
+        copy = self._reusable
+        if copy is None or self._has_lazy_layers:
+            copy = self.template.copy()
         if self._device != CPU and copy.cpu_copy is None:
-            # Each call goes to the CPU first, where an index out of range does no lasting harm.
+            # These trials run on a GPU, which an index out of range can leave unusable. So each
+            # call is first made on a second copy, on the CPU.
             copy.cpu_copy = self.template.copy()
             copy.cpu_copy.convert(CPU, None)
         return copy
@@ -174,53 +167,43 @@ class Trials:
             return invoke(model, arguments, positional, self.options.get("call"))
 
     def graph(self, spec: Spec, size: int, variant: int = 0) -> Graph:
-        """A connected, irregular graph that few models should have trouble with.
-
-        It has ``size`` nodes for each node type. Another ``variant`` is another draw of that size.
-        """
-        domain, rng = spec.domain, np.random.default_rng([size, variant])
-        size *= max(len(spec.node_types), 1)
-        graph = domain.repair(_connected_graph(_size_within(domain, size), rng), rng)
-        if domain.self_loops == "all":
-            graph = Domain(self_loops="all").vary(graph, rng)
-        # Sorted by target, the one order that some aggregations insist on.
-        graph = graph.reorder_edges(np.lexsort(graph.edge_index))
-        # A random index may break a rule of the spec, such as having no cycle. Then draw again.
-        for _ in range(_MOST_DRAWS):
-            drawn = spec.schema.make_input(graph, rng)
-            if spec.schema.admits(drawn):
-                break
-        return with_choices(drawn, rng)  # It adds the random orders by which laws renumber it.
+        """A probe with ``size`` nodes for each node type. Another ``variant`` is another draw."""
+        return probe(spec, size, variant)
 
     def samples(self, spec: Spec) -> list[Graph]:
-        """The user's own graphs, ready to be run."""
+        """Some of the user's own graphs, with the random orders by which laws renumber them."""
         rng = np.random.default_rng(0)
         return [with_choices(graph, rng) for graph in spec.schema.samples]
 
-    def single_graph_calls(self, spec: Spec, first: TrialCall | None = None) -> list[TrialCall]:
-        """Calls on one graph each, of several sizes if the model allows that.
+    def single_graph_calls(self, spec: Spec, earlier: TrialCall | None = None) -> list[TrialCall]:
+        """Calls that ran on one graph each, of several sizes if the model allows that.
 
-        ``first`` is such a call that has already run, on the user's first graph if there is one. It
-        is among the result.
+        ``earlier`` is a call that has already run, and is included in the result. Its graph is the
+        user's first if the spec has examples, and is otherwise a probe.
         """
-        graphs = [self.graph(spec, size) for size in SIZES]
-        if first is not None and first.graphs[0] == graphs[0]:
-            del graphs[0]
-        found = self.successful_calls(spec, [[graph] for graph in graphs])
-        if first is None:
-            return found
-        if len(found) < 2:  # Most sizes failed, so try others, and the user's further graphs.
-            n = nodes_of_each_type(spec, first.graphs[0])
+        probes = [self.graph(spec, size) for size in SIZES]
+        if earlier is not None and earlier.graphs[0] == probes[0]:
+            del probes[0]
+        calls = self.successful_calls(spec, [[graph] for graph in probes])
+        if earlier is None:
+            return calls
+
+        graph_that_ran = earlier.graphs[0]
+        if len(calls) < 2:  # Most probes failed, so try other sizes, and more of the user's graphs.
+            n = nodes_of_each_type(spec, graph_that_ran)
             far_larger = 2 * n + 9
             sizes = (n, max(n - 1, 1), n + 1, far_larger)
-            made_up = [self.graph(spec, size, variant=1) for size in sizes]
-            own = self.samples(spec)[1 : 1 + _FURTHER_OWN_GRAPHS]
-            found += self.successful_calls(spec, [[graph] for graph in made_up + own])
-        if _has_a_set_of_one_size(spec, [*found, first]):
-            doubled = spec.schema.repair(Graph.join([first.graphs[0]] * 2))
-            found += self.successful_calls(spec, [[doubled]])
-        # The first of these is later used to measure the model, so it should be an ordinary graph.
-        return [*found, first] if spec.examples else [first, *found]
+            more_probes = [self.graph(spec, size, variant=1) for size in sizes]
+            own_graphs = self.samples(spec)[1 : 1 + _FURTHER_OWN_GRAPHS]
+            calls += self.successful_calls(spec, [[graph] for graph in more_probes + own_graphs])
+        if _has_a_set_of_one_size(spec, [*calls, earlier]):
+            doubled = spec.schema.repair(Graph.join([graph_that_ran] * 2))
+            calls += self.successful_calls(spec, [[doubled]])
+
+        # The model is later measured on the graph at the head of the list. A probe is better for
+        # that than the user's graph, which may be tiny or regular.
+        ran_on_users_graph = bool(spec.examples)
+        return [*calls, earlier] if ran_on_users_graph else [earlier, *calls]
 
     def successful_calls(self, spec: Spec, batches: Sequence[Sequence[Graph]]) -> list[TrialCall]:
         """Call the model on each list of graphs, and keep the calls that did not raise."""
@@ -245,8 +228,8 @@ class Trials:
     def in_domain(self, spec: Spec) -> Spec:
         """The spec with the declared domain, or else with its own widened to the given graphs.
 
-        A spec's ``extent`` is the sizes beyond which an error is no failure. A declared domain
-        leaves no such excuse.
+        A spec's ``extent`` is the sizes beyond which an error is no failure. The model must run on
+        all of a declared domain, so the extent is then dropped.
         """
         if self.domain is not None:
             return replace(spec, domain=self.domain, extent=None)

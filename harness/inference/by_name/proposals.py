@@ -1,33 +1,35 @@
 """Proposes specs from the names of a model's arguments, the likeliest first.
 
-A name suggests a *role*, such as "edge_index", and each role has a list of *choices*: the fields
-that it may stand for. A spec takes one choice for each argument.
+A name suggests a *role*, and each role has a list of *choices*: the fields that the argument may
+be. In ``forward(x, adj)``, ``adj`` has the role "adjacency", whose choices are a dense ``[N, N]``,
+a sparse ``[N, N]`` and an edge list of ``[2, E]``. The choice None leaves an argument to its
+default. A spec takes one choice for each argument, and ``best_first`` lists the ways to do that.
+
+An argument with the role "data" takes a whole graph: a PyG ``Data``, or a DGL graph.
 """
 
-import heapq
 import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any
 
 from gnncheck.generators.domain import Domain
-from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess
-from gnncheck.generators.spec.layouts import Joined, Padded
 from gnncheck.generators.spec.nesting import PygData, Record
 from gnncheck.generators.spec.spec import Spec
 from gnncheck.generators.spec.structure_kinds import Count, Ends, Size
-from gnncheck.generators.spec.value_kinds import Drawn
 from gnncheck.inference.by_name import widths
 from gnncheck.inference.by_name.roles import RoleFields
+from gnncheck.inference.by_name.search_order import best_first, in_turn
+from gnncheck.inference.by_name.stacking import might_be_stacked, stacked
 from gnncheck.inference.names import role_of
 from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 from gnncheck.torch_models.copies import ModelCopy
 from gnncheck.torch_models.signature import code_of, parameters
 
+#: What a made-up ``Data`` may have, besides ``x`` and ``edge_index``.
 _DATA_ATTRIBUTES = ("edge_attr", "pos", "edge_weight", "z", "edge_type", "node_type")
 #: What to try for a callable that shows no names, such as a wrapper with *args.
 _USUAL_SIGNATURES = (
@@ -38,6 +40,7 @@ _USUAL_SIGNATURES = (
     ("x", "edge_index", "edge_attr", "batch"),
     ("x", "adj"),
 )
+#: Describes a DGL graph that has edges and no features.
 _DGL_GRAPH = Record(
     {
         "edge_index": Field("edge", Ends(), axes=(1,)),
@@ -49,42 +52,12 @@ _DGL_GRAPH = Record(
     },
     of="dgl.heterograph:DGLGraph",
 )
-#: An optional argument in one of these roles is passed at the first try, and later left out.
+#: An optional argument in one of these roles is passed, and left out only if the model raises.
 _USUALLY_GIVEN = ("node", "edge_index", "batch", "adjacency")
-#: One in these roles is first left out, and passed only if the model then raises.
+#: An optional argument in one of these roles is left out, and passed only if the model raises.
 _SOMETIMES_GIVEN = ("edge", "edge_category", "node_category", "positions", "edge_weight")
-_Item = TypeVar("_Item")
-#: A choice is a part of a spec, or None to leave the argument to its default.
-Choices = Mapping[str, Sequence[Any]]
 #: For each argument, a word for what it holds, such as "edge_index", or a Field, or None.
 Roles = Mapping[str, Any]
-
-
-def best_first(choices: Choices) -> Iterator[dict[str, Any]]:
-    """Every combination, those with the fewest and mildest second guesses first.
-
-    A choice's rank is its place in its list, and a combination costs the sum of the ranks' square
-    roots. So the ranks (0, 1) come before (0, 2), and those before (1, 1).
-    """
-    if not all(choices.values()):
-        return
-    start = (0,) * len(choices)
-    waiting, seen = [(0.0, start)], {start}
-    while waiting:
-        _, ranks = heapq.heappop(waiting)
-        chosen = {name: choices[name][rank] for name, rank in zip(choices, ranks, strict=True)}
-        yield {name: part for name, part in chosen.items() if part is not None}
-        for place, options in enumerate(choices.values()):
-            following = (*ranks[:place], ranks[place] + 1, *ranks[place + 1 :])
-            if following[place] < len(options) and following not in seen:
-                seen.add(following)
-                heapq.heappush(waiting, (sum(rank**0.5 for rank in following), following))
-
-
-def _in_turn(searches: Sequence[Iterator[_Item]]) -> Iterator[_Item]:
-    """One item from each, again and again, until all have run out."""
-    for items in zip_longest(*searches):
-        yield from (item for item in items if item is not None)
 
 
 class ByName:
@@ -118,7 +91,7 @@ class ByName:
                 self._specs(names, required=names, positional=len(names))
                 for names in _USUAL_SIGNATURES
             ]
-            yield from _in_turn(searches)
+            yield from in_turn(searches)
             return
         required = [p.name for p in found if p.default is p.empty]
         if typed := [name for name in required if name.endswith("_dict")]:
@@ -140,11 +113,13 @@ class ByName:
         if whole_graphs:
             with_data = self._inputs_with_data(required, roles, whole_graphs)
             with_dgl = self._inputs_with_dgl(required, roles, whole_graphs)
-            for inputs in _in_turn([with_data, with_dgl]):
+            for inputs in in_turn([with_data, with_dgl]):
                 yield Spec(inputs=inputs, positional=positional)
             return
 
-        may_take_data = len(required) == 1 and not self._declared  # Whatever its name is.
+        # A model's only argument may take a Data, whatever its name is. So after each guess with
+        # arrays, one guess with a Data is tried.
+        may_take_data = len(required) == 1 and not self._declared
         datas = self.datas() if may_take_data else iter(())
         for variants in self._specs_with_arrays(names, required, roles, positional):
             yield from variants
@@ -175,7 +150,11 @@ class ByName:
     def _specs_with_arrays(
         self, names: Sequence[str], required: Sequence[str], roles: Roles, positional: int
     ) -> Iterator[list[Spec]]:
-        """For each choice of arrays, its variants with and without an axis for the graphs."""
+        """For each way to choose the arrays, the specs to try with that choice.
+
+        Those specs have ``x`` as ``[N, F]``, or *stacked* as ``[B, N, F]``, or first one and then
+        the other.
+        """
         is_padded = "padded_adjacency" in roles.values()
         has_matrix = is_padded or "adjacency" in roles.values()
         # A mask is given if it is required, or stands beside a matrix, whose padding it may mark.
@@ -208,9 +187,9 @@ class ByName:
         roles = {name: role_of(name) for name in ("x", "edge_index", *_DATA_ATTRIBUTES)}
         choices = {name: self.choices(name, roles, required=True) for name in roles}
         for name in _DATA_ATTRIBUTES:
-            if name in mentioned:
+            if name in mentioned:  # Leaving it out is the last choice.
                 choices[name].append(None)
-            else:
+            else:  # Leaving it out is the first choice.
                 choices[name].insert(0, None)
         return (PygData(chosen, batched=True) for chosen in best_first(choices))
 
@@ -219,12 +198,7 @@ class ByName:
         role = roles[name]
         if isinstance(role, Field):
             return [role]
-        # An argument of unknown role is tried as the edges only if no other takes them. One that is
-        # merely called `a` or `s` may not, so it does not count.
-        taken_roles = [
-            each for other, each in roles.items() if len(other) > 1 or each != "adjacency"
-        ]
-        found = self._fields.for_role(name, role or "", taken_roles)
+        found = self._fields.for_role(name, role or "", _taken_roles(roles))
         if name in self._declared:
             return found or [None]
 
@@ -249,10 +223,25 @@ class ByName:
             return left_out_first
         if role in _USUALLY_GIVEN:
             return given_first
+        # Edge features are wanted if the user or a layer's `edge_dim` states their width.
         has_width = self._options.get("edge_features") or widths.declares_edge_features(self._root)
         if role == "edge" and "edge_index" in roles.values() and has_width:
             return given_first
         return left_out_first if role in _SOMETIMES_GIVEN else [None]
+
+
+def _taken_roles(roles: Roles) -> list[Any]:
+    """The roles that some argument fills, and that an argument of unknown role is not tried in.
+
+    A name of one letter is weak evidence of an adjacency. So in ``forward(x, a, links)`` the role
+    "adjacency" is not taken, and ``links`` is still tried as the edges.
+    """
+    taken = []
+    for name, role in roles.items():
+        is_weak_guess = role == "adjacency" and len(name) == 1
+        if not is_weak_guess:
+            taken.append(role)
+    return taken
 
 
 def positional_count(found: Sequence[inspect.Parameter]) -> int:
@@ -261,29 +250,3 @@ def positional_count(found: Sequence[inspect.Parameter]) -> int:
     Hooks and wrappers often see only the positional arguments.
     """
     return sum(p.kind is not p.KEYWORD_ONLY and p.default is p.empty for p in found)
-
-
-def might_be_stacked(spec: Spec) -> bool:
-    """Whether the spec is also worth trying with a first axis for the graphs.
-
-    Code for dense matrices, or for sets, may want a batch axis that no name shows.
-    """
-    if spec.marks_graphs or any(isinstance(part, PygData) for _, part in spec.walk()):
-        return False
-    if any(field.layout != Joined() for field in spec.fields):
-        return False
-    only_nodes = len(spec.fields_of(Drawn, Level.NODE)) == len(spec.fields)
-    return only_nodes or any(field.rows == Level.PAIR for field in spec.fields)
-
-
-def stacked(spec: Spec) -> Spec:
-    """The same spec with a leading axis for the graphs."""
-
-    def stack(path: str, part: Any) -> Any:
-        if not isinstance(part, Field) or part.layout != Joined() or part.axes is not None:
-            return part
-        if part.rows == Level.PAIR or (part.rows == Level.NODE and isinstance(part.kind, Drawn)):
-            return replace(part, layout=Padded())
-        return part
-
-    return spec.with_inputs(stack)

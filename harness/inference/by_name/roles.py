@@ -55,9 +55,9 @@ _FIXED = {
     "constant": [],
     "data": [],
 }
-#: Of each list of widths, so many are tried before any categories are.
+#: Of each list of widths, this many are tried before any categories are.
 _LIKELY_WIDTHS = 8
-#: A made-up table of neighbours has so many for each node.
+#: A made-up table of neighbours has this many for each node.
 _NEIGHBOURS = 3
 
 
@@ -100,7 +100,8 @@ class RoleFields:
             dimensions = [stated] if stated else [3, 2]
             return [Field("node", Point(each), differentiable=True) for each in dimensions]
 
-        # If no argument is named as the node features, this one may be them, of the user's width.
+        # If no argument is named as the node features, this argument may hold them. It then gets
+        # the width that the user gave as `features=`.
         features = None if "node" in taken_roles else self._options.get("features")
         as_floats = self._node_floats(name, stated or features)
         if not role.endswith("_category"):
@@ -137,7 +138,8 @@ class RoleFields:
         """
         if name == "ptr":
             return [Field(WHOLE_CALL, Starts())]  # [graphs + 1], where each graph starts.
-        if name == "cluster":  # Each graph is one cluster. Random ones would span several graphs.
+        if name == "cluster":
+            # Make each graph one cluster, since a cluster of random nodes would span graphs.
             return [_BATCH_VECTOR]
         if name == "xs":  # A list of the layers' outputs, as PyG's JumpingKnowledge takes it.
             return [[field, field] for field in on_nodes]
@@ -197,7 +199,8 @@ def _references(into: str) -> list[Field]:
 def _features(rows: str, kind: Scalar, width: int) -> Field:
     """A field of float features, whose gradient is always checked.
 
-    By default it is not for rows of up to three numbers, which may be raw positions.
+    A field with up to three numbers in a row may hold raw positions, so its gradient is checked
+    only if ``differentiable`` is set.
     """
     field = Field(rows, kind, shape=(width,))
     return field if field.is_differentiable else replace(field, differentiable=True)

@@ -15,7 +15,7 @@ from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.field import Field, Guess
 from gnncheck.generators.spec.spec import Batching, Spec
 from gnncheck.generators.spec.value_kinds import Category, Scalar
-from gnncheck.inference.by_name.proposals import might_be_stacked, stacked
+from gnncheck.inference.by_name.stacking import might_be_stacked, stacked
 from gnncheck.inference.example.index_targets import is_used_as_category
 from gnncheck.inference.example.leaves import Example
 from gnncheck.inference.example.watching import Watcher
@@ -30,7 +30,8 @@ def reconsidered(
 ) -> tuple[Spec, list[TrialCall]]:
     """The spec with its guesses for unknown names corrected or doubted.
 
-    ``calls`` ran under the old spec, each on one graph. Such calls are given for the new one too.
+    ``calls`` ran under the old spec, each on one graph. The result is the new spec, with the
+    calls that ran under the new spec.
     """
     revised = _with_categories_in_columns(trials, spec)
     for name, part in revised.inputs.items():
@@ -49,7 +50,7 @@ def reconsidered(
 def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
     """The spec with categories of ``[N]`` as ``[N, 1]``, if only those run on a graph of one node.
 
-    ``x.squeeze(-1)`` takes both shapes, but leaves no axis of a ``[1]``.
+    ``x.squeeze(-1)`` takes both shapes, but turns the ``[1]`` of a single node into a scalar.
     """
 
     def as_column(path: str, part: Any) -> Any:
@@ -73,8 +74,8 @@ def _with_categories_in_columns(trials: Trials, spec: Spec) -> Spec:
 def _as_graph_features(trials: Trials, spec: Spec, name: str) -> Spec:
     """The spec with this argument changed from node features to graph features, if a batch runs so.
 
-    A model that needed a row for each node would raise on so few. The model must have other node
-    features, and be told where each graph ends.
+    A model that needed a row for each node would raise on a row for each graph. The change is tried
+    only if the model has other node features, and is told where each graph ends.
     """
     part = spec.inputs[name]
     has_other_features = len(spec.fields_of(Scalar, Level.NODE)) > 1

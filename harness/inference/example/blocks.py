@@ -22,9 +22,10 @@ _REASON = "It belongs to a sampled block"
 
 
 class _Block(NamedTuple):
-    """One layer's edges, from the first ``sources`` nodes to the first ``targets`` nodes.
+    """One layer's edges, with its numbers of source nodes and of target nodes.
 
-    Those two leaves are integers. ``ids`` are indices that the model never uses, such as ``e_id``.
+    ``sources`` and ``targets`` are the integer leaves that hold those two counts. ``ids`` are
+    indices that the model never uses, such as ``e_id``.
     """
 
     edges: PairList
@@ -44,6 +45,7 @@ def read_blocks(leaves: Sequence[Leaf], lists: Sequence[PairList], watched: Watc
     if len(blocks) < 2 or not form_a_chain:
         return
     first, last = blocks[0], blocks[-1]
+    # `watched.prefixes` has (len(x), i) for each x[:i] that the model took.
     if (last.sources.original, last.targets.original) not in watched.prefixes:
         return
     for block in blocks:

@@ -20,7 +20,7 @@ from gnncheck.inference import names
 from gnncheck.inference.example.index_targets import could_not_be_watched, is_used_as_category
 from gnncheck.inference.example.integer_lists import lists_nodes_by_graph
 from gnncheck.inference.example.leaf import Leaf, unread
-from gnncheck.inference.example.node_axes import StackShape, is_padding_last
+from gnncheck.inference.example.stacks import StackShape, is_padding_last
 from gnncheck.inference.example.structure import LARGEST_BY_CHANCE, Structure, group_of_each
 from gnncheck.inference.example.watching import How
 from gnncheck.reference.graphs.graph import Array
@@ -84,10 +84,12 @@ def _as_boundaries(leaf: Leaf, n: int, are_graphs_known: bool) -> tuple[Field, A
     """
     values, steps = leaf.array, np.diff(leaf.array)
     is_named = leaf.suggested_role == "batch"
-    has_no_runs = steps.all()  # As in [0, 1, 2], which more likely holds ids than lone nodes.
+    # As a batch vector, [0, 1, 2] would mean three graphs of one node each. It more likely holds
+    # an id for each node.
+    changes_at_every_node = steps.all()
     if is_used_as_category(leaf) and not is_named:
         return None
-    if leaf.was_used(How.LOOKS_UP) and not leaf.is_declared and has_no_runs:
+    if leaf.was_used(How.LOOKS_UP) and not leaf.is_declared and changes_at_every_node:
         return None  # The ids of an embedding, whatever its name.
     if len(values) == n and lists_nodes_by_graph(leaf.original):  # [[0, 1, 2], [3, 4]]
         return Field("node", Members(), layout=Listed()), np.array(list(map(len, leaf.original)))
@@ -100,7 +102,7 @@ def _as_boundaries(leaf: Leaf, n: int, are_graphs_known: bool) -> tuple[Field, A
 
     if len(values) == n and leaf.is_like_batch_vector:  # [0, 0, 0, 1, 1]
         # A call needs only one batch vector, so a second with no such name is something else.
-        may_be_other = are_graphs_known or has_no_runs or leaf.suggests_categories
+        may_be_other = are_graphs_known or changes_at_every_node or leaf.suggests_categories
         if may_be_other and not is_named:
             return None
         return Field("node", Owner()), np.bincount(values)
@@ -176,7 +178,7 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
     if len(padding_values) > 1 or not has_token_and_a_node or not is_padding_last(is_real):
         return None
     queries_differ = (keys != keys[:, :1]).any()
-    if queries_differ:
+    if queries_differ:  # Padding is hidden from all queries alike, so this mask says more.
         return None
     padding = padding_values[0] if padding_values else None
     return KeyMask(tokens=1, real=float(real_value), padding=padding, square=is_square)

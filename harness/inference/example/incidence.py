@@ -41,7 +41,7 @@ def read_incidences(leaves: Sequence[Leaf], structure: Structure, watch: Watcher
         return
     known = {structure.num_nodes: NODES}
     while True:
-        matrices = [leaf for leaf in unread(leaves) if _may_be_incidence(leaf)]
+        matrices = [leaf for leaf in unread(leaves) if _is_unclaimed_matrix(leaf)]
         if any(_read_incidence(leaf, known, leaves, structure, watch) for leaf in matrices):
             continue
         size = _size_of_an_unlinked_set(matrices, leaves, structure, watch)
@@ -61,7 +61,9 @@ def _size_of_an_unlinked_set(
     for leaf in matrices:
         if not known_sizes.isdisjoint(leaf.shape):
             continue
-        with_features = [axis for axis in (0, 1) if _has_features_along(leaf, axis, leaves)]
+        with_features = [
+            axis for axis in (0, 1) if _is_sparse_with_features_along(leaf, axis, leaves)
+        ]
         if not with_features:
             continue
         axis = with_features[0]
@@ -75,7 +77,8 @@ def _is_named(leaf: Leaf) -> bool:
     return bool(leaf.declared_role) or names.says(leaf.name, names.INCIDENCE_WORDS)
 
 
-def _may_be_incidence(leaf: Leaf) -> bool:
+def _is_unclaimed_matrix(leaf: Leaf) -> bool:
+    """Whether the leaf has two axes, holds no integers, and is not known to be something else."""
     if leaf.declared_role not in ("", "incidence"):
         return False
     # An earlier rule may have cut it into columns or transposed it, and so knows it as features.
@@ -124,7 +127,8 @@ def _set_of_the_columns(
     size: int, rows: Rows, known: dict[int, Rows], structure: Structure
 ) -> Rows:
     """The known set of that size, or else the edges, or else a new set."""
-    # Nodes by nodes would be an adjacency, so here there are as many hyperedges as nodes.
+    # A matrix of nodes by nodes is an adjacency, which an earlier rule would have read. So if this
+    # matrix is [N, N], there just happen to be as many hyperedges as nodes.
     is_square_by_chance = rows == NODES and known.get(size) == NODES
     if size in known and not is_square_by_chance:
         return known[size]
@@ -140,22 +144,22 @@ def _other_axis_counts_a_set(
     """Whether ``axis`` counts a set too, in a matrix whose first set is known."""
     size = leaf.shape[axis]
     if size not in known:
-        return _has_features_along(leaf, axis, leaves)
+        return _is_sparse_with_features_along(leaf, axis, leaves)
     is_adjacency = known[size] == NODES and leaf.shape[0] == leaf.shape[1]
-    return _looks_like_incidence(leaf, axis) and not is_adjacency
+    return _has_sparse_entries(leaf, axis) and not is_adjacency
 
 
-def _has_features_along(leaf: Leaf, axis: int, leaves: Sequence[Leaf]) -> bool:
-    """Whether it looks like an incidence, and another leaf has a row for each place on ``axis``.
+def _is_sparse_with_features_along(leaf: Leaf, axis: int, leaves: Sequence[Leaf]) -> bool:
+    """Whether the leaf's entries are sparse, and another leaf has a row for each place on ``axis``.
 
-    ``[N, edges]`` beside ``[edges, F]`` does, for axis 1.
+    For ``[N, edges]`` beside ``[edges, F]``, that is so on axis 1.
     """
     others = (other for other in unread(leaves) if other is not leaf)
     has_features = any(other.shape[:1] == (leaf.shape[axis],) for other in others)
-    return has_features and _looks_like_incidence(leaf, axis)
+    return has_features and _has_sparse_entries(leaf, axis)
 
 
-def _looks_like_incidence(leaf: Leaf, axis: int) -> bool:
+def _has_sparse_entries(leaf: Leaf, axis: int) -> bool:
     """Whether it is sparse or has many zeros, and is not named as node features."""
     if leaf.suggested_role == "node":
         return False

@@ -3,7 +3,8 @@
 ``leaf.uses`` lists the indexing that was seen in one call. If the model took ``x[leaf]``, and ``x``
 has as many rows as some array of the example, the leaf points into a *set* of that size, such as
 the nodes. Sets are told apart here only by their sizes. A *slice* of a leaf is one of its rows or
-columns, such as the sources in ``edge_index``.
+columns, such as the sources in ``edge_index``. For each short axis of the leaf, ``use.slices`` has
+the slices that took part in a use: ``x[edge_index[1]]`` gives ``{0: {1}}``.
 """
 
 from collections.abc import Sequence
@@ -122,7 +123,11 @@ def _may_be_batch_vector(leaf: Leaf) -> bool:
 
 
 def is_used_as_category(leaf: Leaf) -> bool:
-    """Whether it goes into an embedding or is made one-hot, with all its columns if it has few."""
+    """Whether the leaf goes into an embedding, or is made one-hot.
+
+    In a table with few columns, every column must do so. (head, relation, tail) is no category just
+    because its relation is looked up.
+    """
     lookups = [use for use in leaf.uses if use.how in (How.LOOKS_UP, How.IS_MADE_ONE_HOT)]
     shape = leaf.original_tensor.shape
     if len(shape) != 2 or min(shape) > MAX_SLICES:

@@ -31,7 +31,8 @@ def lists_nodes_by_graph(value: Any) -> bool:
     if type(value) is not list or not value or not all(map(_may_list_nodes, value)):
         return False
     nodes = [int(node) for item in value for node in item]
-    return len(nodes) > 2 and nodes == list(range(len(nodes)))
+    may_be_one_edge = len(nodes) <= 2  # [[0], [1]] may be a list of sources and a list of targets.
+    return not may_be_one_edge and nodes == list(range(len(nodes)))
 
 
 def _may_list_nodes(item: Any) -> bool:

@@ -3,6 +3,9 @@
 To *read* a leaf is to decide what it holds, such as node features, and to store that field or
 constant in its ``part``. Until then it is *unread*. A guess that may be wrong comes with a *doubt*:
 a sentence for the user, which makes any failure of a law inconclusive.
+
+To *renumber* the example is to repeat its call with the nodes in another order. That experiment
+shows which axes and which indices refer to the nodes.
 """
 
 from collections.abc import Collection, Sequence
@@ -44,7 +47,8 @@ class Leaf:
         varying_axes: the axes whose length differs between those graphs.
         declaration: what the user said of it in ``inputs=``, such as "ref:cluster". Or empty.
         pending_doubt: a doubt that one rule has left, for the later rule that reads the leaf.
-        moved_axis: (2, 1) if it is ``[B, F, N]`` and the rules are to see it as ``[B, N, F]``.
+        moved_axis: (source, destination), as for ``torch.movedim``. It is (2, 1) if the leaf is
+            ``[B, F, N]`` and the rules are to see it as ``[B, N, F]``.
         known_node_axes: the axes that count nodes, if renumbering the example has shown them. It is
             empty if there are none, and None if that is not known.
         known_to_index_nodes: likewise, whether its values are numbers of nodes, or None.
@@ -229,10 +233,10 @@ class Leaf:
         if self.moved_axis is not None:
             # A field's `axes` lists where the model has its axis of graphs, if any, and of rows.
             # That is (1,) for [F, N] seen as [N, F], and (0, 2) for [B, F, N] seen as [B, N, F].
-            axis_of_rows, seen_at = self.moved_axis
-            axes_of_graphs = range(seen_at)
+            axis_of_rows, destination = self.moved_axis
+            axes_of_graphs = range(destination)  # Any axis before the rows counts the graphs.
             settings.setdefault("axes", (*axes_of_graphs, axis_of_rows))
-        if settings.get("shape") == kind.shape:
+        if settings.get("shape") == kind.shape:  # The kind implies it, so it need not be printed.
             del settings["shape"]
         self.part = Field(
             rows,

@@ -119,7 +119,7 @@ class Example:
         """
         require_shallow(path, depth)
         role = self._declared.get(name) or names.role_of(name)
-        if role == "periodic" and _are_three_flags(value):
+        if role == "periodic" and _are_three_flags(value):  # pbc=(True, True, False)
             return self._leaf(value, path, name, key)
         if isinstance(value, bytes | Enum | torch.dtype | torch.device):
             return Given(value)
@@ -164,6 +164,7 @@ class Example:
             for label, item in fields.items():
                 inner_key = label if isinstance(value, Mapping) else key
                 items[label] = self._part(item, f"{path}.{label}", str(label), inner_key, depth)
+            # A `Record` describes an object with named fields, and can build another like it.
             return Record(items, class_name(type(value)), type(value))
         if callable(value):
             return Given(value)

@@ -80,8 +80,9 @@ def _count(leaf: Leaf, structure: Structure, watch: Watcher) -> Count | None:
     counts = _row_counts_equal_to(leaf, structure)
 
     # An index such as [0, 0, 2] skips a number, so its groups were read as clusters and not as
-    # graphs. A `dim_size` or `batch_size` beside it counts those.
-    of_clusters = [count for count in counts if count.of not in set(Level)]
+    # graphs. A `dim_size` or `batch_size` beside that index counts the clusters.
+    built_in_sets = set(Level)  # The nodes, the edges and so on.
+    of_clusters = [count for count in counts if count.of not in built_in_sets]
     if of_clusters and is_named_for_graphs:
         return of_clusters[0]
 
@@ -104,7 +105,11 @@ def _count(leaf: Leaf, structure: Structure, watch: Watcher) -> Count | None:
 
 
 def _row_counts_equal_to(leaf: Leaf, structure: Structure) -> list[Count]:
-    """The counts of nodes, edges or other rows that have the number's value, likeliest first."""
+    """The counts of rows that have the number's value.
+
+    Nodes come first, as the likeliest. Then come edges, and last any coarser sets, such as
+    clusters.
+    """
     value = int(leaf.original_tensor)
     is_padded = structure.is_padded
     if is_padded:

@@ -32,7 +32,7 @@ from gnncheck.options import CallOptions
 from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 
-#: Of a list with an item for each graph, so many are read.
+#: Of a list with an item for each graph, at most this many are read.
 _MAX_ITEMS = 256
 #: The argument that holds the user's ``data=``, which is read as an example with one list.
 DATA_ARGUMENT = "graphs"
@@ -85,7 +85,7 @@ class Reader:
             raise
 
     def with_nodes_at(self, places: KnownNodes) -> Proposal:
-        """The proposal that has the nodes where renumbering the example has shown them."""
+        """The proposal with the nodes at these places, which calls with renumbered nodes showed."""
         return self._read(self._declared, self._lists, places)
 
     def fallbacks(self, likeliest: Spec) -> Iterator[Proposal]:
@@ -151,7 +151,8 @@ def _spec_of(example: Example, structure: Structure) -> Spec:
 def _may_be_constant(spec: Spec) -> list[str]:
     """The arguments that were read as node features but may be weights, the last first.
 
-    With as many features as nodes, a matrix of weights seems to have a row for each node.
+    With 7 nodes and features of width 7, a weight of ``[7, 4]`` seems to have a row for each node.
+    That can happen only if the width of some field equals a graph's number of nodes.
     """
     widths = {width for field in spec.fields for width in field.row_shape}
     if not any(graph.num_nodes in widths for graph in spec.examples):
@@ -279,6 +280,6 @@ def _with_fields(example: Example, spec: Spec) -> list[Leaf]:
             columns = leaf.slices or leaf.cut(part.axis, widths)
             leaves += map(with_part, columns, part.items)
         else:
-            # The spec lacks a field for a Batch's `batch`, which says where each graph ends.
+            # A Batch's `batch` says where each graph ends. The spec lacks its field, so make one.
             leaves.append(with_part(leaf, part or leaf.field_of_pyg_batch()))
     return leaves

@@ -95,7 +95,7 @@ class Structure:
         return np.asarray(leaf.array[~self.real_nodes])
 
     def sets_of_size(self, size: int, prefers_edges: bool = False) -> list[Rows]:
-        """The sets and types with so many rows, the likeliest first."""
+        """The sets and types with this many rows, the likeliest first."""
         ranks = {"edge": 0, "node": 1} if prefers_edges else {"node": 0, "edge": 1}
         found = [rows for rows, count in self.sizes.items() if count == size]
         return sorted(found, key=lambda rows: ranks.get(rows.name, len(ranks)))
@@ -209,6 +209,11 @@ def structure_of(
     return Structure(sizes, graph_of_node, edges, real_nodes, has_boundaries, node_types, relations)
 
 
+def untyped_edges(leaves: Sequence[Leaf]) -> Array:
+    """``[2, E]``: the edges that the leaves read so far show, in an example without types."""
+    return _ends([leaf for leaf in leaves if isinstance(leaf.part, Field)], relation=None)
+
+
 def nodes_at_ends(relation: Any) -> tuple[Rows, Rows]:
     """The nodes at which a relation starts and ends. An untyped graph's relation is None."""
     if relation is None:
@@ -240,8 +245,8 @@ def _real_nodes(read: Sequence[Leaf], stack: tuple[int, ...] | None) -> Array | 
             flags = to_array(leaf.original_tensor).reshape(graphs, most_nodes) != 0
             return np.asarray(flags ^ kind.inverted)
         if isinstance(kind, KeyMask):
-            # An attention mask, whose keys are the model's own tokens and then the nodes. Every
-            # query has the same keys, so the first will do.
+            # An attention mask. Each of its rows has an entry for each token that the model adds,
+            # such as CLS, and then for each node. A graph's rows are equal, so the first will do.
             keys = leaf.array.reshape(graphs, -1, kind.tokens + most_nodes)[:, 0]
             return np.asarray(keys[:, kind.tokens :] == kind.real)
         if kind == Size():  # The number of nodes in each graph.
@@ -267,7 +272,9 @@ def _sizes(read: Sequence[Leaf]) -> dict[Rows, int]:
         elif isinstance(part.layout, ByTarget):  # A list of neighbours for each node.
             sizes[NODES], sizes[EDGES] = len(leaf.original), leaf.shape[0]
         elif tensor.dim() and part.rows != Level.GRAPH and not isinstance(part.layout, Padded):
-            counted_sets = part.sides  # One for features, and two for a matrix.
+            # A plain array, such as [N, F] or [N, hyperedges]. Padded arrays and those with a row
+            # for each graph are left out, since their lengths are not the sizes of these sets.
+            counted_sets = part.sides  # The set of each leading axis: one, or two for a matrix.
             counts = [tensor.shape[axis] for axis in part.axes or range(len(counted_sets))]
             if part.is_flat:  # [N * F]
                 counts[0] //= part.row_shape[0]

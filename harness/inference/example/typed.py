@@ -15,12 +15,13 @@ import numpy as np
 from gnncheck.generators.spec.batch import Rows
 from gnncheck.generators.spec.structure_kinds import Owner
 from gnncheck.inference.example.leaf import Leaf, unread
-from gnncheck.inference.example.node_axes import count_nodes
+from gnncheck.inference.example.node_counts import count_nodes
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.structure import Structure, structure_of
 from gnncheck.reference.errors import InputError
 
-_SIDES = ("source", "target")
+#: The two node types of a bipartite graph. As a pair, they also name the relation between them.
+_TWO_TYPES = ("source", "target")
 
 
 def typed_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> Structure:
@@ -61,7 +62,10 @@ def _count_of_type(node_type: str, leaves: Sequence[Leaf], lists: Sequence[PairL
 
 
 def _path_of_dict(leaf: Leaf) -> str:
-    """The path of the dict that files it: ``x_dict`` for ``x_dict['user']``."""
+    """The path of the dict that files the leaf.
+
+    That is ``x_dict`` for ``x_dict['user']``, and ``data`` for ``data['user'].x``.
+    """
     path = leaf.path.removesuffix(f".{leaf.dict_key}").removesuffix(f".{leaf.name}")
     return path.rpartition("[")[0]
 
@@ -75,11 +79,11 @@ def bipartite_structure(leaves: Sequence[Leaf], lists: Sequence[PairList]) -> St
         edges = _between(sizes, leaves, lists)
         if not edges:
             continue
-        _file_under_sides(leaves, sizes)
-        relations: dict[Any, PairList] = {_SIDES: edges[0]}
+        _file_under_two_types(leaves, sizes)
+        relations: dict[Any, PairList] = {_TWO_TYPES: edges[0]}
         for each in edges[1:]:  # Each further list is a relation, which is named by its path.
-            relations[_SIDES[0], each.leaves[0].path, _SIDES[1]] = each
-        return _read_structure(leaves, relations, dict(zip(_SIDES, sizes, strict=True)))
+            relations[_TWO_TYPES[0], each.leaves[0].path, _TWO_TYPES[1]] = each
+        return _read_structure(leaves, relations, dict(zip(_TWO_TYPES, sizes, strict=True)))
     return None
 
 
@@ -112,8 +116,8 @@ def _between(
     """The lists and sparse matrices whose edges run between sets of nodes of these two sizes."""
     found = []
     for place, each in enumerate(lists):
-        # Two arrays in a tuple may also be node and edge features, ([N, F], [E, F]). They are not
-        # if the model indexed something with the list's targets.
+        # Two arrays in a tuple may also be node and edge features, ([N, F], [E, F]). But they
+        # are two sets of nodes if the model indexed something with the list's targets.
         _, size_indexed_by_targets = each.indexed_sizes
         may_be_edge_features = each.length in sizes and not size_indexed_by_targets
         # The first list is the likeliest to be edges. A later one along which no messages are
@@ -132,16 +136,16 @@ def _between(
     return found if len(matrices) <= len(found) else []
 
 
-def _file_under_sides(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
+def _file_under_two_types(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> None:
     """File the two items of each tuple, such as ``(x_source, x_target)``, under those node types.
 
     If the targets' features repeat the sources' first rows, as in a sampled block, the user is told
     of that doubt.
     """
     for leaf in unread(leaves):
-        for place, side in enumerate(_SIDES):
+        for place, node_type in enumerate(_TWO_TYPES):
             if leaf.path.endswith(f"[{place}]") and _length(leaf) == sizes[place]:
-                leaf.dict_key = side
+                leaf.dict_key = node_type
     for first, second in pairwise(leaves):
         if not first.forms_a_pair_with(second):
             continue

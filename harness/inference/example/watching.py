@@ -111,21 +111,23 @@ class _IndexUses:
     """
 
     def __init__(self, values: Mapping[Leaf, Any]) -> None:
+        # `whole` has one_hot recorded as one operation, and not as the steps inside it.
         self.recorder = Recorder(self._see, whole=[one_hot])
         self.uses: dict[Leaf, list[Use]] = {leaf: [] for leaf in values}
         self.picks: set[tuple[int, int]] = set()
         self.prefixes: set[tuple[int, int]] = set()
+        #: The leaves of which some entry became a Python number, as in ``int(index[0])``.
         self.read_as_numbers: list[Leaf] = []
         self._entries = EntryOrigins()
-        #: The numbers that the entries of each integer leaf were given.
-        self._numbers: dict[Leaf, range] = {}
+        #: The serial numbers that the entries of each integer leaf were given.
+        self._serials: dict[Leaf, range] = {}
         #: The entry that last became a Python number, as in ``x[int(i)]``, and that number.
         self._last_number: tuple[Origins, int] | None = None
         for leaf, tensor in values.items():
             if isinstance(tensor, Tensor):
                 value = self.recorder.mark(tensor, _EXAMPLE)
                 if leaf.holds_integers:
-                    self._numbers[leaf] = self._entries.number(value, tensor.shape)
+                    self._serials[leaf] = self._entries.number(value, tensor.shape)
 
     def _see(self, operation: Operation) -> None:
         if operation.name == "lift_fresh" and not operation.result.dim():
@@ -233,8 +235,8 @@ class _IndexUses:
 
     def _entries_by_leaf(self, index: Origins) -> Iterator[tuple[Leaf, np.ndarray]]:
         """Each leaf that an index comes from, and which of its entries, flattened, do."""
-        numbers = index.without_copies().numpy()
-        for leaf, own in self._numbers.items():
-            entries = numbers[(own.start <= numbers) & (numbers < own.stop)] - own.start
+        serials = index.without_copies().numpy()
+        for leaf, own in self._serials.items():
+            entries = serials[(own.start <= serials) & (serials < own.stop)] - own.start
             if len(entries):
                 yield leaf, entries
