@@ -225,6 +225,59 @@ def test_equal_arrays_of_labels_show_a_copy_whose_features_were_rescaled():
     assert "10 of 30 labels" in report.advice[0].reason
 
 
+def standardised(x):
+    return (x - x.mean(0)) / x.std(0)
+
+
+def normalised(x):
+    return x / x.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize("scaled", [standardised, normalised])
+@pytest.mark.parametrize("are_words", [False, True])
+def test_rows_that_are_scaled_in_two_ways_pass_only_if_they_differ(scaled, are_words):
+    rng = np.random.default_rng(0)
+    x = (rng.random((70, 30)) < 0.3).astype("f") if are_words else rng.random((70, 4), "f")
+    y = rng.integers(2, size=70)
+
+    def experiment(test):
+        model = nn.Linear(x.shape[1], 2)
+        train_x, train_y = torch.tensor(x[TRAIN]), torch.tensor(y[TRAIN])
+        fit(model, lambda: [F.cross_entropy(model(train_x), train_y)], epochs=2)
+        F.cross_entropy(model(torch.tensor(scaled(x[test]))), torch.tensor(y[test])).item()
+
+    assert audited(experiment, range(40, 70))["label_leak"].status == "passed"
+    report = audited(experiment, range(25, 55))
+    assert report["label_leak"].status == "inconclusive"
+    assert "15 of 30 labels" in report.advice[0].reason
+
+
+def test_edges_show_the_same_graphs_whatever_is_done_to_their_features():
+    def experiment(test):
+        graphs = [load_graph(each).apply(torch.log1p, "x") for each in test]
+        classify_graphs(DataLoader(list(map(load_graph, TRAIN)), 20), list(DataLoader(graphs, 20)))
+
+    assert audited(experiment, TEST).ok
+    report = audited(experiment, range(30, 50))
+    assert report["label_leak"].status == "inconclusive"
+    assert "10 of 20 graphs" in report.advice[0].reason
+
+
+def test_a_new_snapshot_of_the_same_graph_passes():
+    model, edges = GCN(3, 4, 1, 1), torch.randint(30, (2, 99))
+    signals = np.random.default_rng(0).random((4, 30, 4), "f")
+
+    def loss(time):
+        x, y = torch.tensor(signals[time, :, :3]), torch.tensor(signals[time, :, 3:])
+        return F.mse_loss(model(x, edges), y)
+
+    def experiment():
+        fit(model, lambda: map(loss, range(3)), epochs=2)
+        loss(3).item()
+
+    assert audited(experiment)["label_leak"].status == "passed"
+
+
 def test_inputs_that_never_come_again_are_no_evidence():
     model = nn.Linear(3, 2)
     (x, y), (test_x, test_y) = ((torch.randn(30, 3), torch.randint(2, (30,))) for _ in range(2))

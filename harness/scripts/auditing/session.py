@@ -18,8 +18,8 @@ from gnncheck.scripts.auditing.observer import Observer
 from gnncheck.scripts.auditing.report import AuditReport
 from gnncheck.scripts.auditing.rules import training
 from gnncheck.scripts.auditing.rules.account import account
+from gnncheck.scripts.auditing.rules.comparing import evaluations_of
 from gnncheck.scripts.auditing.rules.edge_leak import edge_leak
-from gnncheck.scripts.auditing.rules.evaluations import evaluations_of
 from gnncheck.scripts.auditing.rules.label_leak import label_leak
 from gnncheck.scripts.auditing.rules.outcomes import Outcome
 from gnncheck.scripts.auditing.rules.scoring import scoring, scoring_untrained

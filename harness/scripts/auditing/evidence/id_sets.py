@@ -25,7 +25,8 @@ _FEWEST_TO_SORT = 20_000
 _OVERHEAD_OF_AN_ARRAY = 50
 #: An array that still exists this many steps after its use belongs to the data set.
 _STEPS_TO_LAST = 3
-#: A loss counts as followed while it has at most one lost batch for each ten that are kept.
+#: The labels of a batch are *lost* if their array is gone by then. A loss's labels count as lost
+#: as a whole if it has more than this many lost batches for each batch that is kept.
 _LOST_PER_KEPT = 0.1
 
 
@@ -85,7 +86,7 @@ class TrainedIds:
         return ids[self._steps < step]
 
     @property
-    def sorted_count(self) -> int:
+    def size_at_least(self) -> int:
         """A lower bound on its size, which takes no sorting."""
         return len(self._ids)
 

@@ -134,7 +134,8 @@ class TrainedLabels:
             return
         label_count = len(batch.labels.ids) if batch.labels else 0
         loader_size = batch.loader.size if batch.loader and not batch.loader.was_scored else None
-        self.fingerprints.add(fingerprints, step, label_count, loader_size or 0)
+        sets = self.fingerprints.sets_for(fingerprints)
+        sets.add(fingerprints, step, label_count, loader_size or 0)
 
     def resemble(self, comparison: LabelComparison) -> bool:
         """Whether the data that some predictions met is like these labels, and no mask or index."""
@@ -203,7 +204,7 @@ class TrainingRun:
         outputs_in_train_mode: the lines that took an output out of torch, with gradients off and
             dropout or batch statistics on.
         label_columns: by the key of a scored batch, the features' columns that equal its labels.
-        scored_labels_met_weights: whether scored labels also went into something differentiable.
+        scored_labels_may_be_in_a_loss: whether scored labels also went into something differentiable.
     """
 
     def __init__(self, number: int) -> None:
@@ -220,7 +221,7 @@ class TrainingRun:
         self.outputs_in_train_mode: dict[CallSite, TrainModeOp] = {}
         self.label_columns: dict[tuple[int, ...], list[int]] = {}
         self.label_copies = LabelCopies()
-        self.scored_labels_met_weights = False
+        self.scored_labels_may_be_in_a_loss = False
         #: The keys of the batches that this step trained on, and that the steps before it did.
         self._keys: set[tuple[int, ...]] = set()
         self._earlier_keys: deque[set[tuple[int, ...]]] = deque(maxlen=_STEPS_REMEMBERED)
@@ -260,7 +261,7 @@ class TrainingRun:
         if labels is not None and batch.labels is not None:
             inputs = comparison.history.inputs
             batch.among_inputs = labels_among_inputs(batch.labels.ids, labels, inputs)
-            self.scored_labels_met_weights |= any(each.met_weights for each in labels.sources)
+            self.scored_labels_may_be_in_a_loss |= any(each.met_weights for each in labels.sources)
         self.label_copies.look_at(comparison)
         may_search = len(self.label_columns) < _MOST_COLUMN_SEARCHES
         if batch.nodes is not None and may_search and batch.key not in self.label_columns:

@@ -92,7 +92,9 @@ def _overlaps(evaluation: Evaluation, earlier: Sequence[Evaluation]) -> Iterator
         yield "they could not be compared with training"
     elif evaluation.kind is SetKind.TRAINING:
         yield "the training set"
-    elif evaluation.repeats is not None:
+    elif evaluation.look_alikes is not None:
+        yield "some may be rescaled copies of items of training"
+    elif evaluation.is_by_fingerprints:  # The items are known only by hashes of their inputs.
         count = len(evaluation.overlap) or "none"
         yield f"{count} have the same {evaluation.basis_in_words} as an item of training"
     else:

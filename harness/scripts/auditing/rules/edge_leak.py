@@ -18,7 +18,8 @@ from gnncheck.scripts.auditing.evidence.pair_batches import (
     is_above_chance,
 )
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
-from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind, pair_evaluations_of
+from gnncheck.scripts.auditing.rules.comparing import pair_evaluations_of
+from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place
 
 #: The share of held-out pairs that must be edges for a failure. Fewer may be repeats in the data.

@@ -17,7 +17,8 @@ from gnncheck.reference.errors import listing
 from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.id_sets import are_in, union
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
-from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind, pair_evaluations_of
+from gnncheck.scripts.auditing.rules.comparing import pair_evaluations_of
+from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place, places
 from gnncheck.scripts.auditing.tracking.arrays import checksum
 
@@ -58,8 +59,18 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
     for evaluation in held_out:
         yield from _labels_among_inputs(evaluation)
     # Several metrics may each show the same thing, so only the first of each sort is told.
-    for search in (_labels_in_features, _labels_of_a_copy, _labels_of_trained_pairs, _unproven):
-        yield from next(filter(None, (search(run, each) for each in held_out)), [])
+    searches = (
+        _labels_in_features,
+        _labels_of_a_copy,
+        _rescaled_copies,
+        _labels_of_trained_pairs,
+        _unproven,
+    )
+    for search in searches:
+        for evaluation in held_out:
+            if outcomes := search(run, evaluation):
+                yield from outcomes
+                break
     yield from _of_classifiers(run)
 
     if held_out:
@@ -137,6 +148,19 @@ def _labels_of_a_copy(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]
         "values, as when a data set is loaded twice"
     )
     return _suspected(text, unless="the two arrays label other items")
+
+
+def _rescaled_copies(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
+    """Advice if the scored items match trained items in what rescaling features leaves alone."""
+    if evaluation.look_alikes is None:
+        return []
+    repeats, shared_trait = evaluation.look_alikes
+    text = (
+        f"{repeats.shared} of {counted(repeats.scored, evaluation.noun)} checked in "
+        f"{place(evaluation.scored.site)} have {shared_trait} as items that were trained on, as "
+        "when a data set is loaded twice and scaled in two ways"
+    )
+    return _suspected(text, unless="they are other items that only look the same")
 
 
 def _labels_of_trained_pairs(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:

@@ -20,6 +20,7 @@ from torch import Tensor
 from gnncheck.instruments.locations import StackFrame, users_stack
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.tracking.arrays import rows_picked_by
+from gnncheck.scripts.auditing.tracking.features import Features
 from gnncheck.scripts.auditing.tracking.origins import BatchSlice, Origin
 
 #: The ``run_number`` of weights that no backward pass has reached.
@@ -108,14 +109,6 @@ class Edges:
         return self.sizes[0] > self.sizes[1]
 
 
-@dataclass(eq=False)
-class Features:
-    """A tensor of data that a model began from, such as ``x``, kept as a hash of each row."""
-
-    row_hashes: Array
-    origin: Origin | None
-
-
 class Pooling(NamedTuple):
     """A scatter that may have pooled the nodes of a batch into ``graph_count`` graphs."""
 
@@ -163,7 +156,8 @@ class LabelComparison:
         history: that of the predictions, which have ``length`` rows.
         labels: the origin of the labels, or None if predictions left torch with no labels in sight.
         function: the name of the torch function that compares them.
-        is_torch_loss: whether that is a loss of torch's. A ``-`` may be only a step of a model.
+        is_torch_loss: whether that function is one of torch's losses. If it is not, as in
+            ``h - x``, the call may yet turn out to be inside the model, and no comparison at all.
         label_values: the labels themselves.
         highest_class: the largest label, if they are integers.
         ignored: a mask of the labels that the loss leaves out.
@@ -250,6 +244,16 @@ class Selection:
     def is_everything(self) -> bool:
         return self.rows is None and self.entries is None
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the items have been recorded as trained on or as scored, and so are used up."""
+        return self.taken_from is None
+
+    def take_items(self) -> LabelComparison | NodePairs | None:
+        """What the items were taken from, for recording them. Any later call returns None."""
+        items, self.taken_from = self.taken_from, None
+        return items
+
     def picked(self, positions: Array) -> "Selection":
         """What is left of it in ``tensor[positions]``."""
         if self.offset is None:
@@ -265,7 +269,7 @@ class Selection:
         )
 
     def without_offset(self) -> "Selection":
-        """The same items after a sum. Two sums of one tensor share it, and so count once."""
+        """The same items after a sum. The copy is cached, so two sums count the items once."""
         if self.offset is None:
             return self
         if self._without_offset is None:
@@ -286,6 +290,13 @@ class ScoreMatrix(NamedTuple):
     column_gather: Gather | None
 
 
+class JoinedOutput(NamedTuple):
+    """One piece of ``cat([model(batch) for batch in loader])``, which has ``length`` rows."""
+
+    history: "History"
+    length: int
+
+
 class History(NamedTuple):
     """How a tensor was computed.
 
@@ -304,7 +315,7 @@ class History(NamedTuple):
         train_mode_op: dropout or a batch norm on the way that ran in training mode.
         has_eval_mode_op: whether one ran in evaluation mode.
         gathers: how its rows were picked out of other tensors.
-        batches: if it is a ``cat`` of the model's outputs, the history and length of each.
+        joined_outputs: if it is a ``cat`` of the model's outputs, those outputs.
         selections: the labelled items and the pairs that went into it.
         last_op: the function that gave its values, where that matters, such as "softmax".
         forward_pass: the call of the model that gave it, if that had gradients on.
@@ -322,7 +333,7 @@ class History(NamedTuple):
     train_mode_op: TrainModeOp | None = None
     has_eval_mode_op: bool = False
     gathers: tuple[Gather, ...] = ()
-    batches: tuple[tuple["History", int], ...] = ()
+    joined_outputs: tuple[JoinedOutput, ...] = ()
     selections: tuple[Selection, ...] = ()
     score_matrix: ScoreMatrix | None = None
     last_op: str = ""
@@ -385,7 +396,7 @@ def merged(first: History, second: History) -> History:
     selections = first.selections
     if second.selections:
         both = dict.fromkeys((*selections, *second.selections))
-        selections = tuple(each for each in both if each.taken_from is not None)
+        selections = tuple(each for each in both if not each.is_recorded)
     run_number = max(first.run_number, second.run_number)
     gathers = without_repeats(first.gathers, second.gathers)
     score_matrix = first.score_matrix or second.score_matrix
@@ -397,7 +408,7 @@ def merged(first: History, second: History) -> History:
             return newer._replace(
                 is_weight=False,
                 run_number=run_number,
-                edges=newer.edges or older.edges,
+                edges=newer.edges or older.edges,  # A head may score embeddings made earlier.
                 gathers=gathers,
                 selections=selections,
                 score_matrix=score_matrix,
@@ -416,7 +427,7 @@ def merged(first: History, second: History) -> History:
         train_mode_op=first.train_mode_op or second.train_mode_op,
         has_eval_mode_op=first.has_eval_mode_op or second.has_eval_mode_op,
         gathers=gathers,
-        batches=first.batches or second.batches,
+        joined_outputs=first.joined_outputs or second.joined_outputs,
         selections=selections,
         score_matrix=score_matrix,
         forward_pass=first.forward_pass or second.forward_pass,

@@ -94,7 +94,7 @@ def _after_messages(history: History, edges: Sequence[Edges], nodes: Sequence[Ga
     return history._replace(
         edges=without_repeats(history.edges, edges),
         gathers=tuple(nodes),
-        batches=(),
+        joined_outputs=(),
         selections=tuple(labelled),
     )
 

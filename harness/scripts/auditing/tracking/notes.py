@@ -1,8 +1,9 @@
 """Keeps a note on each live tensor of a training script, without touching the tensor.
 
-A tensor is *learned* if a weight went into it, and is *data* otherwise. Its note may have two
-things. A ``History`` says how it was computed: from which edges, with or without dropout, and so
-on. For data, an ``Origin`` says which entries it holds, as ``y[train_idx]`` holds some of ``y``.
+A tensor is *learned* if a weight went into it, and is *data* otherwise. A note's ``History``
+says how the tensor was computed: from which edges, with or without dropout, and so on. For data,
+an ``Origin`` says which entries the tensor holds, as ``y[train_idx]`` holds some of ``y``. There
+``y`` is a *source array*: a tensor that was not made by indexing, reshaping or joining others.
 
 A script may train several models in turn, as for folds or seeds. Each has a numbered *training
 run*, and a weight's history has the number of the run that last trained it.
@@ -11,19 +12,24 @@ run*, and a weight's history has the number of the run that last trained it.
 import weakref
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from gnncheck.instruments.memory import unwrapped
-from gnncheck.scripts.auditing.tracking.arrays import hash_rows, is_dense
-from gnncheck.scripts.auditing.tracking.history import UNTRAINED, Features, History, LoaderPass
+from gnncheck.scripts.auditing.tracking.arrays import is_dense
+from gnncheck.scripts.auditing.tracking.features import (
+    Features,
+    can_be_summed_up,
+    row_numbers_as_features,
+    summed_up,
+)
+from gnncheck.scripts.auditing.tracking.history import UNTRAINED, History, LoaderPass
 from gnncheck.scripts.auditing.tracking.origins import Origin, SourceArray, view_of
 
 #: An origin keeps the index of each operation behind it. After this many, it starts afresh.
 _DEEPEST_ORIGIN = 24
 #: Stands for features that cannot be hashed, or that went into a computation that was not seen.
-_UNKNOWN_FEATURES = Features(np.empty(0, np.int64), origin=None)
+_UNKNOWN_FEATURES = row_numbers_as_features(0)
 
 
 class Call(NamedTuple):
@@ -47,8 +53,8 @@ class Note(weakref.ref[Any]):
 
     Attributes:
         key: the tensor's id.
-        source: what the origins of other tensors name it by, if they are views of it.
-        features: the hashes of its rows, if a model has begun from it.
+        source: its ``SourceArray``, if it is a source array.
+        features: the hashes of its rows, if it was a model's input features.
         parameter: for ``weight.data`` or ``weight.detach()``, the note on that weight.
     """
 
@@ -120,7 +126,7 @@ class Notes:
         if tensor.dim() == 0 and (history.edges or history.inputs or history.features):
             # Scripts keep a loss for each epoch, which must not keep that epoch's graph alive.
             history = history._replace(
-                features=(), inputs=(), pending_inputs=(), edges=(), pooling=None, batches=()
+                features=(), inputs=(), pending_inputs=(), edges=(), pooling=None, joined_outputs=()
             )
         note = self.note_of(tensor)
         if note.key not in self.parameters:
@@ -173,8 +179,8 @@ class Notes:
         note = self.note_of(tensor)
         if note.features is None:
             note.features = _UNKNOWN_FEATURES
-            if _can_be_hashed(tensor):
-                note.features = Features(hash_rows(tensor), self.origin_of(tensor))
+            if can_be_summed_up(tensor):
+                note.features = summed_up(tensor, self.origin_of(tensor))
         return note.features
 
     def parameter_behind(self, tensor: Tensor) -> Note | None:
@@ -198,12 +204,3 @@ class Notes:
 
 def _is_parameter(tensor: Tensor) -> bool:
     return type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)  # The latter is slow.
-
-
-def _can_be_hashed(tensor: Tensor) -> bool:
-    """Whether it has rows of real numbers to read. A tensor inside ``vmap`` has none."""
-    if tensor.is_nested or tensor.is_meta or tensor.is_complex() or tensor.is_quantized:
-        return False
-    if unwrapped(tensor) is not tensor or not tensor.dim() or not tensor.numel():
-        return False
-    return is_dense(tensor) or tensor.dim() == tensor.sparse_dim() == 2

@@ -24,6 +24,7 @@ from gnncheck.scripts.auditing.tracking.history import (
     CallSite,
     Gather,
     History,
+    JoinedOutput,
     LabelComparison,
     NodePairs,
     Selection,
@@ -35,8 +36,8 @@ from gnncheck.scripts.auditing.tracking.origins import Origin
 
 #: Each gather keeps its parent's index alive, so a chain of them is cut at this length.
 _LONGEST_CHAIN = 12
-#: A script may append to one tensor for ever, so only this many of its batches are told apart.
-_MOST_BATCHES = 512
+#: A script may append to one tensor for ever, so only this many of the pieces are told apart.
+_MOST_JOINED_OUTPUTS = 512
 
 
 def combined(notes: Notes, tensors: Sequence[Tensor], result: Tensor) -> History | None:
@@ -223,46 +224,52 @@ def with_pairs_picked(notes: Notes, z: Tensor, history: History, index: Tensor) 
 
 def with_rows_joined(notes: Notes, pieces: Sequence[Tensor], history: History) -> History:
     """The history of ``cat(pieces)``. The selections of the pieces lie one after another."""
-    selections, offset, last_ops = [], 0, set()
-    batches: list[tuple[History, int]] = []
+    selections, first_row, last_ops = [], 0, set()
+    outputs: list[JoinedOutput] = []
     for piece in pieces:
         own = notes.history_of(piece) or NO_HISTORY
         last_ops.add(own.last_op)
         for each in own.selections:
-            if each.taken_from is not None:
-                shifted = None if each.offset is None else each.offset + offset
-                selections.append(each if shifted is None else replace(each, offset=shifted))
-        offset += len(piece)
-        if own.batches and not own.gathers:  # As in `outputs = cat([outputs, out])`.
-            batches += own.batches
+            if each.is_recorded:
+                continue
+            if each.offset is None:
+                selections.append(each)
+            else:
+                selections.append(replace(each, offset=each.offset + first_row))
+        first_row += len(piece)
+        if own.joined_outputs and not own.gathers:  # As in `outputs = cat([outputs, out])`.
+            outputs += own.joined_outputs
         elif len(piece):
-            batches.append((_as_batch(own), len(piece)))
+            outputs.append(_as_joined_output(own, len(piece)))
     history = history._replace(
         gathers=(),
         selections=tuple(selections),
         last_op=last_ops.pop() if len(last_ops) == 1 else "",
     )
-    return _with_batches(history, batches)
+    return _with_joined_outputs(history, outputs)
 
 
 def with_outputs_stacked(notes: Notes, pieces: Sequence[Tensor], history: History) -> History:
     """The history of ``stack(pieces)``, where each piece may be the output for one graph."""
     histories = [notes.history_of(piece) or NO_HISTORY for piece in pieces]
-    if len({own.features for own in histories}) == 1:  # These are layers or heads of one call.
+    # Outputs for different graphs begin from different features. Layers or heads share theirs.
+    are_of_one_input = len({own.features for own in histories}) == 1
+    if are_of_one_input:
         return history
-    return _with_batches(history, [(_as_batch(own), 1) for own in histories])
+    return _with_joined_outputs(history, [_as_joined_output(own, 1) for own in histories])
 
 
-def _as_batch(history: History) -> History:
-    """Batches within batches are forgotten, or a queue that is kept up would grow for ever."""
-    return NO_HISTORY if history.batches else history.without_selections()
+def _as_joined_output(history: History, length: int) -> JoinedOutput:
+    # Joins within joins are forgotten, or the history of a rolling queue would grow for ever.
+    kept = NO_HISTORY if history.joined_outputs else history.without_selections()
+    return JoinedOutput(kept, length)
 
 
-def _with_batches(history: History, batches: list[tuple[History, int]]) -> History:
-    """Remember the batches. If there are too many, remember only that their rows are unknown."""
-    if len(batches) > _MOST_BATCHES:
-        batches = [(NO_HISTORY, sum(length for _, length in batches))]
-    return history._replace(batches=tuple(batches))
+def _with_joined_outputs(history: History, outputs: list[JoinedOutput]) -> History:
+    """Remember the outputs. If there are too many, remember only how many rows they have."""
+    if len(outputs) > _MOST_JOINED_OUTPUTS:
+        outputs = [JoinedOutput(NO_HISTORY, sum(each.length for each in outputs))]
+    return history._replace(joined_outputs=tuple(outputs))
 
 
 def with_mask_applied(notes: Notes, history: History, mask: Tensor, shape: torch.Size) -> History:

@@ -1,0 +1,89 @@
+"""Compares a scored set with the training set by their inputs, when they were loaded separately.
+
+Each item, which is a node or a graph, has several *fingerprints*. Each is a hash of one *basis*:
+the item's features, the edges around it, both, or where its features are zero. A basis is *stable*
+unless training changes it at random, as by adding noise.
+
+``Repeats`` counts the scored items that have a trained item's fingerprint. The repeats are *few*
+if they show the sets to differ, and *too many* if the data's own duplicates cannot explain them.
+They are neither if so many items are alike that a leak would not show.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gnncheck.scripts.auditing.evidence.fingerprints import Basis, Fingerprints
+from gnncheck.scripts.auditing.evidence.id_sets import TrainedIds
+from gnncheck.scripts.auditing.evidence.repeats import Repeats
+from gnncheck.scripts.auditing.evidence.rescaling import repeats_after_rescaling
+from gnncheck.scripts.auditing.evidence.scored_sets import ScoredSet
+from gnncheck.scripts.auditing.evidence.trained_fingerprints import FingerprintSets
+from gnncheck.scripts.auditing.evidence.training_runs import TrainedLabels
+from gnncheck.scripts.auditing.rules.evaluations import Evaluation, LookAlikes
+
+#: Graphs with equal contents are surely the same graphs only if more than this share are shared.
+_SURE_SHARE = 0.25
+#: The bases that a new scale of the features leaves alone, and how a report words a match in each.
+_SCALE_FREE_BASES = {Basis.EDGES: "the same edges", Basis.ZEROS: "the same zero features"}
+
+
+def by_fingerprints(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | None:
+    """Compare the items' inputs with those of training, or return None if that cannot tell."""
+    fingerprints = scored.fingerprints
+    if fingerprints is None or not fingerprints.length:
+        return None
+    sets = trained.fingerprints.sets_for(fingerprints)
+    label_count = 0 if trained.labels.is_lost else len(trained.labels.ids.all())
+    training_size = sets.training_set_size(label_count)
+    stable = trained.fingerprints.stable_sets(fingerprints, training_size)
+    noun = "graph" if fingerprints.are_graphs else "label"
+
+    # An overlap that may be of other items. A later basis may yet prove it to be a leak.
+    possible_overlap = None
+    for basis in (Basis.FEATURES, Basis.EVERYTHING, Basis.EDGES):
+        if basis not in stable:
+            continue
+        hashes = np.sort(fingerprints.hashes[basis])
+        repeats = Repeats.of(hashes, stable[basis].all(), training_size)
+        evaluation = Evaluation(scored, noun, hashes, stable[basis], repeats, basis)
+        if repeats.are_few:
+            if basis is Basis.FEATURES:  # A second loading may only have scaled them differently.
+                evaluation.look_alikes = _look_alikes(fingerprints, sets, stable, training_size)
+            return possible_overlap or evaluation
+        # Inexact fingerprints cover more graphs than were scored, so they cannot show an overlap.
+        if repeats.are_too_many and fingerprints.are_exact:
+            is_same_in_everything = fingerprints.are_graphs and basis is Basis.EVERYTHING
+            if is_same_in_everything and _prove_a_leak(repeats, stable[basis], training_size):
+                return evaluation
+            possible_overlap = possible_overlap or replace(evaluation, may_be_other_items=True)
+    return possible_overlap
+
+
+def _prove_a_leak(repeats: Repeats, trained: TrainedIds, training_size: int) -> bool:
+    """Whether these repeats of whole graphs are surely more than duplicates in the data.
+
+    Repeats of nodes never are, since a node may come again in a later snapshot with a new label.
+    """
+    # `Repeats` takes the rate of duplicates to be `1 - distinct fingerprints / training_size`. If
+    # there are more distinct fingerprints than that size, the size and the rate are too low.
+    is_rate_known = len(trained.all()) <= training_size
+    return is_rate_known and repeats.shared > _SURE_SHARE * repeats.scored
+
+
+def _look_alikes(
+    scored: Fingerprints, sets: FingerprintSets, stable: dict[Basis, TrainedIds], training_size: int
+) -> LookAlikes | None:
+    """Look for an overlap in all that rescaling the features leaves alone."""
+    # Snapshots of one graph are items of their own, which have the same edges by design. Counting
+    # each in the size makes their edges count as the data's own duplicates.
+    training_size = max(training_size, len(stable[Basis.FEATURES].all()))
+    for basis, shared_trait in _SCALE_FREE_BASES.items():
+        if basis in stable:
+            repeats = Repeats.of(scored.hashes[basis], stable[basis].all(), training_size)
+            if repeats.are_too_many:
+                return LookAlikes(repeats, shared_trait)
+    rescaled = repeats_after_rescaling(sets.columns(), scored.columns, training_size)
+    return (
+        None if rescaled is None else LookAlikes(rescaled, "the same features, on another scale,")
+    )
