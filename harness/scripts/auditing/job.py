@@ -45,7 +45,8 @@ class _AuditedRun:
         from gnncheck.scripts.auditing.session import Audit
 
         self._job = job
-        # Writing the report runs none of the user's code, so the guard lets it go ahead.
+        # A late danger is one after the script was stopped. It is ignored, since only the report
+        # is being written by then, and that runs none of the user's code.
         self._run = Run(job.script, self._finish, on_late_danger=lambda danger: None)
         self._audit = Audit(on_call_after_end=_hold_unless_importing)
         self._observing = ExitStack()

@@ -99,13 +99,14 @@ class Observer:
 
     Args:
         on_run_end: is given the evidence about each model, once the script is done with it.
-        on_call_after_close: is called, on the script's thread, if that goes on after ``close``.
+        on_call_after_close: is called on the script's thread for each torch call after ``close``.
     """
 
     def __init__(
         self, on_run_end: Callable[[TrainingRun], None], on_call_after_close: Callable[[], None]
     ) -> None:
         self.notes = Notes()
+        #: Sees calls of scikit-learn's metrics. It slows Python down, so it is mostly stopped.
         self._library_calls = LibraryCallWatch(self._at_library_call)
         self.collector = Collector(self.notes, self._library_calls, on_run_end)
         self.errors: dict[str, int] = {}
@@ -249,7 +250,9 @@ class Observer:
 
     def _collate(self, collate: Callable[[Any], Any], items: Any) -> Any:
         """Make a loader's batch, and note which graphs it is made of."""
-        self._library_calls.stop()  # No metric comes before this batch's predictions do.
+        # The last batch has been scored by now. The collector starts the watch for metrics again
+        # when this batch's predictions leave torch.
+        self._library_calls.stop()
         # PyG makes many small calls for each graph. Following them would take longer than they do,
         # so it collates unobserved, and the batch is then noted in one go.
         if not is_pyg_collation(collate, items) or not self._mode.step_aside():

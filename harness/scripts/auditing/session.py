@@ -33,7 +33,8 @@ RULES = {
     "scoring": "Each held-out set is scored in full, and apart from the others.",
 }
 #: The first of these statuses among a rule's outcomes is its result. A pass comes before a lack of
-#: evidence, since a stage such as pretraining may score nothing but its training set.
+#: evidence, since a stage such as pretraining may score nothing but its training set. The exception
+#: is an inconclusive outcome that `overrides_passes`, because its rule saw a sign of a leak.
 _PRECEDENCE = (Status.FAILED, Status.PASSED, Status.INCONCLUSIVE, Status.SKIPPED)
 #: The account covers at most this many models, and a result gives at most this many findings.
 _MOST_SHOWN = 3
@@ -45,11 +46,13 @@ class Audit:
     """What ``with gnncheck.audit() as run:`` gives. After the block, ``run.report`` is there."""
 
     def __init__(self, on_call_after_end: Callable[[], None] = lambda: None) -> None:
-        # Another thread may end the audit. If the script goes on, it calls `on_call_after_end`.
+        # Another thread may end the audit while the script goes on. The observer then calls
+        # `on_call_after_end` at each of the script's torch calls.
         self._observer = Observer(self._judge, on_call_after_end)
         self._outcomes: dict[Outcome, None] = {}
-        #: What models that scored nothing said of each rule. It is used only if no other spoke.
-        self._doubts: dict[str, Outcome] = {}
+        #: For each rule, an inconclusive outcome for a model that scored nothing. It is used only
+        #: if the rule ends with no other outcome.
+        self._fallbacks: dict[str, Outcome] = {}
         self._accounts: list[list[str]] = []
         self._models = 0
         self._is_cut_short = False
@@ -115,9 +118,9 @@ class Audit:
         ]
         if not evaluations:  # It may be a stage such as pretraining, after which another is scored.
             inconclusive = [each for each in outcomes if each.status is Status.INCONCLUSIVE]
-            doubts = [each for each in inconclusive if not each.is_suspicion]
-            self._doubts |= {each.rule: each for each in doubts}
-            outcomes = [each for each in outcomes if each not in doubts]
+            fallbacks = [each for each in inconclusive if not each.overrides_passes]
+            self._fallbacks |= {each.rule: each for each in fallbacks}
+            outcomes = [each for each in outcomes if each not in fallbacks]
         self._keep(outcomes)
         self._models += 1
         if len(self._accounts) < _MOST_SHOWN:
@@ -128,7 +131,10 @@ class Audit:
         for outcome in outcomes:
             of_rule = self._of(outcome.rule, outcome.is_advice)
             alike = [each for each in of_rule if each.status is outcome.status]
-            if sum(each.is_suspicion == outcome.is_suspicion for each in alike) < _MOST_KEPT:
+            if (
+                sum(each.overrides_passes == outcome.overrides_passes for each in alike)
+                < _MOST_KEPT
+            ):
                 self._outcomes[outcome] = None
 
     def _of(self, rule: str, is_advice: bool) -> list[Outcome]:
@@ -137,10 +143,13 @@ class Audit:
     def _result(self, rule: str) -> Result:
         """One rule's result, from its outcomes. A leak rule cannot pass if calls were missed."""
         outcomes = self._of(rule, is_advice=False)
-        if not outcomes and rule in self._doubts:
-            outcomes = [self._doubts[rule]]
-        if any(each.is_suspicion for each in outcomes):
-            outcomes = [e for e in outcomes if e.is_suspicion or e.status is Status.FAILED]
+        if not outcomes and rule in self._fallbacks:
+            outcomes = [self._fallbacks[rule]]
+        if any(each.overrides_passes for each in outcomes):
+            # A sign of a leak in one model outranks a pass for another model.
+            outcomes = [
+                each for each in outcomes if each.overrides_passes or each.status is Status.FAILED
+            ]
         status, reason = Status.INCONCLUSIVE, "nothing that it could judge was seen"
         if outcomes:
             status = min((each.status for each in outcomes), key=_PRECEDENCE.index)
@@ -162,7 +171,7 @@ class Audit:
 
 
 def _without_partial_passes(outcomes: list[Outcome]) -> list[Outcome]:
-    """Drop the passes if any outcome is in doubt, since one set's pass says nothing of another."""
+    """Drop the passes if any outcome is inconclusive: one set's pass says nothing of another."""
     if any(each.status is Status.INCONCLUSIVE for each in outcomes):
         return [each for each in outcomes if each.status is not Status.PASSED]
     return outcomes

@@ -5,6 +5,8 @@
 
 Each tensor has a ``History``, which says how it was computed. Its *selections* are the items that
 went into it: some rows of a ``LabelComparison`` of predictions with labels, or of ``NodePairs``.
+A selection counts once: ``take_items`` uses it up. A *step* is one backward pass.
+
 The evidence about one model is a ``TrainingRun``, and each weight's history has the number of the
 run that last trained it. That is how a new model, as for the next fold, is told from the old one.
 """
@@ -14,13 +16,14 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from gnncheck.scripts.auditing.evidence.call_edges import SortedEdgeCache
 from gnncheck.scripts.auditing.evidence.label_batches import Batch
 from gnncheck.scripts.auditing.evidence.library_calls import (
     LibraryCallWatch,
     running_library_call,
 )
 from gnncheck.scripts.auditing.evidence.outside_torch import OutsideTorch
-from gnncheck.scripts.auditing.evidence.pair_batches import SelectedPairs, SortedEdgeCache
+from gnncheck.scripts.auditing.evidence.selected_pairs import SelectedPairs
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.evidence.weights import WeightWatch
 from gnncheck.scripts.auditing.tracking.arrays import is_dense
@@ -40,7 +43,8 @@ from gnncheck.scripts.auditing.tracking.notes import Notes
 _MOST_WAITING = 8
 #: A script that scores and never trains has its batches grouped into sets after this many.
 _MOST_NEW_BATCHES = 50_000
-#: After this many steps, untrained weights are those of a new model, and no late part of this one.
+#: In a model's first steps, untrained weights may be a head that joins its training a little late.
+#: After this many steps, the model is under way, and untrained weights belong to a new model.
 _STEPS_UNDER_WAY = 3
 
 
@@ -85,7 +89,8 @@ class Collector:
             self._start_run(reached)
         self.weights.were_replaced = False
 
-        # Pairs come first, since they tell whether the labels are only the pairs' ones and zeros.
+        # Pairs come first. If they show that the script predicts links, then its labels are only
+        # ones and zeros for those pairs, and `TrainingRun.train_on_labels` leaves them out.
         for selection, items in trained:
             if isinstance(items, NodePairs):
                 self._train_on_pairs(selection, items)
@@ -93,9 +98,9 @@ class Collector:
             if isinstance(items, LabelComparison):
                 self._train_on_labels(selection, items)
         if not trained:
-            self.run.other_losses[site] = None
+            self.run.note_loss_without_items(site)
         for history in histories:
-            self.run.count_mode(history, site)
+            self.run.count_train_or_eval_mode(history, site)
         self._end_step(reached)
 
     def _end_step(self, reached: list[Tensor]) -> None:
@@ -117,20 +122,33 @@ class Collector:
 
     def _is_new_model(self, reached: list[Tensor]) -> bool:
         """Whether the weights that a backward pass has reached are another model's than before."""
-        run, run_numbers = self.run, self._runs_of(reached)
-        has_untrained = UNTRAINED in run_numbers
-        is_under_way = run.steps >= _STEPS_UNDER_WAY
-        is_scoring = self._waiting or self.outside_torch.has_unmatched_predictions
-        if not (run.scored_sets or run.new_batches or is_scoring):
-            # Until something is scored, models that take turns are parts of one, as a generator
-            # and its critic are. Only a fresh start, well into training, makes a new model.
-            was_reset = has_untrained and self.weights.were_replaced
-            return is_under_way and (run_numbers == {UNTRAINED} or was_reset)
-        # A score may have ended a fold. Two folds mixed up would be a false leak, so from now on
-        # any change of weights makes a new model.
-        is_another_model = run.number not in run_numbers
-        has_new_part = has_untrained and (is_under_way or bool(run.scored_sets))
-        return run.steps > 0 and (self.weights.were_replaced or is_another_model or has_new_part)
+        run_numbers = self._runs_of(reached)
+        if self._has_scored():
+            return self.run.steps > 0 and self._has_other_weights(run_numbers)
+        # Until something is scored, models that take turns are parts of one, as a generator and its
+        # critic are. Only a fresh start, well into training, makes a new model.
+        are_all_untrained = run_numbers == {UNTRAINED}
+        were_some_reset = UNTRAINED in run_numbers and self.weights.were_replaced
+        return self.run.steps >= _STEPS_UNDER_WAY and (are_all_untrained or were_some_reset)
+
+    def _has_scored(self) -> bool:
+        """Whether the current model has scored anything, even if that is not yet recorded."""
+        is_recorded = bool(self.run.scored_sets or self.run.new_batches)
+        return is_recorded or bool(self._waiting) or self.outside_torch.has_unmatched_predictions
+
+    def _has_other_weights(self, run_numbers: set[int]) -> bool:
+        """Whether weights from these runs differ from the current model's by more than training.
+
+        A score may have ended a fold. Mixing two folds up would give a false leak, so after a score
+        any such difference makes a new model.
+        """
+        if self.weights.were_replaced:  # They were reset or loaded.
+            return True
+        if self.run.number not in run_numbers:  # The current run has trained none of them.
+            return True
+        # Some are untrained, as when a new head is put on a trained encoder.
+        is_late = self.run.steps >= _STEPS_UNDER_WAY or bool(self.run.scored_sets)
+        return UNTRAINED in run_numbers and is_late
 
     def _start_run(self, reached: list[Tensor]) -> None:
         """Finish the current run, and begin the next."""
@@ -154,7 +172,8 @@ class Collector:
             return
         self.losses += 1
         trained = self.run.trained_pairs
-        if not trained.sites:  # The first loss shows how the script labels its edges.
+        # Most scripts label an edge 1, but some label it 0. The first loss shows which.
+        if not trained.sites:
             trained.is_zero_positive = self._selected(selection, pairs).is_zero_positive()
         self.run.train_on_pairs(self._selected(selection, pairs), pairs.site, self._notes.step)
 
@@ -193,6 +212,7 @@ class Collector:
         if is_evaluation and history.train_mode_op is not None:
             self.run.outputs_in_train_mode.setdefault(CallSite.now(), history.train_mode_op)
         if self.outside_torch.add_predictions(tensor, history):
+            # Only the script's calls of NumPy and scikit-learn can now show which rows are scored.
             self._library_calls.start()
             if (call := running_library_call()) is not None:  # It was given the tensor itself.
                 self.outside_torch.at_call(call)
@@ -201,7 +221,7 @@ class Collector:
         """Queue selections that have left torch. The oldest count as scored once it is full."""
         for selection in selections:
             is_repeat = bool(self._waiting) and self._waiting[-1][0] is selection
-            if selection.taken_from is not None and not is_repeat:
+            if not selection.is_recorded and not is_repeat:
                 self._waiting.append((selection, self.weights.version))
         while len(self._waiting) > max(_MOST_WAITING, len(selections)):
             self._score(*self._waiting.popleft())
@@ -215,7 +235,7 @@ class Collector:
 
     def _score(self, selection: Selection, weights_version: int) -> None:
         """Record the selected items as scored, if they are a score of the current model."""
-        items, selection.taken_from = selection.taken_from, None
+        items = selection.take_items()
         if items is None or not selection.length:
             return
         if items.is_trained_in_full and selection.is_everything:  # The script logs its loss.
@@ -232,8 +252,8 @@ class Collector:
             batch = self._selected(selection, items).as_scored_batch()
         else:
             self._note_misuse(items)
-            if not self.run.trained_labels.resemble(items):
-                return
+            if not self.run.trained_labels.could_be_labels(items):
+                return  # The predictions only met a mask or an index.
             batch = self.run.scored_label_batch(selection, items)
         batch.weights_version = weights_version
         self.run.new_batches.append(batch)
@@ -248,11 +268,11 @@ class Collector:
 def _claimed_for_training(
     losses: list[History],
 ) -> list[tuple[Selection, LabelComparison | NodePairs]]:
-    """The selections of these losses. Each is detached from its items, so that it is not scored."""
+    """The selections of these losses. Each is used up, so that printing a loss is no score."""
     claimed = [(each, each.taken_from) for loss in losses for each in loss.selections]
     trained = [(selection, items) for selection, items in claimed if items is not None]
     for selection, items in trained:
-        selection.taken_from = None
+        selection.take_items()
         items.is_trained_in_full |= selection.is_everything
         if items.history.forward_pass is not None:
             items.history.forward_pass.was_trained_on = True

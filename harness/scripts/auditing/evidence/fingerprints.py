@@ -49,7 +49,7 @@ class Fingerprints(NamedTuple):
     Attributes:
         hashes: of shape ``[bases, items]``.
         columns: a few columns of the features themselves, of shape ``[items, columns]``.
-        are_pooled: whether each item's hashes are sums, and its columns means, over a graph's nodes.
+        are_pooled: whether hashes are sums, and columns are means, over the nodes of each graph.
         are_graphs: whether each item is a graph, be it pooled or one row of a dense batch.
         are_exact: whether these are just the predicted items. After ``out[is_labelled]`` it may be
             unknown which graphs are left. Then these are all graphs of the batch, and not exact.

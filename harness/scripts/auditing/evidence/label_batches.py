@@ -8,6 +8,10 @@ pass or the score, as all do here. The ``History`` of the predictions says how t
 The items are identified in up to three ways, since any may fail. A label has the id of its entry
 in ``y``, and a node has the id of its row in ``x``. If those arrays are made anew, as from NumPy,
 an item still has a hash of its inputs, which is its *fingerprint*.
+
+A tensor of labels or features has an ``Origin``, which gives the id of each of its entries. The
+origin's ``sources`` are the script's own arrays that those entries are in, such as ``y``. A history
+has a *gather* for each index that picked the predictions' rows, such as ``train_idx``.
 """
 
 from dataclasses import dataclass, field
@@ -47,7 +51,8 @@ class Batch:
     Attributes:
         function: the name of the torch function that compared them, "pairs" or ``OUTSIDE_TORCH``.
         length: how many rows it had, before any were masked.
-        graph_size: that of the first graph that the model was given. It tells mini-batches apart.
+        first_layer_node_counts: from how many nodes the first layer sent messages, and to how many.
+            These differ from one mini-batch to the next.
         train_mode_op: the dropout or batch statistics that were on, if any.
         is_uncertain: whether some of its items may have been dropped in a way that was not seen.
         forward_pass: the model's call, if that had gradients on. It knows if it was trained on.
@@ -60,7 +65,7 @@ class Batch:
     site: CallSite
     function: str
     length: int
-    graph_size: tuple[int, int] | None
+    first_layer_node_counts: tuple[int, int] | None
     train_mode_op: TrainModeOp | None
     is_uncertain: bool
     forward_pass: ForwardPass | None
@@ -89,8 +94,12 @@ class LabelBatch(Batch):
     among_inputs: Array = field(default_factory=lambda: NO_IDS)
 
     @property
-    def loaders_graphs(self) -> Array | None:
-        """The ids of all the graphs of its loader, if each graph has one row of labels."""
+    def graph_ids_of_loader(self) -> Array | None:
+        """The ids of all the graphs that its loader offers, if the labels are those of graphs.
+
+        Labels of nodes would outnumber the graphs. So the labels are taken for those of graphs if
+        they are no more than one batch has graphs, or are just as many as the whole loader has.
+        """
         loader = self.loader
         if loader is None or not self.is_whole_output or self.is_of_pairs:
             return None
@@ -108,12 +117,13 @@ def label_batch(selection: Selection, comparison: LabelComparison) -> LabelBatch
         labels = Entries.of(ids, comparison.labels.sources)
     nodes = None if comparison.is_of_pairs else _node_entries(selection, comparison)
     known = labels or nodes
+    # A gather after message passing picks rows of the output, and one before it picks inputs.
     picks_from_output = any(each.after_messages for each in history.gathers)
     return LabelBatch(
         site=comparison.site,
         function=comparison.function,
         length=comparison.length,
-        graph_size=history.edges[0].sizes if history.edges else None,
+        first_layer_node_counts=history.edges[0].sizes if history.edges else None,
         train_mode_op=history.train_mode_op,
         is_uncertain=selection.is_uncertain,
         forward_pass=history.forward_pass,
@@ -140,7 +150,9 @@ def _selected_label_ids(selection: Selection, comparison: LabelComparison, label
 
 def _used_rows(selection: Selection, comparison: LabelComparison) -> Array | None:
     """The selected rows that the loss does not ignore, or None if single labels were masked."""
-    if selection.entries is not None or (comparison.labels and comparison.labels.hides_entries):
+    is_score_masked = selection.entries is not None  # As in `losses[y == y]`, with many tasks.
+    are_labels_masked = comparison.labels and comparison.labels.hides_entries  # As in `y * mask`.
+    if is_score_masked or are_labels_masked:
         return None
     rows = np.arange(comparison.length) if selection.rows is None else selection.rows
     if comparison.ignored is not None:
@@ -166,8 +178,9 @@ def _node_entries(selection: Selection, comparison: LabelComparison) -> Entries 
 def _array_of_node_features(history: History, node_count: int) -> SourceArray | None:
     """The first array that the model was given with a row for each node."""
     for origin in (*(each.origin for each in history.features), *history.inputs):
-        # A batch that joins several graphs numbers its nodes anew.
-        if origin is not None and len(origin.sources) == 1 and not origin.joins_rows:
+        if origin is None or origin.joins_rows:  # A batch of graphs numbers its nodes anew.
+            continue
+        if len(origin.sources) == 1:
             [source] = origin.sources
             if source.length == node_count:
                 return source
@@ -177,8 +190,13 @@ def _array_of_node_features(history: History, node_count: int) -> SourceArray | 
 def selected_fingerprints(selection: Selection, comparison: LabelComparison) -> Fingerprints | None:
     """The fingerprints of the selected items, or None if they are not known."""
     of_all_rows = fingerprints_of(comparison.history, comparison.length)
-    if of_all_rows is None or (comparison.is_of_pairs and of_all_rows.are_exact):
-        return None  # A pair has no row in the features, so such a fit would be by chance.
+    if of_all_rows is None:
+        return None
+    # Exact fingerprints give each prediction a node or a graph of its own. For pairs that is wrong,
+    # and happens only if there are as many pairs as nodes. Inexact fingerprints only say which
+    # graphs the batch had, which is true for pairs too.
+    if comparison.is_of_pairs and of_all_rows.are_exact:
+        return None
     used = _used_rows(selection, comparison)
     if used is None and comparison.labels is not None:  # Take the rows that keep some label.
         all_ids = comparison.labels.ids().numpy().reshape(comparison.length, -1)

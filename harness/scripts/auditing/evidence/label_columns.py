@@ -46,6 +46,7 @@ def label_columns(nodes: Entries, selection: Selection, comparison: LabelCompari
     labels, rows = labels[:_MOST_NODES], torch.from_numpy(positions_of(nodes.ids[:_MOST_NODES]))
 
     node_count = sources[0].length
+    # Search every array of the script's that went into the model in full, at any layer.
     features = [each.origin for each in comparison.history.features if each.origin]
     for origin in (*features, *comparison.history.inputs):
         for table in origin.whole_sources():

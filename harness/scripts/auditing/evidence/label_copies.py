@@ -27,7 +27,7 @@ class LabelCopies:
         #: For the number of each array, that of the first array with its values.
         self._originals: dict[int, int] = {}
 
-    def look_at(self, comparison: LabelComparison) -> None:
+    def add_arrays_of(self, comparison: LabelComparison) -> None:
         """Record the arrays that the labels of this comparison with predictions came from."""
         if comparison.labels is None or len(self._originals) >= _MOST_ARRAYS:
             return

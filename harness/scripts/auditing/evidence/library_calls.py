@@ -122,7 +122,8 @@ def _as_library_call(frame: FrameType) -> LibraryCall | None:
     else:
         return None
     caller = frame.f_back
-    while caller is not None and caller.f_code.co_name == "wrapper":  # It checks the arguments.
+    # Skip the decorator with which scikit-learn checks arguments.
+    while caller is not None and caller.f_code.co_name == "wrapper":
         caller = caller.f_back
     return LibraryCall(purpose, frame) if caller is not None and _is_users(caller) else None
 

@@ -54,7 +54,7 @@ def rows_of_matches(output: Array, is_right: Array, arrays: list[Array]) -> Arra
 def _only_rows_that(
     fit: Callable[[Array], bool], scored: Array, output: Array, arrays: list[Array]
 ) -> Array | None:
-    """The one choice of as many rows of the output as were ``scored`` for which ``fit`` is true."""
+    """The rows of the output that pass ``fit``, unless the ``arrays`` give none or several."""
     if (scored == scored[0]).all():  # Constant predictions agree with any index.
         return None
     if len(scored) == len(output) and fit(all_rows := np.arange(len(output))):

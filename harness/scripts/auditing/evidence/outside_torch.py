@@ -7,7 +7,12 @@ There are three signs of that:
     LogisticRegression().fit(z[train], y[train]).predict(z[test])      # So is a classifier.
 
 Each array of predictions becomes a ``LabelComparison``, at first with no labels. What is found to
-be scored is handed on as a ``Selection`` of its rows. A ``History`` says how it was computed.
+be scored is handed on as a ``Selection`` of the comparison's rows.
+
+The ``History`` of the predictions says how they were computed. It has a *gather* for each index
+that picked their rows, and the ``node_gather`` says which node each row is. A gather is
+``after_messages`` if it picked from the output of message passing. A *score matrix*, such as
+``z @ z.T``, has an entry for each pair of nodes.
 """
 
 from collections import deque
@@ -65,7 +70,7 @@ class _Predictions:
     """A learned tensor that has left torch.
 
     Attributes:
-        history: unlike that of the comparison, it has the pairs of nodes that the rows may be.
+        history: their full history. ``comparison.history`` lacks its selections of pairs of nodes.
         are_decisions: whether they are classes or probabilities, and not logits or embeddings.
         are_scored: whether a metric or a classifier was seen to be given all of them.
     """
@@ -128,15 +133,17 @@ class OutsideTorch:
             history.without_selections(), len(tensor), None, OUTSIDE_TORCH, CallSite.now()
         )
         comparison.loader = self._notes.loader
-        are_decisions = bool(history.last_op) or not tensor.is_floating_point()
+        are_classes = not tensor.is_floating_point()
+        are_decisions = are_classes or history.last_op.gives_probabilities_or_logs
         predictions = _Predictions(as_array(tensor), history, comparison, are_decisions)
-        if history.score_matrix is None:
+        if history.score_matrix is None:  # A score matrix has no one label for each row.
             self._unmatched_predictions.append(predictions)
             self._match_by_length()
             if len(self._unmatched_predictions) > _MOST_UNMATCHED_PREDICTIONS:
                 self._score_without_labels(self._unmatched_predictions.popleft())
 
-        are_of_pairs = bool(history.selections)  # Then it is known already which they are.
+        # Scores of pairs need no search, since their history lists the pairs.
+        are_of_pairs = _are_scores_of_pairs(history)
         was_trained_on = history.forward_pass is not None and history.forward_pass.was_trained_on
         is_training_batch = was_trained_on and not _has_row_for_each_node(history, len(tensor))
         if are_of_pairs or is_training_batch:
@@ -173,7 +180,7 @@ class OutsideTorch:
             highest_class=highest_class(labels.values),
             is_of_pairs=mark_positive_pairs(predictions.history, length, labels.values),
         )
-        if not self._current_run().trained_labels.resemble(with_labels):
+        if not self._current_run().trained_labels.could_be_labels(with_labels):
             return False
         predictions.comparison = with_labels
         return True
@@ -181,7 +188,7 @@ class OutsideTorch:
     def _score_without_labels(self, predictions: _Predictions) -> None:
         """Hand on predictions whose labels never left torch, if they still seem to be scored."""
         history, comparison = predictions.history, predictions.comparison
-        if history.selections:  # They are scores of pairs, which have been handed on as such.
+        if _are_scores_of_pairs(history):  # Those were handed on as pairs when they left torch.
             return
         gather = history.node_gather
         if predictions.are_scored:
@@ -255,6 +262,7 @@ class OutsideTorch:
             )
             has_these_rows = _rows_with_hashes(output.values, hashes) is not None
             if not output.are_scored and (has_these_labels or has_these_rows):
+                # The whole output is the classifier's training set, so it must not count as scored.
                 output.comparison.is_trained_in_full = True
 
     def _at_predict(self, call: LibraryCall) -> None:
@@ -290,6 +298,11 @@ class OutsideTorch:
         pairs = NodePairs(history, count, first, second, CallSite.now(), metric=metric)
         is_positive = np.full(count, found.are_positives)
         self._on_scored(Selection(pairs, count, offset=None, is_positive=is_positive))
+
+
+def _are_scores_of_pairs(history: History) -> bool:
+    """Predictions have not been compared with labels yet, so any selections are of pairs."""
+    return bool(history.selections)
 
 
 def _has_row_for_each_node(history: History, length: int) -> bool:

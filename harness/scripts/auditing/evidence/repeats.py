@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.evidence.id_sets import are_in, as_set
-from gnncheck.scripts.auditing.evidence.pair_batches import is_above_chance
+from gnncheck.scripts.auditing.evidence.pair_ids import is_above_chance
 
 #: Up to this share of a test set may be duplicates of training items in any data set.
 _USUAL_SHARE = 0.05
@@ -29,7 +29,7 @@ class Repeats(NamedTuple):
 
     @classmethod
     def of(cls, hashes: Array, trained: Array, training_size: int) -> "Repeats":
-        """Compare the hashes of scored items with the set of those of ``training_size`` items."""
+        """``trained`` has the distinct hashes of the ``training_size`` items of training."""
         rate_in_training = 1 - len(trained) / training_size
         rate_in_scoring = 1 - len(as_set(hashes)) / len(hashes)
         by_chance = len(hashes) * max(rate_in_training, rate_in_scoring)

@@ -1,7 +1,7 @@
 """Finds scored items whose features are those of trained items, on another scale.
 
     train_x = standardised(x[:600])
-    test_x = standardised(x[400:])      # No row equals a row of `train_x`, yet 200 nodes are shared.
+    test_x = standardised(x[400:])      # No row is in `train_x`, yet 200 nodes are shared.
 
 Scaling and shifting a column keeps the order of its values, and the ratios of their differences.
 So both tables are standardised, and each scored row is paired with the nearest trained row. Two

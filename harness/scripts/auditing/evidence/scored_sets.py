@@ -3,8 +3,9 @@
     for mask in (val_mask, test_mask): ...       # One line scores two sets.
     for batch in test_loader: ...                # One line scores one set, in batches.
 
-A *batch* has the ids of the labels, or of the pairs of nodes, that one call scored. A *round* of
-scoring is all the batches between two backward passes, as at the end of an epoch.
+A *batch* has the ids of the labels, or of the pairs of nodes, that one call scored. Two batches
+of the same items have the same ``key``. A batch ``is_whole_output`` unless a mask or an index
+picked its rows. A *round* of scoring is all the batches between two backward passes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -115,7 +116,7 @@ class ScoredSet:
         return Shortfall(scored, total) if are_consecutive and scored < total else None
 
     def _shortfall_of_loader(self) -> Shortfall | None:
-        """As with ``drop_last=True``, or with a score that is computed after the loop."""
+        """As with ``drop_last=True``, or with a score after the loop, of only the last batch."""
         loader, scored = self.batches[0].loader, self.row_count
         if loader is None or not loader.size or not loader.batch_size or scored >= loader.size:
             return None
@@ -159,7 +160,8 @@ def _is_next_batch(group: Sequence[Batch], batch: Batch) -> bool:
         return False
     if batch.key == first.key:  # The line has begun to score the same items again.
         return False
-    if batch.graph_size != last.graph_size:  # Each mini-batch has a graph of its own.
+    # Each mini-batch has a graph of its own.
+    if batch.first_layer_node_counts != last.first_layer_node_counts:
         return True
     batch_size = first.loader.batch_size if first.loader else None
     picks_nodes = isinstance(batch, LabelBatch) and not batch.is_whole_output

@@ -2,35 +2,33 @@
 
 A *training run* lasts from a model's first backward pass until another model is trained, as for the
 next fold or seed. A *step* is one backward pass. A *batch* has the ids of the labels, or of the
-pairs of nodes, that one call trained on or scored. A ``CallSite`` is a line with its callers.
+pairs of nodes, that one call trained on or scored. Its ``key`` is a checksum of those ids, so two
+batches of the same items have the same key. A ``CallSite`` is a line with its callers.
 
 A ``LabelComparison`` is a call such as ``cross_entropy(out, y)``, and a ``Selection`` says which of
-its rows went on to the backward pass or the score.
+its rows went on to the backward pass or the score. ``Entries`` are some entries of the script's
+arrays, such as ``y[train_idx]``. Each of those arrays is a *source*, and has a number.
 """
 
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
-
-from gnncheck.reference.graphs.graph import Array
-from gnncheck.scripts.auditing.evidence.fingerprints import Fingerprints
-from gnncheck.scripts.auditing.evidence.id_sets import Entries, TrainedEntries, TrainedIds
+from gnncheck.scripts.auditing.evidence.id_sets import Entries
 from gnncheck.scripts.auditing.evidence.label_batches import (
     Batch,
     LabelBatch,
-    array_types,
     label_batch,
     labels_among_inputs,
     selected_fingerprints,
 )
 from gnncheck.scripts.auditing.evidence.label_columns import label_columns
 from gnncheck.scripts.auditing.evidence.label_copies import LabelCopies
-from gnncheck.scripts.auditing.evidence.pair_batches import MessageEdges, NodeCounts, SelectedPairs
 from gnncheck.scripts.auditing.evidence.repeats import Repeats
 from gnncheck.scripts.auditing.evidence.scored_sets import ScoredSet, grouped_into_sets
-from gnncheck.scripts.auditing.evidence.trained_fingerprints import TrainedFingerprints
+from gnncheck.scripts.auditing.evidence.selected_pairs import SelectedPairs
+from gnncheck.scripts.auditing.evidence.trained_labels import TrainedLabels
+from gnncheck.scripts.auditing.evidence.trained_pairs import TrainedPairs
 from gnncheck.scripts.auditing.tracking.arrays import checksum
 from gnncheck.scripts.auditing.tracking.history import (
     CallSite,
@@ -40,8 +38,6 @@ from gnncheck.scripts.auditing.tracking.history import (
     TrainModeOp,
 )
 
-#: If fewer than this share of the trained pairs are edges, the others are taken for negatives.
-_ALL_EDGES = 0.9
 #: The features are searched for the labels of only this many scored batches.
 _MOST_COLUMN_SEARCHES = 12
 #: Only the latest this many predictions of scikit-learn's classifiers are kept.
@@ -74,123 +70,6 @@ class ClassifierScore(NamedTuple):
     is_training_set: bool
 
 
-class TrainedLabels:
-    """The labels that reached a backward pass. They are known in several ways, as any may fail.
-
-    Attributes:
-        sites: the lines of the losses.
-        labels: their entries in the script's arrays of labels.
-        nodes: the rows of their nodes in the script's array of features.
-        graphs: the ids of the graphs that the loaders of training offered.
-        loader_sizes, dataset_ids: the sizes of those loaders, and the data sets that they split.
-        fingerprints: the hashes of their items' inputs.
-        has_real_labels: whether any were the data set's, and not made up for a contrastive loss.
-        is_uncertain: whether some may have been left out of the loss in a way that was not seen.
-    """
-
-    def __init__(self) -> None:
-        self.sites: dict[CallSite, None] = {}
-        self.labels, self.nodes = TrainedEntries(), TrainedEntries()
-        self.graphs = TrainedIds()
-        self.loader_sizes: set[int] = set()
-        self.dataset_ids: set[int] = set()
-        self.fingerprints = TrainedFingerprints()
-        self.has_real_labels = self.is_uncertain = False
-        self._array_types: set[tuple[torch.dtype, int]] = set()
-        self._highest_class = 0
-
-    def add(
-        self, batch: LabelBatch, selection: Selection, comparison: LabelComparison, step: int
-    ) -> None:
-        """Record the batch, which was made of the selected rows of the comparison."""
-        self.sites[batch.site] = None
-        self.is_uncertain |= batch.is_uncertain
-        loader, graphs = batch.loader, batch.loaders_graphs
-        # A loader that was scored is a validation loader, which only happens to be the latest.
-        if loader is not None and graphs is not None and not loader.was_scored:
-            self.graphs.add(graphs, step)
-            self.loader_sizes.add(len(graphs))
-            if loader.dataset_id is not None:
-                self.dataset_ids.add(loader.dataset_id)
-        if comparison.has_artificial_labels:
-            self.labels.add(batch.labels, step, site=None)
-            return
-        self.has_real_labels = True
-        self.labels.add(batch.labels, step, batch.site)
-        self.nodes.add(batch.nodes, step, batch.site)
-        if comparison.labels is not None:
-            self._array_types |= array_types(comparison.labels)
-        self._highest_class = max(self._highest_class, comparison.highest_class or 0)
-
-        # The nodes' ids come first, since they last even if the labels are made anew each time.
-        if self.fingerprints.needs(checksum(batch.nodes.ids) if batch.nodes else batch.key):
-            self._add_fingerprints(batch, selected_fingerprints(selection, comparison), step)
-
-    def _add_fingerprints(
-        self, batch: LabelBatch, fingerprints: Fingerprints | None, step: int
-    ) -> None:
-        if fingerprints is None:
-            self.fingerprints.add_missing(batch.length)
-            return
-        label_count = len(batch.labels.ids) if batch.labels else 0
-        loader_size = batch.loader.size if batch.loader and not batch.loader.was_scored else None
-        sets = self.fingerprints.sets_for(fingerprints)
-        sets.add(fingerprints, step, label_count, loader_size or 0)
-
-    def resemble(self, comparison: LabelComparison) -> bool:
-        """Whether the data that some predictions met is like these labels, and no mask or index."""
-        if comparison.labels is None or comparison.is_torch_loss or comparison.is_of_pairs:
-            return True
-        if not self._array_types:
-            return not comparison.labels.is_mask
-        # A test set may have a few classes that training lacked, but an index goes far higher.
-        highest_plausible = 2 * (self._highest_class + 1)
-        is_index = self._highest_class > 0 and (comparison.highest_class or 0) > highest_plausible
-        has_same_type = not array_types(comparison.labels).isdisjoint(self._array_types)
-        return (has_same_type or self.labels.is_lost) and not is_index
-
-
-class TrainedPairs:
-    """The pairs of nodes that reached a backward pass.
-
-    Attributes:
-        sites: the lines that combined their nodes.
-        positives: the ids of those that training took for edges.
-        node_counts: the sizes of the graphs that those are in. Only pairs of a graph with the same
-            size can be compared with them.
-        negatives: for each line, the first pairs that it trained on as no edges.
-        message_edges: for each size of graph, the edges that carried messages in training.
-        predicts_links: whether pairs that are no edges were trained on, unlike with ratings.
-        is_zero_positive: whether the script's label for an edge is 0, and not 1.
-        has_repeats: whether one list had the same pair many times, as events in time do.
-    """
-
-    def __init__(self) -> None:
-        self.sites: dict[CallSite, None] = {}
-        self.positives = TrainedIds()
-        self.node_counts: set[NodeCounts | None] = set()
-        self.negatives: dict[CallSite, Array] = {}
-        self.message_edges: dict[NodeCounts | None, MessageEdges] = {}
-        self.predicts_links = self.is_zero_positive = self.has_repeats = False
-
-    def add(self, pairs: SelectedPairs, site: CallSite, step: int) -> None:
-        if site not in self.sites:
-            self.has_repeats |= pairs.has_repeats()
-            if (edges := pairs.message_edges()) is not None:
-                self.message_edges.setdefault(pairs.in_whole_graph.node_counts, edges)
-        self.sites[site] = None
-        if site not in self.negatives and len(negatives := pairs.negatives()):
-            self.negatives[site] = negatives
-        if not self.predicts_links:
-            self.predicts_links = pairs.share_on_edges() < _ALL_EDGES
-        positives = pairs.trained_positives(step)
-        if len(positives):
-            node_counts = pairs.in_whole_graph.node_counts
-            self.node_counts.add(node_counts)
-            if node_counts is not None:
-                self.positives.add(positives, step)
-
-
 class TrainingRun:
     """The evidence about one model.
 
@@ -204,7 +83,9 @@ class TrainingRun:
         outputs_in_train_mode: the lines that took an output out of torch, with gradients off and
             dropout or batch statistics on.
         label_columns: by the key of a scored batch, the features' columns that equal its labels.
-        scored_labels_may_be_in_a_loss: whether scored labels also went into something differentiable.
+        label_copies: knows which arrays of labels have the same values as another.
+        scored_labels_may_be_in_a_loss: whether scored labels went into any arithmetic with
+            gradients on. A hand-written loss may then have trained on them, unrecognised.
     """
 
     def __init__(self, number: int) -> None:
@@ -233,7 +114,7 @@ class TrainingRun:
             self._keys.add(checksum(batch.nodes.ids))
         if comparison.is_of_pairs and self.trained_pairs.predicts_links:
             return  # The labels are only the ones and zeros of pairs, which are recorded as such.
-        self.label_copies.look_at(comparison)
+        self.label_copies.add_arrays_of(comparison)
         self.trained_labels.add(batch, selection, comparison, step)
         if not comparison.has_artificial_labels:
             self._mark_arrays_as_trained(batch.labels)
@@ -261,14 +142,18 @@ class TrainingRun:
         if labels is not None and batch.labels is not None:
             inputs = comparison.history.inputs
             batch.among_inputs = labels_among_inputs(batch.labels.ids, labels, inputs)
-            self.scored_labels_may_be_in_a_loss |= any(each.met_weights for each in labels.sources)
-        self.label_copies.look_at(comparison)
+            self.scored_labels_may_be_in_a_loss |= any(
+                each.may_be_in_a_loss for each in labels.sources
+            )
+        self.label_copies.add_arrays_of(comparison)
         may_search = len(self.label_columns) < _MOST_COLUMN_SEARCHES
         if batch.nodes is not None and may_search and batch.key not in self.label_columns:
             self.label_columns[batch.key] = label_columns(batch.nodes, selection, comparison)
 
-        # Ids tell the items of one array apart, so hashing them would be a waste of time.
-        if not any(map(self._is_of_trained_array, (batch.labels, batch.nodes))):
+        # Hashing the items' inputs is slow, and is needed only if they are from other arrays than
+        # those of training. Within one array, ids tell the items apart.
+        has_known_ids = any(self._is_of_trained_array(each) for each in (batch.labels, batch.nodes))
+        if not has_known_ids:
             batch.fingerprints = selected_fingerprints(selection, comparison)
         if batch.fingerprints is not None and batch.labels is None and batch.nodes is None:
             batch.key = checksum(batch.fingerprints.hashes)  # It has no ids to make a key of.
@@ -281,7 +166,10 @@ class TrainingRun:
         trained = {each.number for each in sources if each.last_trained_run == self.number}
         return bool(trained) and entries.source_numbers() <= trained
 
-    def count_mode(self, loss: History, site: CallSite) -> None:
+    def note_loss_without_items(self, site: CallSite) -> None:
+        self.other_losses[site] = None  # The dict serves as a set that keeps its order.
+
+    def count_train_or_eval_mode(self, loss: History, site: CallSite) -> None:
         """Count whether this loss was computed with dropout or batch statistics on, or off."""
         counts = self.mode_counts.setdefault(site, ModeCounts())
         if loss.train_mode_op is not None:
@@ -320,6 +208,7 @@ class TrainingRun:
         A batch that every step trains on is the whole training set, and does not count.
         """
         recent_steps = [keys for keys in (self._keys, *self._earlier_keys) if keys]
+        # A batch may be scored before its backward pass or after it, so two steps are searched.
         was_just_trained_on = any(batch.key in keys for keys in recent_steps[:2])
         is_in_every_step = all(batch.key in keys for keys in recent_steps)
         return was_just_trained_on and not is_in_every_step

@@ -20,8 +20,8 @@ from gnncheck.scripts.auditing.tracking.arrays import checksum, is_dense
 from gnncheck.scripts.auditing.tracking.history import UNTRAINED, CallSite
 from gnncheck.scripts.auditing.tracking.notes import Notes
 
-#: Idle weights are common, as for types of node that are not scored. They are noted only if
-#: less than this share of an optimiser's weights have had a gradient.
+#: Weights that never get a gradient are *idle*. Some often are, as for types of node that are not
+#: scored. So they are noted only if less than this share of an optimiser's weights are not idle.
 _BUSY_SHARE = 0.25
 
 
@@ -81,7 +81,7 @@ class WeightWatch:
         idle: for each line that calls ``optimiser.step()``, the names of that optimiser's weights
             that never had a gradient, if those are most of them.
         takeover: the line where a new optimiser first stepped exactly the weights that the previous
-            one had.
+            one had. The script may have forgotten to reset its model between two runs.
     """
 
     def __init__(self, notes: Notes) -> None:

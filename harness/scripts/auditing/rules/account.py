@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 
 from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.id_sets import are_in
-from gnncheck.scripts.auditing.evidence.training_runs import TrainedLabels, TrainingRun
+from gnncheck.scripts.auditing.evidence.trained_labels import TrainedLabels
+from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 from gnncheck.scripts.auditing.rules.outcomes import place, places
 
@@ -88,7 +89,8 @@ def _describe_sets(evaluations: Sequence[Evaluation]) -> Iterator[str]:
 
 def _overlaps(evaluation: Evaluation, earlier: Sequence[Evaluation]) -> Iterator[str]:
     """What a set has in common with training, with the earlier sets, and with the graph's edges."""
-    if evaluation.kind is SetKind.UNKNOWN or evaluation.why_unproven:
+    may_be_a_copy = bool(evaluation.why_unproven)  # Nothing shows that its items are new.
+    if evaluation.kind is SetKind.UNKNOWN or may_be_a_copy:
         yield "they could not be compared with training"
     elif evaluation.kind is SetKind.TRAINING:
         yield "the training set"

@@ -17,7 +17,8 @@ from dataclasses import replace
 
 from gnncheck.scripts.auditing.evidence.id_sets import as_set, union
 from gnncheck.scripts.auditing.evidence.scored_sets import ScoredSet
-from gnncheck.scripts.auditing.evidence.training_runs import TrainedLabels, TrainingRun
+from gnncheck.scripts.auditing.evidence.trained_labels import TrainedLabels
+from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.comparing_inputs import by_fingerprints
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 
@@ -83,7 +84,7 @@ def _checked_for_copies(by_ids: Evaluation, run: TrainingRun) -> Evaluation:
 
 def _by_loaders(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | None:
     """Compare the graphs of two loaders, if the labels in their batches could not be followed."""
-    graphs = scored.label_batches[0].loaders_graphs
+    graphs = scored.label_batches[0].graph_ids_of_loader
     if graphs is None or not trained.labels.is_lost:
         return None
     scores_whole_loader = len(graphs) == scored.row_count

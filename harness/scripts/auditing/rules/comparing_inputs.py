@@ -19,7 +19,7 @@ from gnncheck.scripts.auditing.evidence.repeats import Repeats
 from gnncheck.scripts.auditing.evidence.rescaling import repeats_after_rescaling
 from gnncheck.scripts.auditing.evidence.scored_sets import ScoredSet
 from gnncheck.scripts.auditing.evidence.trained_fingerprints import FingerprintSets
-from gnncheck.scripts.auditing.evidence.training_runs import TrainedLabels
+from gnncheck.scripts.auditing.evidence.trained_labels import TrainedLabels
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, LookAlikes
 
 #: Graphs with equal contents are surely the same graphs only if more than this share are shared.

@@ -5,6 +5,8 @@
 
 An ``Evaluation`` is a set of items that one model scored, and its ``kind`` says whether they were
 held out, or were all or partly trained on. Each of the set's *batches* is what one call scored.
+An evaluation's ``trained`` are the pairs of training, or None if those cannot be compared with it,
+as when they are of another graph. A *ranking* is a batch that pairs one node with many candidates.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,11 +14,8 @@ from collections.abc import Iterator, Sequence
 from gnncheck.properties.engine.search import Status
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.evidence.id_sets import are_in
-from gnncheck.scripts.auditing.evidence.pair_batches import (
-    PairBatch,
-    chance_of_being_among,
-    is_above_chance,
-)
+from gnncheck.scripts.auditing.evidence.pair_batches import PairBatch
+from gnncheck.scripts.auditing.evidence.pair_ids import chance_of_being_among, is_above_chance
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.comparing import pair_evaluations_of
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
@@ -61,7 +60,7 @@ def edge_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[O
 
 
 def _without_link_prediction(run: TrainingRun, has_evaluations: bool) -> Iterator[Outcome]:
-    """The rule is skipped if the script plainly does something else, and is otherwise in doubt."""
+    """The rule is skipped if the script plainly does something else, and is else inconclusive."""
     learns_labels = run.trained_labels.sites and not run.trained_pairs.predicts_links
     if learns_labels and run.trained_pairs.sites:
         yield from _of_labelled_edges(run)
@@ -81,7 +80,7 @@ def _of_labelled_edges(run: TrainingRun) -> Iterator[Outcome]:
                 if outcome.status is Status.PASSED:
                     yield outcome
                 elif outcome.status is Status.FAILED and not outcome.is_advice:
-                    unless = "That is a leak, unless they are known and only their labels are not"
+                    unless = "That is a leak, unless only the labels of known edges are held out"
                     yield advice("edge_leak", f"{outcome.text}. {unless}")
     yield _outcome(Status.SKIPPED, "the script predicts labels of known edges")
 
@@ -115,6 +114,7 @@ def _leak_in_scoring(run: TrainingRun, evaluation: Evaluation) -> Iterator[Outco
         yield _outcome(Status.INCONCLUSIVE, text)
     elif all(each.is_ranking for each in batches):
         outcome = _of_rankings(batches, where, place(edges_site))
+        # If some of the pairs were trained on, then edges among them are no sign of a leak.
         if outcome is _NO_LEAK or evaluation.kind is SetKind.HELD_OUT:
             yield outcome
     elif evaluation.kind is not SetKind.PART_OF_TRAINING:  # Pairs of training may well be edges.
@@ -142,8 +142,8 @@ def _of_list_of_pairs(
 ) -> Iterator[Outcome]:
     scored, total = evaluation.scored, len(evaluation.items)
     on_edges = scored.pairs_on_edges
-    # Pairs of training are rightly edges, and do not count. They would be edges as they stand, so
-    # if only reverses are edges, then all count.
+    # A pair of training is rightly an edge, and is excused. But it would be an edge in its own
+    # direction. So if only reverses match, none of the matches is such a pair, and none is excused.
     are_only_reverses = not any(each.forward_count for each in scored.pair_batches)
     leaked = on_edges
     if evaluation.trained is not None and not are_only_reverses:
@@ -177,7 +177,7 @@ def _have_another_cause(evaluation: Evaluation, leaked: Array) -> bool:
     batches, total = evaluation.scored.pair_batches, len(evaluation.items)
     if batches[0].has_relations and len(leaked) < _LEAKED_SHARE_WITH_OTHER_CAUSES * total:
         return True
-    if all(each.has_labels for each in batches):  # The negatives have been set aside.
+    if all(each.has_labels for each in batches):  # All are positives, so chance explains none.
         return False
     # The batches count a pair each time that it comes, and the set counts it once.
     with_repeats = sum(len(each.on_edges) for each in batches)
@@ -191,10 +191,10 @@ def _have_another_cause(evaluation: Evaluation, leaked: Array) -> bool:
 def _as_sure_as_it_is(
     run: TrainingRun, evaluation: Evaluation, leak: str, share: float
 ) -> Iterator[Outcome]:
-    """Report a leak of this share of the pairs as a failure, unless something leaves a doubt."""
+    """Report a leak of this share of the pairs as a failure, unless it may be innocent."""
     if evaluation.trained is None:
-        doubt = "They could not be compared with the pairs of training, and may be those"
-        yield _outcome(Status.INCONCLUSIVE, f"{leak}. {doubt}")
+        caveat = "They could not be compared with the pairs of training, and may be those"
+        yield _outcome(Status.INCONCLUSIVE, f"{leak}. {caveat}")
     elif evaluation.scored.is_uncertain:
         yield _outcome(Status.INCONCLUSIVE, f"{leak}. Not all of them may be scored")
     elif share < _LEAKED_SHARE or run.trained_pairs.has_repeats:

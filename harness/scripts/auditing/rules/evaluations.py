@@ -19,7 +19,7 @@ from gnncheck.reference.graphs.graph import Array
 from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.fingerprints import Basis
 from gnncheck.scripts.auditing.evidence.id_sets import NO_IDS, TrainedIds, are_in, as_set
-from gnncheck.scripts.auditing.evidence.pair_batches import (
+from gnncheck.scripts.auditing.evidence.pair_ids import (
     chance_of_being_among,
     is_above_chance,
     pair_text,

@@ -7,10 +7,13 @@ An ``Evaluation`` is a set of items that one model scored. Its ``kind`` says how
 the training set: it may be ``HELD_OUT``, the ``TRAINING`` set itself, ``EVERYTHING`` together, a
 ``PART_OF_TRAINING``, ``MIXED`` of trained and other items, or ``UNKNOWN``. A script may score its
 training set, so the rule must also work out which sets are *meant* to be held out.
+
+An evaluation's ``noun`` says what its items are known as. They are known as "label" if their places
+in an array of labels were followed, and else as "node", "graph" or "pair". In a set that was loaded
+separately, they may be known only by *fingerprints*, which are hashes of their inputs.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 
 from gnncheck.properties.engine.search import Status
 from gnncheck.reference.errors import listing
@@ -20,24 +23,27 @@ from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.comparing import pair_evaluations_of
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place, places
-from gnncheck.scripts.auditing.tracking.arrays import checksum
-
-_ByKind = dict[SetKind, list[Evaluation]]
+from gnncheck.scripts.auditing.rules.training_parts import (
+    ByKind,
+    are_meant_as_held_out,
+    unexplained_parts,
+)
 
 
 def _outcome(status: Status, text: str) -> Outcome:
     return Outcome("label_leak", status, text)
 
 
-def _doubt(text: str) -> Outcome:
-    return Outcome("label_leak", Status.INCONCLUSIVE, text, is_suspicion=True)
+def _no_pass(text: str) -> Outcome:
+    """An inconclusive outcome that no other set's or model's pass makes up for."""
+    return Outcome("label_leak", Status.INCONCLUSIVE, text, overrides_passes=True)
 
 
-def _suspected(leak: str, unless: str) -> list[Outcome]:
-    """Something that looks like a leak and may not be one is advice, and rules out a pass."""
+def _advice_and_no_pass(leak: str, unless: str) -> list[Outcome]:
+    """The outcomes for something that looks like a leak, and may not be one."""
     return [
         advice("label_leak", f"{leak}. That is a leak, unless {unless}"),
-        _doubt(f"there is a leak, unless {unless}: see the advice"),
+        _no_pass(f"there is a leak, unless {unless}: see the advice"),
     ]
 
 
@@ -45,8 +51,8 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
     """Judge whether items that are scored as held out were trained on, or were inputs."""
     by_kind = {kind: [each for each in evaluations if each.kind is kind] for kind in SetKind}
     held_out, leaks, samples = by_kind[SetKind.HELD_OUT], list(by_kind[SetKind.MIXED]), []
-    parts = _unexplained_parts(by_kind)
-    if _are_meant_as_held_out(parts, by_kind):
+    parts = unexplained_parts(by_kind)
+    if are_meant_as_held_out(parts, by_kind):
         leaks += parts
     else:
         samples = parts
@@ -80,18 +86,19 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
 
 
 def _of_overlap(run: TrainingRun, leak: Evaluation) -> list[Outcome]:
-    """A failure for a held-out set that was partly trained on, unless something leaves a doubt."""
+    """A failure for a held-out set that was partly trained on, unless it may be innocent."""
     text = _overlap_in_words(run, leak)
     if run.trained_labels.is_uncertain or leak.scored.is_uncertain:
-        return [_doubt(f"{text}, unless a step that was not followed drops them")]
+        return [_no_pass(f"{text}, unless a step that was not followed drops them")]
     if leak.noun == "pair" and run.trained_pairs.has_repeats:  # As events in time do, by design.
         return [advice("label_leak", f"{text}. That is a leak, unless the data repeats pairs")]
     if leak.may_be_other_items:
-        return _suspected(text, unless="they are other items that only look the same")
-    only_inputs_were_followed = leak.noun == "node" or leak.repeats is not None
+        return _advice_and_no_pass(text, unless="they are other items that only look the same")
+    # A node's row and a fingerprint show that an item's inputs were trained on, but not its label.
+    only_inputs_were_followed = leak.noun == "node" or leak.is_by_fingerprints
     if only_inputs_were_followed and len(run.trained_labels.sites) > 1:
         # A further loss may give held-out items other targets, such as pseudo-labels.
-        return _suspected(text, unless="their targets there are not their own labels")
+        return _advice_and_no_pass(text, unless="their targets there are not their own labels")
     return [_outcome(Status.FAILED, text)]
 
 
@@ -99,7 +106,7 @@ def _overlap_in_words(run: TrainingRun, evaluation: Evaluation) -> str:
     is_of_pairs = evaluation.noun == "pair"
     losses = places(run.trained_pairs.sites if is_of_pairs else run.trained_labels.sites)
     were = "were"
-    if evaluation.repeats is not None:
+    if evaluation.is_by_fingerprints:
         were = f"have the same {evaluation.basis_in_words} as items that were"
     return (
         f"{len(evaluation.overlap)} of {_where_scored(evaluation)} {were} trained on in "
@@ -125,7 +132,7 @@ def _labels_among_inputs(evaluation: Evaluation) -> list[Outcome]:
 
 
 def _labels_in_features(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
-    """A suspicion if columns of the features have the values of the scored labels."""
+    """Advice if columns of the features have the values of the scored labels."""
     columns = run.label_columns.get(evaluation.scored.batches[0].key)
     if not columns:
         return []
@@ -133,11 +140,11 @@ def _labels_in_features(run: TrainingRun, evaluation: Evaluation) -> list[Outcom
         f"the {_where_scored(evaluation)} can be read off the nodes' own features, in column "
         f"{listing([str(each) for each in columns], 3)}"
     )
-    return _suspected(text, unless="the features are meant to give the labels away")
+    return _advice_and_no_pass(text, unless="the features are meant to give the labels away")
 
 
 def _labels_of_a_copy(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
-    """A suspicion if the scored labels were trained on in another array with the same values."""
+    """Advice if the scored labels were trained on in another array with the same values."""
     trained = run.trained_labels.labels.ids.before(evaluation.scored.step)
     originals = run.label_copies.as_originals(evaluation.scored.label_ids)
     shared = int(are_in(originals, trained).sum())
@@ -147,7 +154,7 @@ def _labels_of_a_copy(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]
         f"{shared} of {_where_scored(evaluation)} were trained on in another array with the same "
         "values, as when a data set is loaded twice"
     )
-    return _suspected(text, unless="the two arrays label other items")
+    return _advice_and_no_pass(text, unless="the two arrays label other items")
 
 
 def _rescaled_copies(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
@@ -160,27 +167,30 @@ def _rescaled_copies(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
         f"{place(evaluation.scored.site)} have {shared_trait} as items that were trained on, as "
         "when a data set is loaded twice and scaled in two ways"
     )
-    return _suspected(text, unless="they are other items that only look the same")
+    return _advice_and_no_pass(text, unless="they are other items that only look the same")
 
 
 def _labels_of_trained_pairs(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
-    """A suspicion if labels such as ratings have an array of their own, but not their own pairs."""
-    if evaluation.why_unproven and evaluation.scored.label_batches[0].is_of_pairs:
+    """Advice if scored ratings are in a separate array, but some of their pairs were trained on."""
+    may_be_a_copy = bool(evaluation.why_unproven)  # Neither ids nor inputs show that it is new.
+    if may_be_a_copy and evaluation.scored.label_batches[0].is_of_pairs:
         for pairs in pair_evaluations_of(run):
             if pairs.kind is SetKind.MIXED:
-                return _suspected(_overlap_in_words(run, pairs), unless="the data repeats pairs")
+                return _advice_and_no_pass(
+                    _overlap_in_words(run, pairs), unless="the data repeats pairs"
+                )
     return []
 
 
 def _unproven(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
-    """A doubt if nothing shows that the set is not a copy of items of training."""
+    """No pass if nothing shows that the set is not a copy of items of training."""
     if not evaluation.why_unproven:
         return []
     text = (
         f"the {_where_scored(evaluation)} are from other arrays than those of training, but may "
         f"be copies: {evaluation.why_unproven}"
     )
-    return [_doubt(text)]
+    return [_no_pass(text)]
 
 
 def _of_classifiers(run: TrainingRun) -> list[Outcome]:
@@ -189,7 +199,7 @@ def _of_classifiers(run: TrainingRun) -> list[Outcome]:
     if run.classifier_scores and not tests:
         fit = place(run.classifier_scores[0].fit_site)
         return [
-            _doubt(f"the classifier of {fit} was only given rows that include its training set")
+            _no_pass(f"the classifier of {fit} was only given rows that include its training set")
         ]
     for test in tests:
         text = (
@@ -197,82 +207,20 @@ def _of_classifiers(run: TrainingRun) -> list[Outcome]:
             f"{place(test.site)} are among those that it was fitted to in {place(test.fit_site)}"
         )
         if test.repeats.are_too_many:
-            return _suspected(text, unless="they are other items with the same embeddings")
+            return _advice_and_no_pass(text, unless="they are other items with the same embeddings")
         if not test.repeats.are_few:
-            return [_doubt(f"{text}, and so many embeddings are alike that a leak would not show")]
+            return [
+                _no_pass(f"{text}, and so many embeddings are alike that a leak would not show")
+            ]
     return []
 
 
-def _unexplained_parts(by_kind: _ByKind) -> list[Evaluation]:
-    """The scored parts of the training set, except those that together are the whole of it."""
-    parts = by_kind[SetKind.PART_OF_TRAINING]
-    parts = [each for each in parts if not _is_batch_of_training_set(each, parts)]
-    # A script may score its training set as a whole, and then class by class.
-    if by_kind[SetKind.TRAINING] and _make_up_training_set(parts):
-        return []
-    return parts
-
-
-def _is_batch_of_training_set(part: Evaluation, parts: Sequence[Evaluation]) -> bool:
-    """Whether its line scores the whole training set, in batches that were mistaken for sets."""
-    of_line = [each for each in parts if each.scored.site == part.scored.site]
-    have_one_size = len(of_line) > 1 and len(of_line[0].items) == len(of_line[1].items)
-    # Batches of pairs differ in size, since each counts only its positives.
-    return (have_one_size or part.noun == "pair") and _make_up_training_set(of_line)
-
-
-def _make_up_training_set(parts: Sequence[Evaluation]) -> bool:
-    if not parts or parts[0].trained is None:
-        return False
-    return len(union([each.items for each in parts])) == len(parts[0].trained.all())
-
-
-def _are_meant_as_held_out(parts: list[Evaluation], by_kind: _ByKind) -> bool:
-    """Whether scored parts of the training set seem to serve as validation or test sets.
-
-    A script may score one sample of its training set, beside a test set.
-    """
-    if not parts:
-        return False
-    held_out = by_kind[SetKind.HELD_OUT]
-    may_have_unseen_test_set = by_kind[SetKind.UNKNOWN] or by_kind[SetKind.EVERYTHING]
-    if not _has_test_set(held_out, parts) and not may_have_unseen_test_set:
-        return True
-    has_val_and_test = len({checksum(each.items) for each in held_out}) > 1
-    if has_val_and_test and by_kind[SetKind.TRAINING]:  # All three splits are accounted for.
-        return False
-    if not has_val_and_test and any(_is_final_test(each, held_out) for each in parts):
-        return True
-    # A script that trains on all its labels in each step has no need to score only a sample.
-    if any(each.noun != "pair" and each.trained and each.trained.is_full_batch for each in parts):
-        return True
-    # Two parts with no item in common look like two splits, and not like samples.
-    return any(not are_in(a.items, b.items).any() for a, b in combinations(parts, 2))
-
-
-def _has_test_set(held_out: Sequence[Evaluation], parts: Sequence[Evaluation]) -> bool:
-    """Whether any of the held-out sets is more than a list of random negatives.
-
-    Each part may be a list of positive pairs that is scored beside its own list of negatives. Those
-    have no labels and were never trained on, so they look held out. One for each part is set aside.
-    """
-    unlabelled = [each for each in held_out if each.is_of_unlabelled_pairs]
-    return len(held_out) > len(unlabelled) or len(unlabelled) > len(parts)
-
-
-def _is_final_test(part: Evaluation, held_out: Sequence[Evaluation]) -> bool:
-    """Whether it is scored once and in full, after a validation set was scored all along."""
-    scored = part.scored
-    is_last = all(each.scored.times > 1 and each.scored.step <= scored.step for each in held_out)
-    return bool(held_out) and is_last and scored.times == 1 and scored.shortfall() is None
-
-
-def _pass_in_words(by_kind: _ByKind, has_samples: bool) -> str:
+def _pass_in_words(by_kind: ByKind, has_samples: bool) -> str:
     """The reason for a pass, with anything that it does not cover."""
     held_out = by_kind[SetKind.HELD_OUT]
     noun = "pair" if held_out[0].noun == "pair" else "label"
     sentences = [f"no held-out {noun} reached a backward pass or the inputs"]
-    with_duplicates = [each for each in held_out if each.repeats and len(each.overlap)]
+    with_duplicates = [each for each in held_out if each.is_by_fingerprints and len(each.overlap)]
     for each in with_duplicates[:1]:
         sentences.append(
             f"But {len(each.overlap)} of {_where_scored(each)} have the same {each.basis_in_words} "
@@ -285,7 +233,7 @@ def _pass_in_words(by_kind: _ByKind, has_samples: bool) -> str:
     return ". ".join(sentences)
 
 
-def _why_nothing_is_held_out(run: TrainingRun, by_kind: _ByKind) -> str:
+def _why_nothing_is_held_out(run: TrainingRun, by_kind: ByKind) -> str:
     if not run.steps:
         return "no backward pass was seen"
     if unknown := by_kind[SetKind.UNKNOWN]:

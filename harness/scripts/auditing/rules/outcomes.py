@@ -13,15 +13,15 @@ class Outcome(NamedTuple):
 
     Attributes:
         is_advice: whether it is only advice, which has the status ``FAILED`` and fails nothing.
-        is_suspicion: whether it is inconclusive because of something that it saw, and not because
-            it saw too little. Then a pass for another model of the script does not make up for it.
+        overrides_passes: whether it is inconclusive because the rule saw a sign of a leak, and not
+            because it saw too little. A pass for another model of the script cannot make up for it.
     """
 
     rule: str
     status: Status
     text: str
     is_advice: bool = False
-    is_suspicion: bool = False
+    overrides_passes: bool = False
 
 
 def advice(rule: str, text: str) -> Outcome:

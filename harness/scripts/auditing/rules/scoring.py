@@ -2,10 +2,13 @@
 
     val_acc, test_acc = evaluate(val_mask), evaluate(val_mask)      # The test set is never scored.
 
-Any of these slips may be meant, so the rule only gives advice. An ``Evaluation`` is a set of items
-that one model scored, and its ``kind`` says whether they were held out or trained on. It knows on
-which line it was scored, how many ``times``, at which ``step`` of training last, and in which
-``batches``. Each function that looks for a slip returns the advice, or "" if there is none.
+Any of these slips may be meant, so the rule only gives advice. Each function that looks for a slip
+returns the advice, or "" if there is none.
+
+An ``Evaluation`` is a set of items that one model scored, beside the items that it ``trained`` on.
+Its ``kind`` says whether the set is ``HELD_OUT``, is the ``TRAINING`` set, or is ``EVERYTHING``:
+the training set and many other items. Its ``scored`` says on which line the set was scored, how
+many ``times``, in which ``batches``, and at which ``step``, which counts backward passes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,10 +20,9 @@ from gnncheck.scripts.auditing.evidence.label_batches import OUTSIDE_TORCH
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place
+from gnncheck.scripts.auditing.rules.repeated_sets import shared_items, training_set_twice
 from gnncheck.scripts.auditing.tracking.history import CallSite
 
-#: Two lists of pairs may have this share in common by chance.
-_SHARED_BY_CHANCE = 0.05
 #: This share of a test set's negatives may be edges by chance.
 _FALSE_NEGATIVES_BY_CHANCE = 0.01
 #: Training often draws its negatives without looking at the edges, and a small graph is dense.
@@ -32,7 +34,7 @@ def scoring(
 ) -> Iterator[Outcome]:
     held_out = [each for each in evaluations if each.kind is SetKind.HELD_OUT]
     searches = [
-        (_shared_items(first, second, evaluations) for first, second in combinations(held_out, 2)),
+        (shared_items(first, second, evaluations) for first, second in combinations(held_out, 2)),
         (_false_negatives(each) for each in evaluations if each.noun == "pair"),
         (_false_negatives_of_training(run, site) for site in run.trained_pairs.negatives),
         (_scored_with_training_items(each) for each in evaluations),
@@ -61,7 +63,8 @@ def scoring_untrained(site: CallSite | None) -> Iterator[Outcome]:
 def _unscored_items(evaluation: Evaluation, held_out: Sequence[Evaluation]) -> str:
     """The batches of a held-out set stop before its end."""
     shortfall = evaluation.scored.shortfall()
-    if shortfall is None or not evaluation.scored.step:
+    is_before_training = evaluation.scored.step == 0  # A sanity check may take only a few batches.
+    if shortfall is None or is_before_training:
         return ""
     loader = evaluation.scored.batches[0].loader
     of_loader = [each for each in held_out if loader and each.scored.batches[0].loader is loader]
@@ -94,12 +97,8 @@ def _training_set_in_place_of_test(evaluations: Sequence[Evaluation]) -> str:
     training = [each for each in evaluations if each.kind is SetKind.TRAINING]
     held_out = [each for each in evaluations if each.kind is SetKind.HELD_OUT]
 
-    # As in `evaluate(train_mask), evaluate(train_mask)`.
-    for first, second in combinations(training, 2):
-        is_one_line = first.scored.site.innermost == second.scored.site.innermost
-        is_twice = _get_same_metric(first, second) and _are_scored_together(first, second)
-        if is_one_line and is_twice and not _loops_over_metrics(first, evaluations):
-            return f"the {first.size_in_words} of training are scored {_places(first, second)}"
+    if text := training_set_twice(evaluations):
+        return text
 
     # A validation set is scored in each epoch, and after the last comes only the training set.
     scored_once = [each for each in evaluations if each.scored.times == 1]
@@ -112,88 +111,16 @@ def _training_set_in_place_of_test(evaluations: Sequence[Evaluation]) -> str:
                 f"{last.size_in_words} of training, and no held-out set"
             )
 
-    # Nothing else is scored. A score in each epoch with gradients on is only a log of training.
-    tests = [e for e in training if not e.scored.had_gradients_on or e.scored.times == 1]
+    # Nothing else is scored. A score in each epoch with gradients on only tracks training.
+    tests = [
+        each for each in training if not each.scored.had_gradients_on or each.scored.times == 1
+    ]
     if tests and len(training) == len(evaluations):
         return (
             f"no held-out item was seen to be scored: the {tests[-1].size_in_words} in "
             f"{place(tests[-1].scored.site)} are those of training"
         )
     return ""
-
-
-def _shared_items(first: Evaluation, second: Evaluation, evaluations: Sequence[Evaluation]) -> str:
-    """Two held-out sets are the same, or have some items in common."""
-    if first.noun != second.noun:
-        return ""
-    shared, where = first.items[are_in(first.items, second.items)], _places(first, second)
-    if first.has_same_items(second) and _look_like_val_and_test(first, second, evaluations):
-        return f"the same {first.size_in_words} are scored {where}{first.examples(shared)}"
-
-    rank_same_candidates = any(each.is_ranking for each in first.scored.pair_batches)
-    are_sampled_subgraphs = first.scored.is_from_training_output  # Those share nodes anyway.
-    may_be_duplicates = first.repeats is not None  # Their items are known only by their inputs.
-    if rank_same_candidates or are_sampled_subgraphs or may_be_duplicates:
-        return ""
-    smaller = min(len(first.items), len(second.items))
-    by_chance = _SHARED_BY_CHANCE * smaller if first.noun == "pair" else 0
-    if by_chance < len(shared) < smaller and _get_same_metric(first, second):
-        return f"two sets that are scored {where} share {len(shared)} items{first.examples(shared)}"
-    return ""
-
-
-def _look_like_val_and_test(
-    first: Evaluation, second: Evaluation, evaluations: Sequence[Evaluation]
-) -> bool:
-    """Whether two evaluations of the same items seem meant as a validation set and a test set."""
-    if not _get_same_metric(first, second):
-        return False
-    if first.scored.site == second.scored.site and _loops_over_metrics(first, evaluations):
-        return False
-    held_out = [each for each in evaluations if each.kind is SetKind.HELD_OUT]
-    others = [each for each in held_out if not each.has_same_items(first)]
-    # Any other held-out set is the test set, unless it may be the negatives that go with these.
-    if not all(each.is_of_unlabelled_pairs for each in others):
-        return False
-    if _are_scored_together(first, second):
-        return True
-    # The later one may be a final test. It must be scored once, after the other was scored during
-    # training, and any negatives must be one list that the same two callers score.
-    earlier, later = sorted((first.scored, second.scored), key=lambda e: (e.step, -e.times))
-    is_final_test = later.times == 1 and earlier.step > 0
-    has_one_list = all(each.has_same_items(others[0]) for each in others)
-    callers = {first.scored.site.callers, second.scored.site.callers}
-    has_same_callers = all(each.scored.site.callers in callers for each in others)
-    return is_final_test and has_one_list and has_same_callers
-
-
-def _places(first: Evaluation, second: Evaluation) -> str:
-    if first.scored.site == second.scored.site:
-        return f"twice in {place(first.scored.site)}"
-    return f"in {place(first.scored.site)} and in {place(second.scored.site)}"
-
-
-def _get_same_metric(first: Evaluation, second: Evaluation) -> bool:
-    """Whether the two sets get one kind of score, and not, say, a loss and an accuracy."""
-    one, other = first.scored.batches[0], second.scored.batches[0]
-    if (one.function, one.metric) != (other.function, other.metric):
-        return False
-    # `==` means accuracy wherever it stands, and pairs are scored in only one way. Anything else,
-    # such as `.numpy()`, may feed any metric, so it must be on the same line.
-    return one.function in ("eq", "pairs") or one.site.innermost == other.site.innermost
-
-
-def _are_scored_together(first: Evaluation, second: Evaluation) -> bool:
-    """Whether they are scored equally often, and last with the same weights."""
-    one, other = first.scored, second.scored
-    has_same_weights = one.batches[0].weights_version == other.batches[0].weights_version
-    return has_same_weights and one.times == other.times
-
-
-def _loops_over_metrics(evaluation: Evaluation, evaluations: Sequence[Evaluation]) -> bool:
-    """Whether its line scores this set several times, and no other set."""
-    of_line = [each for each in evaluations if each.scored.site == evaluation.scored.site]
-    return len(of_line) > 1 and all(each.has_same_items(evaluation) for each in of_line)
 
 
 def _false_negatives(evaluation: Evaluation) -> str:

@@ -24,7 +24,7 @@ _NO_BACKWARD_PASS = "no backward pass was seen"
 def modes(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[Outcome]:
     """Judge whether dropout and batch statistics were on in training, and off in scoring."""
     yield from _modes_in_training(run)
-    tests = [each for each in evaluations if not _may_be_log_of_training(each)]
+    tests = [each for each in evaluations if not _may_be_training_metric(each)]
     for test in tests:
         if (op := test.scored.train_mode_op) is not None:
             text = (
@@ -62,7 +62,7 @@ def _modes_in_training(run: TrainingRun) -> Iterator[Outcome]:
             yield advice("modes", text)
 
 
-def _may_be_log_of_training(evaluation: Evaluation) -> bool:
+def _may_be_training_metric(evaluation: Evaluation) -> bool:
     """Whether the score may be of the very output that was trained on, where dropout is right."""
     has_untrained_items = evaluation.kind in (SetKind.HELD_OUT, SetKind.MIXED)
     if has_untrained_items and not evaluation.scored.is_uncertain:
@@ -89,14 +89,14 @@ def optimiser(watch: WeightWatch, is_cut_short: bool) -> Iterator[Outcome]:
         text = f"{_got_gradients(uncleared)}, which pile up over {steps} steps with no zero_grad()"
         yield Outcome("optimiser", Status.FAILED, text)
 
-    for site, idle in watch.idle.items():
+    for site, idle in watch.idle.items():  # Idle weights are those that never get a gradient.
         if watch.steps >= _FEWEST_TIMES:
             text = (
                 f"most weights of the optimiser that steps in {place(site)} never get a gradient, "
                 f"as after a detach(): {listing(idle, 3)}"
             )
             yield advice("optimiser", text)
-    if watch.takeover is not None:
+    if watch.takeover is not None:  # A new optimiser has taken over the last one's weights.
         text = (
             f"a new optimiser goes on in {place(watch.takeover)} with the weights that the last "
             "one trained. For a new run, reset the weights. For the same run, keep the optimiser"

@@ -57,6 +57,7 @@ def track_data(notes: Notes, call: Call) -> None:
 def _track_one_result(notes: Notes, call: Call) -> None:
     result = call.result
     is_in_place = result is call.tensors[0]
+    # Dropout in evaluation mode returns its very input, as a needless copy does.
     if is_in_place and (call.name in COPIES or call.name == "dropout"):
         known = notes.note_of(result).origin
         if known is None or known.shape == result.shape:  # Nothing changed, as in `x.cpu()`.
@@ -128,7 +129,8 @@ def _after_indexing(notes: Notes, call: Call, parent: Origin) -> Origin | None:
     if call.name == "getitem" and _looks_up_one_hot(tensor, call.args[1]):
         classes = notes.origin_of(call.args[1])
         return classes and origins.one_hot(classes, result)
-    if parent.depth == 0 and _repeats_classes(tensor, result):
+    is_source_array = parent.depth == 0  # No indexing or reshaping lies behind it.
+    if is_source_array and _repeats_classes(tensor, result):
         return None
     if call.name == "expand_as":
         return origins.indexed(parent, Tensor.expand, (result.shape,), {}, result)
@@ -179,7 +181,7 @@ def _after_joining(notes: Notes, call: Call) -> Origin | None:
 
 
 def _after_elementwise(notes: Notes, call: Call) -> Origin | None:
-    """``(y - mean) / std`` or ``y * mask``. A result of two whole arrays is a new array."""
+    """``(y - mean) / std`` or ``y * mask``, where just one operand is as large as the result."""
     result = call.result
     operands = [(tensor, origin) for tensor in call.tensors if (origin := notes.origin_of(tensor))]
     masks = [tensor for tensor, origin in operands if origin.is_mask]

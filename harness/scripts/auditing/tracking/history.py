@@ -21,6 +21,7 @@ from gnncheck.instruments.locations import StackFrame, users_stack
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.tracking.arrays import rows_picked_by
 from gnncheck.scripts.auditing.tracking.features import Features
+from gnncheck.scripts.auditing.tracking.last_ops import LastOp
 from gnncheck.scripts.auditing.tracking.origins import BatchSlice, Origin
 
 #: The ``run_number`` of weights that no backward pass has reached.
@@ -308,7 +309,7 @@ class History(NamedTuple):
         step: how many backward passes had run when a weight last went into it.
         features: the data that the model began from.
         inputs: all data that went through a layer or through message passing on the way.
-        pending_inputs: data that went in since the last layer. It may be the labels of a loss, so
+        possible_inputs: data that went in since the last layer. It may be the labels of a loss, so
             it becomes an input only if a layer follows.
         edges: the edges that carried messages on the way.
         pooling: the scatter on the way that is likeliest to have pooled nodes into graphs.
@@ -317,7 +318,7 @@ class History(NamedTuple):
         gathers: how its rows were picked out of other tensors.
         joined_outputs: if it is a ``cat`` of the model's outputs, those outputs.
         selections: the labelled items and the pairs that went into it.
-        last_op: the function that gave its values, where that matters, such as "softmax".
+        last_op: the function that gave its values, where that matters, such as a softmax.
         forward_pass: the call of the model that gave it, if that had gradients on.
     """
 
@@ -327,7 +328,7 @@ class History(NamedTuple):
     step: int = 0
     features: tuple[Features, ...] = ()
     inputs: tuple[Origin, ...] = ()
-    pending_inputs: tuple[Origin, ...] = ()
+    possible_inputs: tuple[Origin, ...] = ()
     edges: tuple[Edges, ...] = ()
     pooling: Pooling | None = None
     train_mode_op: TrainModeOp | None = None
@@ -336,7 +337,7 @@ class History(NamedTuple):
     joined_outputs: tuple[JoinedOutput, ...] = ()
     selections: tuple[Selection, ...] = ()
     score_matrix: ScoreMatrix | None = None
-    last_op: str = ""
+    last_op: LastOp = LastOp.OTHER
     forward_pass: ForwardPass | None = None
 
     @property
@@ -354,28 +355,28 @@ class History(NamedTuple):
         """What a comparison or pairs keep of it, since selections would keep older ones alive."""
         return self._replace(selections=())
 
-    def with_other_rows(self) -> "History":
+    def without_row_tracking(self) -> "History":
         """The history of a result, such as a sum, whose rows are not this tensor's rows."""
         if not self.gathers and not self.selections:
             return self
         selections = tuple(each.without_offset() for each in self.selections)
         return self._replace(gathers=(), selections=selections)
 
-    def through_layer(self) -> "History":
+    def after_layer(self) -> "History":
         """The history after a layer, which shows that all so far was inside the model.
 
         So the pending data were inputs, and a difference such as ``h - x`` was not a loss.
         """
-        if not self.pending_inputs and not self.selections and self.score_matrix is None:
+        if not self.possible_inputs and not self.selections and self.score_matrix is None:
             return self
         selections = tuple(
             each
             for each in self.selections
             if not isinstance(each.taken_from, LabelComparison) or each.taken_from.is_torch_loss
         )
-        inputs = without_repeats(self.inputs, self.pending_inputs)
+        inputs = without_repeats(self.inputs, self.possible_inputs)
         return self._replace(
-            inputs=inputs, pending_inputs=(), selections=selections, score_matrix=None
+            inputs=inputs, possible_inputs=(), selections=selections, score_matrix=None
         )
 
 
@@ -412,7 +413,7 @@ def merged(first: History, second: History) -> History:
                 gathers=gathers,
                 selections=selections,
                 score_matrix=score_matrix,
-                last_op="",
+                last_op=LastOp.OTHER,
             )
     return History(
         is_learned=first.is_learned or second.is_learned,
@@ -421,7 +422,7 @@ def merged(first: History, second: History) -> History:
         step=max(first.step, second.step),
         features=without_repeats(first.features, second.features),
         inputs=without_repeats(first.inputs, second.inputs),
-        pending_inputs=without_repeats(first.pending_inputs, second.pending_inputs),
+        possible_inputs=without_repeats(first.possible_inputs, second.possible_inputs),
         edges=without_repeats(first.edges, second.edges),
         pooling=coarser(first.pooling, second.pooling),
         train_mode_op=first.train_mode_op or second.train_mode_op,

@@ -53,7 +53,7 @@ def track_pyg_batch(notes: Notes, graphs: list[Any], batch: Any) -> None:
 
 
 def pass_over(loader: Any) -> LoaderPass:
-    """Describe a pass over this loader: how many graphs it offers, and which. None is fetched."""
+    """Describe how many graphs this loader offers, and which, without fetching any."""
     size = None
     with suppress(Exception):  # A sampler need not know its length.
         size = len(loader.sampler)
@@ -69,7 +69,8 @@ def pass_over(loader: Any) -> LoaderPass:
     if type(dataset) is list:
         return LoaderPass(size, loader.batch_size, _ids_in_list(dataset, positions))
     if dataset is loader.dataset and type(loader.sampler) is not SubsetRandomSampler:
-        # The script's own class may be a wrapper, so another instance may hold the same graphs.
+        # No subset was unwrapped, so this may be a data set class of the script's own. Another
+        # instance of that class may hold the same graphs, so positions prove nothing.
         return LoaderPass(size, loader.batch_size)
     dataset_id = (id(dataset) >> _ALIGNMENT_BITS) & _ADDRESS_MASK
     graph_ids = (dataset_id << _POSITION_BITS) + positions.astype(np.int64)

@@ -126,7 +126,12 @@ class Notes:
         if tensor.dim() == 0 and (history.edges or history.inputs or history.features):
             # Scripts keep a loss for each epoch, which must not keep that epoch's graph alive.
             history = history._replace(
-                features=(), inputs=(), pending_inputs=(), edges=(), pooling=None, joined_outputs=()
+                features=(),
+                inputs=(),
+                possible_inputs=(),
+                edges=(),
+                pooling=None,
+                joined_outputs=(),
             )
         note = self.note_of(tensor)
         if note.key not in self.parameters:

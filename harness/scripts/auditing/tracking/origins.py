@@ -52,13 +52,13 @@ class SourceArray:
     Attributes:
         tensor: a weak reference to the array itself.
         first_step: how many backward passes had run when it was first seen.
-        met_weights: whether it went into a computation with weights, while gradients were on.
+        may_be_in_a_loss: whether it went into a computation with weights, while gradients were on.
         last_trained_run: the number of the latest training run whose loss used its entries.
     """
 
     __slots__ = (
         *("__weakref__", "axes", "dtype", "first_step", "last_trained_run", "length"),
-        *("met_weights", "number", "tensor"),
+        *("may_be_in_a_loss", "number", "tensor"),
     )
 
     def __init__(self, tensor: Tensor, first_step: int) -> None:
@@ -67,7 +67,7 @@ class SourceArray:
         self.first_step = first_step
         self.length = tensor.shape[0] if tensor.dim() else 1
         self.dtype, self.axes = tensor.dtype, tensor.dim()
-        self.met_weights = False
+        self.may_be_in_a_loss = False
         self.last_trained_run: int | None = None
 
 
@@ -133,7 +133,7 @@ class Origin:
             return self._ids
         ids = self._replay()
         # Most origins are asked once, and a cache would only take memory. One that is asked twice
-        # is likely to be asked often, as the array is that each graph's label is picked from.
+        # is likely to be asked often, such as the array from which each graph's label is picked.
         if self._was_replayed:
             self._ids = ids
         self._was_replayed = True

@@ -1,12 +1,18 @@
-"""Works out the ``History`` of a result of ordinary arithmetic, or of picking or joining rows.
+"""Works out the ``History`` of a tensor whose rows were picked, joined or masked.
 
-    scores = (z[src] * z[dst]).sum(1)     # Two gathers of nodes meet, and become `NodePairs`.
-    scores[mask].mean()                   # The `Selection` of those pairs shrinks to the mask.
+    losses = F.cross_entropy(out, y, reduction="none")      # It has a `Selection` of all the rows.
+    losses[train_idx].mean()                                # Only those of `train_idx` are left.
 
-A tensor's history says how it was computed. Its *gathers* say how its rows were picked from other
-tensors. Its *selections* say which labelled items or pairs of nodes went into it, and each has the
-``offset`` of the tensor's row at which they begin, or None once rows and items do not correspond.
-A tensor is *learned* if a weight went into it, and is *data* otherwise.
+A history says how a tensor was computed. A tensor is *learned* if a weight went into it.
+
+A history's *selections* say which labelled items, or which pairs of nodes, went into the tensor.
+A selection's ``offset`` is the row of the tensor at which its items begin, or None if the tensor
+no longer has a row for each. A selection that ``is_recorded`` has reached a backward pass or a
+score, and needs no more following.
+
+A history's *gathers* say by which index the rows were picked. In ``x[n_id][seeds]``, the gather of
+``n_id`` is the ``parent`` of the gather of ``seeds``. An ``Origin`` says which of the script's
+arrays a tensor of labels, an index or a mask was taken from.
 """
 
 from collections.abc import Sequence
@@ -28,9 +34,8 @@ from gnncheck.scripts.auditing.tracking.history import (
     LabelComparison,
     NodePairs,
     Selection,
-    merged,
-    without_repeats,
 )
+from gnncheck.scripts.auditing.tracking.last_ops import LastOp
 from gnncheck.scripts.auditing.tracking.notes import Call, Notes
 from gnncheck.scripts.auditing.tracking.origins import Origin
 
@@ -38,110 +43,6 @@ from gnncheck.scripts.auditing.tracking.origins import Origin
 _LONGEST_CHAIN = 12
 #: A script may append to one tensor for ever, so only this many of the pieces are told apart.
 _MOST_JOINED_OUTPUTS = 512
-
-
-def combined(notes: Notes, tensors: Sequence[Tensor], result: Tensor) -> History | None:
-    """The history of a result of these tensors, or None if none of them has a history."""
-    history, data, has_weight = None, [], False
-    for tensor in tensors:
-        own = notes.history_of(tensor)
-        if own is None or not own.is_learned:
-            data.append(tensor)
-        if own is None:
-            continue
-        if (own.gathers or own.selections) and not _has_same_rows(tensor, result):
-            own = own.with_other_rows()
-        if own.score_matrix is not None and tensor.numel() != result.numel():
-            own = own._replace(score_matrix=None)
-        if own.is_weight and own.step != notes.step:  # A weight is of the step that uses it.
-            own = own._replace(step=notes.step)
-        has_weight |= own.is_weight
-        history = own if history is None else merged(history, own)
-    if history is None:
-        return None
-    if history.last_op:  # The result is no longer the output of, say, a softmax.
-        history = history._replace(last_op="")
-    if history.is_learned and data:
-        history = _with_data(notes, history, data, has_weight)
-    if len(history.gathers) > 1 or (history.gathers and history.selections):
-        _note_relation(history, result)
-        history = _with_new_pairs(notes, history, result)
-    return history
-
-
-def _has_same_rows(tensor: Tensor, result: Tensor) -> bool:
-    return result.dim() > 0 and tensor.dim() > 0 and tensor.shape[0] == result.shape[0]
-
-
-def _with_data(notes: Notes, history: History, data: Sequence[Tensor], has_weight: bool) -> History:
-    """Note the data that has gone into a learned tensor. Scalars and masks are no inputs."""
-    arrays = [tensor for tensor in data if tensor.dim()]
-    if history.is_weight and not arrays:
-        return history
-    origins = [origin for tensor in arrays if (origin := notes.origin_of(tensor))]
-    if torch.is_grad_enabled():
-        for origin in origins:
-            for source in origin.sources:
-                source.met_weights = True
-    features = history.features
-    if has_weight and not features:  # This is a first layer.
-        features = tuple(notes.features_of(tensor) for tensor in arrays)
-    inputs = without_repeats(history.pending_inputs, [e for e in origins if not e.is_mask])
-    return history._replace(is_weight=False, features=features, pending_inputs=inputs)
-
-
-def _note_relation(history: History, result: Tensor) -> None:
-    """In ``z[head] * z[tail] * w[relation]``, tell the pairs which relation each one has."""
-    aligned = [each.taken_from for each in history.selections if each.offset == 0]
-    all_pairs = [each for each in aligned if isinstance(each, NodePairs)]
-    if not all_pairs:
-        return
-    pairs = all_pairs[-1]
-    others = [each for each in history.gathers if not _picks_nodes(each, history)]
-    if others and pairs.relation is None and pairs.length == len(result):
-        pairs.relation = others[0]
-
-
-def _with_new_pairs(notes: Notes, history: History, result: Tensor) -> History:
-    """Start to follow pairs, if the rows of two different lists of nodes have just been combined.
-
-    One list must pick from the output of message passing. The other may pick from a plain table of
-    embeddings, as a recommender's items do.
-    """
-    if not any(each.after_messages for each in history.gathers):
-        return history
-    lists = [each for each in history.gathers if _is_list(each.index)]
-    ends = [each for each in lists if each.after_messages]
-    ends += [each for each in lists if not each.after_messages and _picks_nodes(each, history)]
-    if len(ends) < 2 or not ends[0].after_messages:
-        return history
-    first = ends[0]
-    second = next((each for each in ends[1:] if not _is_same_list(each, first)), None)
-    if second is None:
-        return history
-    relation = next((each for each in lists if each not in ends), None)
-    pairs = NodePairs(
-        history.without_selections(), len(result), first, second, CallSite.now(), relation
-    )
-    pairs.loader = notes.loader
-    selections = (*history.selections, Selection(pairs, len(result)))
-    return history._replace(gathers=(), selections=selections)
-
-
-def _picks_nodes(gather: Gather, history: History) -> bool:
-    """Whether it picks from the output of message passing, or from a row for each node."""
-    return gather.after_messages or any(gather.size in edges.sizes for edges in history.edges)
-
-
-def _is_list(index: Any) -> bool:
-    """Whether the index lists its rows, and is not a mask or a slice."""
-    if isinstance(index, Tensor):
-        return index.dtype != torch.bool
-    return not isinstance(index, slice)
-
-
-def _is_same_list(first: Gather, second: Gather) -> bool:
-    return first.index is second.index or np.array_equal(first.rows(), second.rows())
 
 
 def index_of(call: Call) -> Any:
@@ -181,10 +82,10 @@ def with_rows_picked(notes: Notes, tensor: Tensor, history: History, index: Any)
     selections = history.selections
     if selections and is_chosen_by_model:
         # As in hard-negative mining, the choice depends on every row, so all count as used.
-        return history.with_other_rows()
+        return history.without_row_tracking()
     if selections:
         positions = rows_picked_by(index, size)
-        picked = (each.picked(positions) for each in selections if each.taken_from is not None)
+        picked = (each.picked(positions) for each in selections if not each.is_recorded)
         selections = tuple(each for each in picked if each.length)
 
     origin = notes.origin_of(index) if is_tensor and not is_chosen_by_model else None
@@ -195,12 +96,19 @@ def with_rows_picked(notes: Notes, tensor: Tensor, history: History, index: Any)
         parent = None
     after_messages = history.is_learned and bool(history.edges)
     gather = Gather(size, index, origin, parent, after_messages)
+    # A slice of a weight is still a weight. Rows that are looked up in an embedding are not.
+    is_weight = history.is_weight and isinstance(index, slice)
+    # `step` is the number of backward passes that had run when a weight last went into a tensor.
+    step = notes.step if history.is_weight else history.step
+    score_matrix = history.score_matrix  # It is set for a tensor like `z @ z.T`.
+    if score_matrix is not None:
+        score_matrix = score_matrix._replace(row_gather=gather)
     return history._replace(
-        is_weight=history.is_weight and isinstance(index, slice),  # A look-up is an activation.
-        step=notes.step if history.is_weight else history.step,
+        is_weight=is_weight,
+        step=step,
         gathers=(gather,),
         selections=selections,
-        score_matrix=history.score_matrix and history.score_matrix._replace(row_gather=gather),
+        score_matrix=score_matrix,
     )
 
 
@@ -244,7 +152,7 @@ def with_rows_joined(notes: Notes, pieces: Sequence[Tensor], history: History) -
     history = history._replace(
         gathers=(),
         selections=tuple(selections),
-        last_op=last_ops.pop() if len(last_ops) == 1 else "",
+        last_op=last_ops.pop() if len(last_ops) == 1 else LastOp.OTHER,
     )
     return _with_joined_outputs(history, outputs)
 

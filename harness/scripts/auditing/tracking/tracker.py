@@ -7,9 +7,12 @@ or pairs of nodes went into it, which edges carried the messages, and whether dr
     scores = (z[src] * z[dst]).sum(1)     # Each index is a *gather*. Two make pairs of nodes.
     loss = criterion(scores, y)           # Its *selections* say which items it is made of.
 
-A tensor is *learned* if a weight went into it, and is *data* otherwise. A *score matrix*, such as
-``z @ z.T``, has a score for each pair of nodes. Each ``_after_`` method gives the history of the
-result of one kind of call.
+A tensor is *learned* if a weight went into it, and is *data* otherwise. A history's ``features``
+are the data that the model began from, such as ``x``, as it was before any dropout or picking of
+rows. Its ``last_op`` names the function that gave the values, if that is a softmax or the like. A
+*score matrix*, such as ``z @ z.T``, has a score for each pair of nodes.
+
+Each ``_after_`` method gives the history of the result of one kind of call.
 """
 
 from numbers import Integral
@@ -23,7 +26,9 @@ from gnncheck.instruments.dropout import DROPOUTS
 from gnncheck.instruments.recorder import tensors_in
 from gnncheck.scripts.auditing.tracking import comparisons, messages, rows
 from gnncheck.scripts.auditing.tracking.arrays import is_dense
+from gnncheck.scripts.auditing.tracking.combining import combined
 from gnncheck.scripts.auditing.tracking.data_calls import COPIES, INDEXING, JOINS, track_data
+from gnncheck.scripts.auditing.tracking.dgl_kernels import after_dgl_kernel
 from gnncheck.scripts.auditing.tracking.history import (
     NO_HISTORY,
     CallSite,
@@ -34,7 +39,9 @@ from gnncheck.scripts.auditing.tracking.history import (
     Selection,
     TrainModeOp,
 )
+from gnncheck.scripts.auditing.tracking.last_ops import LastOp
 from gnncheck.scripts.auditing.tracking.notes import Call, Notes
+from gnncheck.scripts.auditing.tracking.score_matrices import pairs_in_matrix
 
 #: These are a layer of a model if one of their arguments is a weight.
 _LAYERS = {
@@ -42,11 +49,15 @@ _LAYERS = {
     *("gru_cell", "lstm", "lstm_cell", "multi_head_attention_forward"),
     *messages.PRODUCTS,
 }
+#: These may pick some rows of a tensor.
 _PICKS = frozenset({"getitem", "index_select", "narrow", "masked_select"})
+#: These cut a tensor into several.
 _SPLITS = frozenset({"split", "split_with_sizes", "chunk", "tensor_split"})
+#: These swap two axes.
 _TRANSPOSES = frozenset({"t", "T", "mT", "transpose"})
 #: A loss may be wrong for the results of these, so a history keeps them as its ``last_op``.
 _PROBABILITY_OPS = frozenset({"softmax", "sigmoid", "log_softmax", "log_sigmoid", "log"})
+#: These may hide some values by a mask.
 _MASKINGS = frozenset({"mul", "and", "logical_and", "where", "masked_fill", "dot", "setitem"})
 #: The commonest calls that change nothing in a history. They take a fast path.
 _ACTIVATIONS = frozenset({"relu", "leaky_relu", "elu", "gelu", "silu", "tanh"})
@@ -63,14 +74,14 @@ class Tracker:
         notes, first = self._notes, call.tensors[0]
         if len(call.tensors) == 1 and call.name in _ACTIVATIONS:
             history = notes.history_of(first)
-            if history is not None and history.is_learned and not history.last_op:
+            if history is not None and history.is_learned and history.last_op is LastOp.OTHER:
                 notes.set_history(call.result, history)
                 return
         operands = _operands(call)
         histories = [notes.history_of(tensor) for tensor in operands]
         are_learned = [each is not None and each.is_learned for each in histories]
         writes_into_first = call.result is first or call.name == "setitem"
-        if writes_into_first and any(are_learned[1:]):
+        if writes_into_first and any(are_learned[1:]):  # As in `buffer[rows] = model(x)`.
             notes.after_learned_write(first)
         if not any(are_learned):
             track_data(notes, call)
@@ -92,8 +103,8 @@ class Tracker:
         for output in tensors_in([result]):
             # If torch's own calls made the output inside the function, keep what they showed.
             has_history = notes.note_of(output).history is not None
-            history = rows.combined(notes, [*tensors, output] if has_history else tensors, output)
-            history = messages.after_dgl_kernel(notes, args, history or NO_HISTORY)
+            history = combined(notes, [*tensors, output] if has_history else tensors, output)
+            history = after_dgl_kernel(notes, args, history or NO_HISTORY)
             if history != NO_HISTORY:
                 notes.set_history(output, history)
 
@@ -115,12 +126,13 @@ class Tracker:
         if name == "embedding":
             return self._after_embedding(call, result)
         if name in comparisons.LOSSES:
-            # This comes first, since it marks which pairs are positives while they are still rows.
+            # This marks which pairs are positives, so it must run before `combined` makes the
+            # history of the loss, which copies those marks.
             compared = comparisons.selections_of_loss(notes, call)
-            history = rows.combined(notes, operands, result)
+            history = combined(notes, operands, result)
             return history and history._replace(selections=(*history.selections, *compared))
 
-        history = rows.combined(notes, operands, result) or NO_HISTORY
+        history = combined(notes, operands, result) or NO_HISTORY
         if name in COPIES or name in _TRANSPOSES:
             return self._after_copying(call, history, result)
         if name in messages.SCATTERS:
@@ -131,16 +143,15 @@ class Tracker:
             history = messages.after_product(notes, call, history)
         joins_rows = name in JOINS and call.argument(1, "dim", 0) in (0, -result.dim())
         if not history.is_learned:
-            if joins_rows:  # A batch of data counts as features of its own, once a model takes it.
+            # The features will be the joined batch that the model takes, and not its pieces.
+            if joins_rows:
                 history = history._replace(features=())
             return history if history != NO_HISTORY else None
 
         if name in _LAYERS and any(self._history(each).is_weight for each in operands):
-            if result.requires_grad and not history.is_differentiable:  # It is the first layer.
-                history = history._replace(forward_pass=ForwardPass())
-            return history.through_layer()
+            return _after_layer(history, result)
         if name in _PROBABILITY_OPS:
-            return history._replace(last_op=self._name_as_last_op(call))
+            return history._replace(last_op=self._as_last_op(call))
         if joins_rows and name == "stack":
             return rows.with_outputs_stacked(notes, operands, history)
         if joins_rows:
@@ -160,22 +171,29 @@ class Tracker:
         return history._replace(features=(self._notes.features_of(tensor),))
 
     def _after_copying(self, call: Call, history: History, result: Tensor) -> History:
-        """A copy, a new shape or a transpose. A copy of a weight is remembered as one."""
+        """A copy, a new shape or a transpose."""
         notes, tensor = self._notes, call.tensors[0]
         before = self._history(tensor)
+        # `weight.data` shares the weight's memory, so a write into it resets or loads the weight.
         if before.is_weight and call.name in ("data", "detach"):
             notes.note_of(result).parameter = notes.parameter_behind(tensor)
+        # A script may test `deepcopy(model)`. The copy's scores belong to the run of training that
+        # the original came from.
         if before.is_weight and call.name in ("clone", "deepcopy"):
             notes.remember_copied_weight(result, before.run_number)
         if call.name not in _TRANSPOSES:
-            return history._replace(last_op=before.last_op) if before.last_op else history
+            if before.last_op is LastOp.OTHER:
+                return history
+            return history._replace(last_op=before.last_op)
         if before.edges and tensor.dim() == 2 and before.score_matrix is None:
             # It may be the `z.T` of a score matrix, which has no rows until the product is taken.
             unfinished = ScoreMatrix(
                 rows=0, columns=len(tensor), row_gather=None, column_gather=before.node_gather
             )
-            return history.with_other_rows()._replace(last_op="t", score_matrix=unfinished)
-        return history.with_other_rows()._replace(score_matrix=None)
+            return history.without_row_tracking()._replace(
+                last_op=LastOp.TRANSPOSE, score_matrix=unfinished
+            )
+        return history.without_row_tracking()._replace(score_matrix=None)
 
     def _after_picking(self, call: Call, result: Tensor) -> History | None:
         """Indexing, which may pick rows, each row's class, masked entries or pairs of nodes."""
@@ -188,9 +206,9 @@ class Tracker:
             before = self._with_features(before, tensor)
             return rows.with_rows_picked(notes, tensor, before, row_index)
         if not before.is_learned or before.is_weight:
-            return before.with_other_rows()
+            return before.without_row_tracking()
 
-        history = rows.combined(notes, [tensor], result)
+        history = combined(notes, [tensor], result)
         assert history is not None
         if call.name == "gather":
             index = call.argument(2, "index")
@@ -202,7 +220,7 @@ class Tracker:
         if isinstance(index, tuple) and len(index) == tensor.dim() == 2:
             return self._after_picking_entries(call, before, history, *index)
         if self._is_data(index) and index.dtype == torch.bool:
-            return rows.with_mask_applied(notes, before, index, tensor.shape).with_other_rows()
+            return rows.with_mask_applied(notes, before, index, tensor.shape).without_row_tracking()
         if self._is_data(index) and index.dim() == 2 and 2 in index.shape and before.edges:
             return rows.with_pairs_picked(notes, tensor, before, index)
         return history
@@ -218,7 +236,7 @@ class Tracker:
         if call.result.dim() != 1 or isinstance(row, slice | Integral):
             return history
         if is_score_matrix and (isinstance(column, list | np.ndarray) or self._is_data(column)):
-            pairs = comparisons.pairs_in_matrix(self._notes, before, row, column)
+            pairs = pairs_in_matrix(self._notes, before, row, column)
             return history._replace(gathers=(), selections=(pairs,))
         if self._is_data(column) and column.shape == call.result.shape:
             return comparisons.after_picking_classes(self._notes, call, history, row, column)
@@ -234,7 +252,7 @@ class Tracker:
                 pairs.second.index.append(column)
                 selection.length = pairs.length = selection.length + 1
                 return selection
-        selection = comparisons.pairs_in_matrix(self._notes, of_matrix, [row], [column])
+        selection = pairs_in_matrix(self._notes, of_matrix, [row], [column])
         selection.offset = None  # Each result is a scalar, which has no rows.
         self._single_pairs = of_matrix, selection
         return selection
@@ -244,14 +262,14 @@ class Tracker:
         index, table = call.argument(0, "input"), call.argument(1, "weight")
         if index.is_floating_point():  # `torch.embedding` takes them the other way round.
             index, table = table, index
-        history = rows.combined(self._notes, [table, index], result)
+        history = combined(self._notes, [table, index], result)
         of_table = self._notes.history_of(table)
         if history is None or of_table is None:
             return history
         if index.dim() == 1:
             picked = rows.with_rows_picked(self._notes, table, of_table, index)
             history = history._replace(gathers=picked.gathers)
-        return history._replace(last_op="embedding")
+        return history._replace(last_op=LastOp.EMBEDDING)
 
     def _after_masking(self, call: Call, history: History) -> History:
         """Learned values under a mask of data, as in ``loss * mask``. Hidden items are dropped."""
@@ -261,10 +279,10 @@ class Tracker:
         if mask is None:
             return history
         before = self._history(values)
-        if before.last_op == "embedding":
+        if before.last_op is LastOp.EMBEDDING:
             # `embedding(y) * train_mask` gives a model only some labels. Do not count all of `y`
             # as its input, which would be a false leak.
-            return history._replace(pending_inputs=())
+            return history._replace(possible_inputs=())
         if not before.selections:
             return history
         hides_where_true = call.name in ("masked_fill", "setitem")
@@ -301,16 +319,19 @@ class Tracker:
                 pairs.history = pairs.history._replace(train_mode_op=op)
         return history._replace(train_mode_op=op)
 
-    def _name_as_last_op(self, call: Call) -> str:
+    def _as_last_op(self, call: Call) -> LastOp:
         """How a history names a softmax, a sigmoid or a logarithm, for the check of a loss."""
         tensor = call.tensors[0]
+        if call.name == "log":
+            return LastOp.LOG
         if call.name == "log_softmax" and tensor.dim() == 2 and call.argument(1, "dim") == 0:
-            return comparisons.LOG_ACROSS_ROWS
-        name = "log" if call.name.startswith("log") else call.name
-        are_probabilities = self._history(tensor).last_op in ("softmax", "sigmoid")
-        if are_probabilities and call.name != "log":
-            return comparisons.TWICE + name
-        return name
+            return LastOp.LOG_ACROSS_ROWS
+        takes_probabilities = self._history(tensor).last_op.gives_probabilities
+        if call.name in ("log_softmax", "log_sigmoid"):
+            return LastOp.LOG_PROBABILITIES_TWICE if takes_probabilities else LastOp.LOG
+        if takes_probabilities:
+            return LastOp.PROBABILITIES_TWICE
+        return LastOp.SOFTMAX if call.name == "softmax" else LastOp.SIGMOID
 
     def _history(self, tensor: Tensor) -> History:
         return self._notes.history_of(tensor) or NO_HISTORY
@@ -319,8 +340,19 @@ class Tracker:
         return isinstance(value, Tensor) and not self._notes.is_learned(value)
 
 
+def _after_layer(history: History, result: Tensor) -> History:
+    """Note a layer, and the start of a call of the model with gradients on.
+
+    All tensors of one such call share a ``ForwardPass``, which later shows whether a scored output
+    was also trained on. Later layers inherit it, so only the first layer finds it missing.
+    """
+    if result.requires_grad and history.forward_pass is None:
+        history = history._replace(forward_pass=ForwardPass())
+    return history.after_layer()
+
+
 def _operands(call: Call) -> list[Tensor]:
-    """The arguments whose values go into the result. An index or a model for a dtype does not."""
+    """The arguments whose values go into the result: in ``x[i]`` or ``x.type_as(y)``, only x."""
     if call.name == "tensor":  # Unlike other copies, `torch.tensor([a, b])` may take several.
         return call.tensors
     if call.name in COPIES or call.name in INDEXING:
@@ -329,7 +361,10 @@ def _operands(call: Call) -> list[Tensor]:
 
 
 def _may_begin_a_model(call: Call) -> bool:
-    """Whether a call on data may drop, pick or pass on features, before any weight is met."""
+    """Whether a call on data may be a model's first step, though it has no weight.
+
+    That is dropout on the features, ``adjacency @ x``, or the ``x[src]`` of message passing.
+    """
     if call.name in DROPOUTS or call.name in messages.PRODUCTS:
         return True
     first = call.tensors[0]
