@@ -14,7 +14,9 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCN, GIN, GraphSAGE, global_add_pool
 
 from audits import audited, fit
+from gnncheck.scripts.auditing.evidence.rescaling import repeats_after_rescaling
 from gnncheck.scripts.auditing.tracking.arrays import hash_rows
+from gnncheck.scripts.auditing.tracking.features import summed_up
 
 TRAIN, TEST = range(40), range(40, 60)
 
@@ -261,6 +263,34 @@ def test_edges_show_the_same_graphs_whatever_is_done_to_their_features():
     report = audited(experiment, range(30, 50))
     assert report["label_leak"].status == "inconclusive"
     assert "10 of 20 graphs" in report.advice[0].reason
+
+
+def test_the_least_of_some_real_numbers_is_no_zero():
+    """Which row has it depends on the batch, so it would make up differences between items."""
+    rows = torch.tensor([[0.5, -1.0], [0.7, -1.0], [0.9, 2.0]])
+    first, second, third = summed_up(rows, origin=None).zero_hashes
+    assert first == second != third
+
+
+def test_crowded_rows_are_not_taken_for_rescaled_copies():
+    angles = np.random.default_rng(0).random(4100)
+    rows = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    assert repeats_after_rescaling(rows[:4000], rows[4000:], training_size=4000) is None
+
+
+def test_two_lists_of_graphs_that_one_line_scores_get_no_advice():
+    model = GIN(3, 4, 1, 2)
+    train, test = ([load_graph(each) for each in part] for part in (range(8), range(8, 16)))
+
+    def loss(graph):
+        return F.cross_entropy(model(graph.x, graph.edge_index).mean(0, keepdim=True), graph.y)
+
+    def experiment():
+        fit(model, lambda: map(loss, train), epochs=1)
+        for graphs in (train, test):
+            sum(loss(each).item() for each in graphs)
+
+    assert not audited(experiment).advice
 
 
 def test_a_new_snapshot_of_the_same_graph_passes():

@@ -38,6 +38,7 @@ class _Kind(Enum):
     COMPUTES = auto()
     LEAVES_TORCH = auto()
     RESETS = auto()
+    BLENDS = auto()
     BACKWARD = auto()
 
 
@@ -50,6 +51,9 @@ _RESETS = {
     *("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "xavier_uniform_"),
     *("xavier_normal_", "trunc_normal_", "orthogonal_"),
 }
+#: With these, a script may blend trained weights into a moving average, and get no tensor back.
+#: The first is ``average.data = blend``.
+_BLENDS = (Tensor.data.__set__, torch._foreach_lerp_, torch._foreach_add_)  # type: ignore[attr-defined]
 #: The commonest calls that return no tensor. This is a fast path, and ``_track`` drops the others.
 _WITHOUT_TENSOR_RESULT = {
     *("size", "dim", "numel", "stride", "__len__", "is_floating_point", "__set__"),
@@ -68,6 +72,8 @@ _CALLS_AFTER_FAILED_STEP = "those after a step that raised an error"
 
 def _classified(function: Any) -> tuple[_Kind, str]:
     """What a torch function does, and its name."""
+    if function in _BLENDS:
+        return _Kind.BLENDS, ""
     own_name = getattr(function, "__name__", "")
     name = name_of(function) if own_name else ""
     takes_only_shape = name.startswith("new") or name.endswith("_like")  # As `zeros_like` does.
@@ -164,6 +170,8 @@ class Observer:
             return result
         if kind is _Kind.COMPUTES:
             self._take_note(self._track, name, function, args, kwargs, result)
+        elif kind is _Kind.BLENDS:
+            self._take_note(self._note_blends, args)
         else:
             self._take_note(self._note_event, kind, args, kwargs)
         return result
@@ -211,7 +219,15 @@ class Observer:
             return
         if name == "copy":
             self.collector.weights.after_write(tensors[0], tensors[-1])
+        elif name in ("add", "lerp") and result is tensors[0] and len(tensors) > 1:
+            self.collector.weights.after_blending(tensors[0], tensors[1])
         self._tracker.track(Call(name, function, args, kwargs, result, tensors))
+
+    def _note_blends(self, args: Any) -> None:
+        """The first two arguments are a tensor each, or a list of tensors each."""
+        targets, sources = tensors_in(args[:1]), tensors_in(args[1:2])
+        for target, source in zip(targets, sources, strict=False):
+            self.collector.weights.after_blending(target, source)
 
     def _note_event(self, kind: _Kind, args: Any, kwargs: Any) -> None:
         """Tell the collector of a backward pass, a reset of weights, or values that leave torch."""

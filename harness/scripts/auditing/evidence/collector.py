@@ -87,7 +87,6 @@ class Collector:
         trained = _claimed_for_training(histories)
         if self._is_new_model(reached):
             self._start_run(reached)
-        self.weights.were_replaced = False
 
         # Pairs come first. If they show that the script predicts links, then its labels are only
         # ones and zeros for those pairs, and `TrainingRun.train_on_labels` leaves them out.

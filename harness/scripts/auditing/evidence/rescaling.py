@@ -6,7 +6,7 @@
 Scaling and shifting a column keeps the order of its values, and the ratios of their differences.
 So both tables are standardised, and each scored row is paired with the nearest trained row. Two
 true pairs give the exact scale and shift of every column, which then fit all the other true pairs
-to within rounding. The rows of unrelated items come near each other, but never so near.
+to within rounding. The rows of unrelated items come near each other, but seldom so near.
 
 Every table in this file has a row for each item, and a few columns of the features.
 """
@@ -52,10 +52,19 @@ def _repeats_with_scaled_columns(
     scored = _on_scale_of(trained, scored)
     nearest = _nearest_rows(trained, scored)
     shared = int(_are_equal(scored, trained[nearest]).sum())
-    rate_in_training = 1 - len(trained) / training_size
+    rate_of_duplicates = max(0, 1 - len(trained) / training_size)
+    rate_in_training = rate_of_duplicates + _rate_of_near_duplicates(trained)
     rate_in_scoring = 1 - len(np.unique(scored, axis=0)) / len(scored)
     repeats = Repeats(len(scored), shared, len(scored) * max(rate_in_training, rate_in_scoring))
     return repeats if repeats.are_too_many else None
+
+
+def _rate_of_near_duplicates(trained: Array) -> float:
+    """The share of distinct rows that equal another to within rounding, as on a crowded curve."""
+    is_sampled = np.zeros(len(trained), bool)
+    is_sampled[:: max(2, len(trained) // _MOST_SCORED)] = True
+    sample, others = trained[is_sampled], trained[~is_sampled]
+    return float(_are_equal(sample, others[_nearest_rows(others, sample)]).mean())
 
 
 def _on_scale_of(trained: Array, scored: Array) -> Array:

@@ -76,8 +76,9 @@ class WeightWatch:
         all: every weight that has had a gradient.
         steps: how many steps optimisers have taken.
         version: grows with each backward pass, and with each reset or load of a trained weight.
-        were_replaced: whether trained weights were reset or loaded since the last backward pass.
-        replaced_at: the version at which they last were.
+        were_replaced: whether the latest backward pass reached a weight that had been reset or
+            loaded since it was last trained.
+        replaced_at: the version at which that last happened to such a weight.
         idle: for each line that calls ``optimiser.step()``, the names of that optimiser's weights
             that never had a gradient, if those are most of them.
         takeover: the line where a new optimiser first stepped exactly the weights that the previous
@@ -92,6 +93,8 @@ class WeightWatch:
         self.takeover: CallSite | None = None
         self._last_stepped: set[Weight] = set()
         self.were_replaced = False
+        #: By the id of each weight that was reset or loaded and not trained since, that version.
+        self._replacements: dict[int, int] = {}
         self._by_key: dict[int, Weight] = {}
         self._loaded: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._optimisers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -145,7 +148,16 @@ class WeightWatch:
                 weight.check_if_moved()
         self._before = {}
         self._names = {}
+        if reached:
+            self._settle_replacements(reached)
         return reached
+
+    def _settle_replacements(self, reached: list[Tensor]) -> None:
+        """Only weights that are trained count. A moving average of them is overwritten often."""
+        replaced = [id(each) for each in reached if id(each) in self._replacements]
+        versions = [self._replacements.pop(key) for key in replaced]
+        self.were_replaced = bool(versions)
+        self.replaced_at = max(versions, default=self.replaced_at)
 
     def _start_record(self, tensor: Tensor, site: CallSite) -> Weight:
         """Start the record of a parameter that has just had its first gradient."""
@@ -196,7 +208,7 @@ class WeightWatch:
         if note is None or note.history is None or tensor is None:
             return
         if note.history.run_number != UNTRAINED:
-            self._note_replacement()
+            self._note_replacement(tensor)
         if source is None:
             run_number = UNTRAINED
             if weight := self._known(tensor):  # A reset must not count as a move by training.
@@ -211,6 +223,16 @@ class WeightWatch:
                 run_number = copied.run_number
         note.history = note.history._replace(run_number=run_number)
 
+    def after_blending(self, target: Tensor, source: Tensor) -> None:
+        """Note ``target.add_(source)``. A moving average of trained weights counts as trained."""
+        blended = self._notes.history_of(source)
+        if blended is None or not blended.is_weight:
+            return
+        note = self._notes.parameter_behind(target)
+        if note is not None and note.history is not None:
+            run_number = max(note.history.run_number, blended.run_number)
+            note.history = note.history._replace(run_number=run_number)
+
     def after_unpickling(self, module: nn.Module) -> None:
         """Take the weights of an unpickled module for a checkpoint of the current model."""
         for tensor in module.parameters(recurse=False):
@@ -219,12 +241,11 @@ class WeightWatch:
             if note.history is not None and not self._notes.is_copied_weight(tensor):
                 self._loaded[id(tensor)] = tensor
                 note.history = note.history._replace(run_number=self._notes.run_number)
-                self._note_replacement()
+                self._note_replacement(tensor)
 
-    def _note_replacement(self) -> None:
-        self.were_replaced = True
+    def _note_replacement(self, weight: Tensor) -> None:
         self.version += 1
-        self.replaced_at = self.version
+        self._replacements[id(weight)] = self.version
         self._last_stepped = set()
 
 

@@ -65,10 +65,13 @@ def _prove_a_leak(repeats: Repeats, trained: TrainedIds, training_size: int) -> 
 
     Repeats of nodes never are, since a node may come again in a later snapshot with a new label.
     """
-    # `Repeats` takes the rate of duplicates to be `1 - distinct fingerprints / training_size`. If
-    # there are more distinct fingerprints than that size, the size and the rate are too low.
-    is_rate_known = len(trained.all()) <= training_size
-    return is_rate_known and repeats.shared > _SURE_SHARE * repeats.scored
+    is_large_share = repeats.shared > _SURE_SHARE * repeats.scored
+    return is_large_share and _is_rate_of_duplicates_known(trained, training_size)
+
+
+def _is_rate_of_duplicates_known(trained: TrainedIds, training_size: int) -> bool:
+    """The rate is taken to be ``1 - distinct fingerprints / training_size``, if that is sound."""
+    return len(trained.all()) <= training_size
 
 
 def _look_alikes(
@@ -79,7 +82,7 @@ def _look_alikes(
     # each in the size makes their edges count as the data's own duplicates.
     training_size = max(training_size, len(stable[Basis.FEATURES].all()))
     for basis, shared_trait in _SCALE_FREE_BASES.items():
-        if basis in stable:
+        if basis in stable and _is_rate_of_duplicates_known(stable[basis], training_size):
             repeats = Repeats.of(scored.hashes[basis], stable[basis].all(), training_size)
             if repeats.are_too_many:
                 return LookAlikes(repeats, shared_trait)

@@ -82,6 +82,9 @@ def _scored_with_training_items(evaluation: Evaluation) -> str:
     if evaluation.kind is not SetKind.EVERYTHING or evaluation.trained is None:
         return ""
     batch = evaluation.scored.label_batches[0]
+    # With no loader, nothing shows where one list of graphs ends and the next begins.
+    if batch.loader is None and len(evaluation.scored.batches) > 1:
+        return ""
     if batch.is_whole_output and batch.function == OUTSIDE_TORCH:  # NumPy may yet split it up.
         return ""
     if not batch.is_whole_output and not evaluation.trained.is_full_batch:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gnncheck.instruments.memory import unwrapped
@@ -57,14 +58,28 @@ def summed_up(tensor: Tensor, origin: Origin | None) -> Features:
     columns = np.zeros((len(tensor), _KEPT_COLUMNS), np.float32)
     if is_dense(tensor):
         table = tensor.detach().reshape(len(tensor), -1).float()
-        # Standardising shifts the zeros of counts and of one-hot codes, but they stay the lowest.
-        is_not_zero = table > table.amin(0)
+        is_not_zero = ~_zeros(table)
         stride = max(1, table.shape[1] // _KEPT_COLUMNS)
         kept = as_array(table[:, ::stride][:, :_KEPT_COLUMNS])
         columns[:, : kept.shape[1]] = np.where(np.isfinite(kept), kept, 0)
     else:
         is_not_zero = tensor.detach().to_sparse_coo().coalesce().bool()
     return Features(hash_rows(tensor), hash_rows(is_not_zero), columns, origin)
+
+
+def _zeros(table: Tensor) -> Tensor:
+    """Where a table has zeros, or had them before its columns were standardised.
+
+    Standardising shifts the zeros of counts and of one-hot codes, but they stay the lowest value
+    of their column. A lowest value that comes only once is just the least of some real numbers.
+    """
+    lowest = table.amin(0)
+    is_zero = table == 0
+    if not lowest.any():  # A fast path for counts that were not shifted.
+        return is_zero
+    is_lowest = table == lowest
+    is_lowest_repeated = is_lowest.sum(0, dtype=torch.int32) > 1
+    return is_zero | (is_lowest & is_lowest_repeated)
 
 
 def row_numbers_as_features(length: int) -> Features:
