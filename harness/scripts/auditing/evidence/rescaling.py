@@ -20,7 +20,7 @@ from gnncheck.scripts.auditing.evidence.repeats import Repeats
 
 #: To save time, only about this many scored rows are looked for.
 _MOST_SCORED = 200
-#: A scale and a shift are worked out from every two of this many of the nearest pairs.
+#: A scale and a shift are worked out from every two of this many of the surest pairs.
 _PAIRS_TO_TRY = 24
 #: Two values are equal if they differ by less than this many standard deviations.
 _ROUNDING = 1e-4
@@ -70,9 +70,9 @@ def _rate_of_near_duplicates(trained: Array) -> float:
 def _on_scale_of(trained: Array, scored: Array) -> Array:
     """The scored rows, scaled and shifted so that as many as possible equal a trained row."""
     partners = trained[_nearest_rows(trained, scored)]
-    nearest_first = np.argsort(np.linalg.norm(scored - partners, axis=1))
+    surest_first = np.argsort([_ambiguity(trained, row) for row in scored])
     best, most_equal = scored, 0
-    for first, second in combinations(nearest_first[:_PAIRS_TO_TRY], 2):
+    for first, second in combinations(surest_first[:_PAIRS_TO_TRY], 2):
         scored_step = scored[second] - scored[first]
         trained_step = partners[second] - partners[first]
         if not (scored_step * trained_step > 0).all():  # Rescaling keeps each column's order.
@@ -82,6 +82,13 @@ def _on_scale_of(trained: Array, scored: Array) -> Array:
         if equal_count > most_equal:
             best, most_equal = rescaled, equal_count
     return best
+
+
+def _ambiguity(trained: Array, row: Array) -> float:
+    """Near 0 if one trained row is far nearer to this row than any other, and 1 for a tie."""
+    squared_distances = ((trained - row) ** 2).sum(1)
+    nearest, next_nearest = np.partition(squared_distances, 1)[:2]
+    return float(nearest / max(next_nearest, _ROUNDING**2))
 
 
 def _are_continuous(table: Array) -> Array:

@@ -23,10 +23,10 @@ from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.comparing import pair_evaluations_of
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place, places
-from gnncheck.scripts.auditing.rules.training_parts import (
+from gnncheck.scripts.auditing.rules.training_subsets import (
     ByKind,
     are_meant_as_held_out,
-    unexplained_parts,
+    unexplained_subsets,
 )
 
 
@@ -51,11 +51,11 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
     """Judge whether items that are scored as held out were trained on, or were inputs."""
     by_kind = {kind: [each for each in evaluations if each.kind is kind] for kind in SetKind}
     held_out, leaks, samples = by_kind[SetKind.HELD_OUT], list(by_kind[SetKind.MIXED]), []
-    parts = unexplained_parts(by_kind)
-    if are_meant_as_held_out(parts, by_kind):
-        leaks += parts
+    subsets = unexplained_subsets(by_kind)
+    if are_meant_as_held_out(subsets, by_kind):
+        leaks += subsets
     else:
-        samples = parts
+        samples = subsets
 
     for leak in leaks:
         yield from _of_overlap(run, leak)
