@@ -1,18 +1,21 @@
 """Translates a recorded call of a model into one term for each of its outputs.
 
 A *term* is an expression in the model's equation, such as W x_j. Node i receives a message, and
-node j sends it. The ``Translator`` follows the call's torch operations, and keeps what it learns of
-each tensor in a ``TensorStore``:
+node j sends it. The ``Translator`` follows the torch operations on the call's *tape*, and keeps
+what it learns of each tensor in a ``TensorStore``:
 
 - ``store.codes`` has the *codes* of each tensor whose term is known: one integer for each entry,
   which says which entry of which term that is, and at which nodes.
-- ``store.untranslated`` has an ``Untranslated`` note on every other tensor, which says what went
-  into the tensor, and why it has no term.
+- ``store.untranslated`` has an ``Untranslated`` note, which says what went into a tensor, and why
+  the tensor has no term. A tensor may have both a note and codes, and then the codes come first.
 
 This file first gives the inputs and weights their codes, then runs the translator, and last turns
 the codes of the outputs into terms. An output whose term is not found gets an ``Unread`` term,
 which is printed as an unknown function. If not even the output's rows are known, the output is
 *wholly unread*, and the equation claims nothing about it.
+
+The ``key`` of a note or of an unread term is any label by which the same tensor is found again in
+another call of the model. For an output, that is its path.
 """
 
 from collections.abc import Mapping
@@ -21,13 +24,12 @@ from typing import NamedTuple
 
 from gnncheck.equations.calls import Call
 from gnncheck.equations.row_positions import SCOPE_OF_LEVEL
-from gnncheck.equations.translating.aligning import align
+from gnncheck.equations.translating.aligning import term_of_each_row
 from gnncheck.equations.translating.codes import NO_NODE, CodedArray, RowNodes
-from gnncheck.equations.translating.context import Context
 from gnncheck.equations.translating.tape import RULE_ERRORS, Untranslatable
 from gnncheck.equations.translating.tensor_store import TensorStore, Untranslated
 from gnncheck.equations.translating.translator import Corrections, Translator
-from gnncheck.equations.tree import algebra, graph_algebra
+from gnncheck.equations.tree import graph_algebra
 from gnncheck.equations.tree.terms import Scope, Term, Unread, Weight
 
 
@@ -50,7 +52,7 @@ def translate_call(call: Call, corrections: Corrections) -> TranslatedCall:
     translator = Translator(call.context, corrections)
     store = translator.store
     _add_inputs_and_weights(call, store)
-    if call.tape.is_complete:
+    if call.tape.is_complete:  # A tape is cut short if, say, the call has too many operations.
         translator.translate(call.tape)
     outputs = {path: _output_term(call, store, path) for path in call.output_paths}
     return TranslatedCall(outputs, translator)
@@ -81,38 +83,29 @@ def _output_term(call: Call, store: TensorStore, path: str) -> Term:
     was_seen_in_torch = output in store.codes or output in store.untranslated
     if not was_seen_in_torch:
         return wholly_unread(call, path, cause="code outside torch")
+    # Nothing on an incomplete tape was translated, so no row was followed to the output.
     if rows is None or not call.tape.is_complete:
         return wholly_unread(call, path, cause="the rows of the output")
 
-    values = output.array.ravel()[rows.positions]  # [rows, *features]
+    # `rows.positions` is [rows, *features], and has the flat index of each entry of each row.
+    values = output.array.ravel()[rows.positions]
     i, j, scope = rows.nodes
     with suppress(Untranslatable, *RULE_ERRORS):  # Then the output is left unread, below.
         codes = store.codes_of_output(output).ravel()[rows.positions]
-        for term in _candidate_terms(call.context, CodedArray(codes, values), scope):
-            # A per-node output cannot be a per-pair term, but it may be a per-graph term.
+        row_term = term_of_each_row(call.context, CodedArray(codes, values))
+        for term in _orientations(row_term, scope):
+            # Scopes are ordered: per graph < per node < per pair. So a per-node output may be a
+            # per-graph term, but not a per-pair term.
             if term.scope <= scope and call.gives(path, term):
                 return term
 
-    column_shape = (-1, *[1] * (values.ndim - 1))
+    column_shape = (-1, *[1] * (values.ndim - 1))  # [rows, 1, ...], to broadcast against `values`.
     row_nodes = RowNodes(i.reshape(column_shape), j.reshape(column_shape), scope)
     return store.unread_term(_untranslated_output(call, store, path), values, row_nodes).term
 
 
-def _candidate_terms(context: Context, output: CodedArray, scope: Scope) -> list[Term]:
-    """The term that each row of a ``[rows, *features]`` output holds.
-
-    If the rows are pairs of nodes, either node may be the term's i, so there are two candidates.
-    """
-    # ``align`` finds the term. It may split an axis, so ask which axes came from the features.
-    aligned = align(context, [output])
-    feature_axes = [axis for axis, original in enumerate(aligned.original_axes) if original > 0]
-    placed = aligned.place_in_tensor(aligned.term)  # Adds the shape that the term has in one row.
-
-    # The term may be smaller than a row: a single number s, say, that was expanded to 4 features.
-    # Give the term the row's axes, repeat it to the row's size, and drop the axes of size 1.
-    term = algebra.reshape(placed.term, [placed.one_row_shape[axis] for axis in feature_axes])
-    term = algebra.broadcast(term, [aligned.shape[axis] for axis in feature_axes])
-    term = algebra.squeeze(term)
+def _orientations(term: Term, scope: Scope) -> list[Term]:
+    """If an output's rows are pairs of nodes, either node may be the term's i. So give both."""
     if scope is not Scope.PER_PAIR:
         return [term]
     # A row for a pair may hold a per-node term, as the output ``x[source]`` does. That term x must
@@ -124,12 +117,15 @@ def _candidate_terms(context: Context, output: CodedArray, scope: Scope) -> list
 def _untranslated_output(call: Call, store: TensorStore, path: str) -> Untranslated:
     """For an output whose term was not found: the terms that went into it, and the cause."""
     output, all_inputs = call.outputs[path], tuple(call.input_fields)
-    earlier = store.untranslated.get(output)
-    if earlier is None:
-        return Untranslated(all_inputs, path, "the order of its rows", may_guess_from_values=False)
-    # If the output has codes, they have just proved wrong, so its terms cannot be trusted.
-    terms = all_inputs if output in store.codes else tuple(store.terms_in(output))
-    return earlier._replace(terms=terms, key=path, may_guess_from_values=False)
+    note = store.untranslated.get(output)
+    if note is None:  # The output has codes, but they gave no term that fits its rows.
+        return Untranslated(
+            terms=all_inputs, key=path, cause="the order of its rows", may_guess_from_values=False
+        )
+    # Codes that gave no fitting term cannot be trusted to say what went into the output either.
+    has_wrong_codes = output in store.codes
+    terms = all_inputs if has_wrong_codes else tuple(store.terms_in(output))
+    return note._replace(terms=terms, key=path, may_guess_from_values=False)
 
 
 def wholly_unread(call: Call, path: str, cause: str) -> Term:

@@ -1,9 +1,11 @@
 """Finds where the row of each node, edge or graph lies in a model's input or output tensor.
 
 An equation speaks of nodes, and not of how a model stores them. So each row is labelled with a node
-i, or with a receiver i and a sender j. For example, take two graphs of 7 nodes, and a padded tensor
-of shape ``[2, 10, 4]``. Its rows have the positions ``[14, 4]``, which leave out the padding, and
-the nodes i = 0, …, 13.
+i, or with a receiver i and a sender j. An entry's *position* is its index in the flattened tensor.
+
+For example, take two graphs of 7 nodes, and a padded tensor of shape ``[2, 10, 4]``. The result is
+an array of shape ``[14, 4]`` with the position of each entry that is not padding. The 14 rows of
+that array are labelled with the nodes i = 0, …, 13.
 
 Some models take no batch vector, but do take a *grouping*: an input that puts each node in a group,
 such as a cluster. The equation then treats each group as one graph.
@@ -111,11 +113,10 @@ class RowLocator:
         """The nodes i and j of each row of a field."""
         if field.rows == Level.PAIR:
             row, column = np.nonzero(self.graph_of_node[:, None] == self.graph_of_node)
-            # A matrix is indexed by (source, target), and i is the target unless edges are
-            # reversed.
-            if self._spec.has_edges and not self._reverses_edges:
-                return column, row
-            return row, column
+            # With edges, a matrix is indexed by (source, target), and the receiver i is normally
+            # the target. Without edges no node is a receiver, so M[i, j] is printed as M_ij.
+            receiver_is_column = self._spec.has_edges and not self._reverses_edges
+            return (column, row) if receiver_is_column else (row, column)
         if field.rows == Level.EDGE:
             return self.edges
         if field.rows == Level.QUERY:  # A query is a pair of nodes that the model is asked about.

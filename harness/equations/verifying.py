@@ -157,7 +157,8 @@ def _verified_on(
 
         sample = outcome.refuted_by.sample
         cause = f"what was read does not hold on {_in_words(sample)}"
-        # Finding the wrong step means translating the refuting call, which needs clear axes.
+        # Finding the wrong step means translating the refuting call. That needs graph sizes that
+        # differ from every width, so that each axis is known by its length.
         if not allow_unread or not sample.purpose.has_unambiguous_axes:
             break
         recorded = other_calls.fully_recorded(sample, translation)
@@ -292,7 +293,8 @@ def _first_call(
         except (ModelError, OutsideDomain) as error:
             problem = str(error)
         else:
-            if not call.gave_nan:  # The user is told only of the first class that failed.
+            if not call.gave_nan:
+                # Of the classes that failed before this one, the user is told only of the first.
                 return _FirstCall(call, graph_class, caveats[:1])
             problem = "it gives NaN"
             first_with_nan = first_with_nan or (call, graph_class)

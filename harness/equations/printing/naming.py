@@ -29,7 +29,8 @@ _LONGEST_LINE = 18
 _LONGEST_SUM = 23
 #: A term that is used twice is named if it is longer than this.
 _LONGEST_REPEATED = 2
-#: The same for a term that depends only on the edges, such as √(d_i d_j), which is better seen.
+#: That limit for a term that depends only on the edges, such as √(d_i d_j). It is higher, since
+#: such a term is clearer written out.
 _LONGEST_REPEATED_OF_EDGES = 4
 #: A term of up to this length is too short to gain from a name.
 _SHORT = 3
@@ -96,10 +97,13 @@ def _unwrapped(term: Term) -> Term:
 
 
 def before_linear_map(term: Term) -> Term:
-    """h, for a term ``W h + b`` that begins a layer. Any other term only loses its wrappers.
+    """Strip the bias and the matrix from a term ``W h + b`` that begins a layer, and return h.
 
     Take two layers, h_i = ReLU(Σ_j (W1 x)_j) and y_i = Σ_j (W2 h)_j. What the second layer sends is
     W2 h. But the first line should end at h, so that W2 is printed with its own layer.
+
+    A matrix that finishes a layer is kept: W [a ‖ b] + c gives W [a ‖ b]. A term with no bias or
+    matrix to strip is returned without its wrappers.
     """
     term = _unwrapped(term)
     non_weights = [_unwrapped(each) for each in term.operands if each.scope is not Scope.CONSTANT]
@@ -141,8 +145,8 @@ class _Naming:
     def _name_arguments(self, unknown_function: t.Unread) -> None:
         """Give each argument a line, unless the argument is a single symbol already.
 
-        The arguments in UNREAD(h, G)_i are printed without subscripts, which a formula such as
-        Σ_j x_j could not do without.
+        A formula such as Σ_j x_j needs its subscripts, and the arguments in UNREAD(h, G)_i are
+        printed with none.
         """
         for argument in unknown_function.operands:
             if self._length(argument) > 1:
@@ -154,7 +158,8 @@ class _Naming:
         If the term is W h + b, and h is the output of an earlier layer, name h in any case.
         """
         h = before_linear_map(term)
-        # For the message W [x_i ‖ x_j] + b, this h is W [x_i ‖ x_j], which is no layer's output.
+        # The message W [x_i ‖ x_j] + b keeps its matrix and loses only b. What is left is a value
+        # on each edge, and no layer's output.
         is_message_without_bias = isinstance(h, t.Dot) and h.scope is Scope.PER_PAIR
         if h is not term and h.mixes_nodes and not is_message_without_bias:
             self.named.add(h)

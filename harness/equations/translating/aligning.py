@@ -100,6 +100,20 @@ def placed_term_of(context: Context, tensor: CodedArray) -> PlacedTerm:
     return aligned.place_in_tensor(aligned.term)
 
 
+def term_of_each_row(context: Context, tensor: CodedArray) -> Term:
+    """The term that each row of a ``[rows, *features]`` tensor holds, with the size of a row.
+
+    The comments follow an ``[edges, 4]`` tensor, each of whose rows repeats one number s.
+    """
+    aligned = align(context, [tensor])
+    placed = aligned.place_in_tensor(aligned.term)  # s, with the ``one_row_shape`` (1, 1).
+    # Aligning may have split an axis, so find the axes that did not come from axis 0, the rows.
+    within_row = [axis for axis, original in enumerate(aligned.original_axes) if original != 0]
+    term = algebra.reshape(placed.term, [placed.one_row_shape[axis] for axis in within_row])  # (1,)
+    term = algebra.broadcast(term, [aligned.shape[axis] for axis in within_row])  # (4,)
+    return algebra.squeeze(term)
+
+
 def align(context: Context, operands: Sequence[CodedArray]) -> Aligned:
     """Sort the axes into rows and features, and give each operand as a term on common rows.
 

@@ -5,8 +5,8 @@ values with one integer *code* for each entry, which says which entry of which t
 which nodes. A tensor has a *row* for each node or edge. There are three cases:
 
 1. ``cat([edge_weights, self_loop_weights])`` joins rows. The codes are simply joined too.
-2. ``stack([f(x[i]) for i in range(n)])`` also joins rows, though each piece is the result for a
-   single node, and has no axis of nodes. Again the codes are simply joined.
+2. ``stack([f(x[i]) for i in range(n)])`` also joins rows. Each piece is the result for a single
+   node, and so has no axis of nodes. Again the codes are simply joined.
 3. ``cat([x[target], x[source]], dim=1)`` joins features. Both pieces hold the term x, so they are
    first rewritten for one receiver i and one sender j. The result is [x_i ‖ x_j], and not [x ‖ x].
 """
@@ -21,7 +21,7 @@ from gnncheck.equations.translating.common_nodes import on_common_nodes
 from gnncheck.equations.translating.context import Context
 from gnncheck.equations.translating.tape import Step
 from gnncheck.equations.translating.tensor_store import TensorStore
-from gnncheck.equations.tree.terms import AtEnd, Scope
+from gnncheck.equations.tree.terms import AtEnd, Scope, Term
 from gnncheck.reference.graphs.graph import Array
 
 
@@ -32,16 +32,16 @@ def join(store: TensorStore, step: Step) -> list[CodedArray]:
     axis = step.argument(1, "dim", 0) % len(result.shape)
 
     known_codes = [store.codes[each] for each in tensors if each in store.codes]
-    may_be_loop_results = not any(map(_has_axis_of_nodes, known_codes))  # Case 2.
-    pieces = [store.coded(each, may_lack_node_axis=may_be_loop_results) for each in tensors]
+    may_be_single_nodes = not any(map(_has_axis_of_nodes, known_codes))  # Case 2.
+    pieces = [store.coded(each, may_lack_node_axis=may_be_single_nodes) for each in tensors]
     if step.name == "stack":
         pieces = [piece.map(lambda array: np.expand_dims(array, axis)) for piece in pieces]
 
     joins_rows = any(nodes_vary(piece.codes, axis) for piece in pieces)
     each_piece_is_one_row = all(piece.codes.shape[axis] == 1 for piece in pieces)
-    joins_loop_results = may_be_loop_results and each_piece_is_one_row
+    joins_single_nodes = may_be_single_nodes and each_piece_is_one_row
     joins_only_constants = not any(any_entry_has_a_node(piece.codes) for piece in pieces)
-    if not (joins_rows or joins_loop_results or joins_only_constants):  # Case 3.
+    if not (joins_rows or joins_single_nodes or joins_only_constants):  # Case 3.
         pieces = _for_the_same_nodes(store.context, pieces)
     return [CodedArray(np.concatenate([piece.codes for piece in pieces], axis), result.array)]
 
@@ -72,7 +72,16 @@ def _for_the_same_nodes(context: Context, pieces: list[CodedArray]) -> list[Code
     for term, aligned in zip(terms, aligned_pieces, strict=True):
         placed = replace(aligned, i=i, j=j).place_in_tensor(term)
         if rows_are_pairs and term.scope is Scope.PER_GRAPH:
-            # Only the codes of a per-pair term name a j. So a graph's feature g becomes g_i.
-            placed.term = AtEnd((placed.term,), placed.term.shape, Scope.PER_PAIR, end="i")
+            placed.term = _for_each_pair(placed.term)
         recoded.append(placed.coded(context))
     return recoded
+
+
+def _for_each_pair(graph_feature: Term) -> Term:
+    """Turn a graph's feature g into g_i, a term with a value for each pair of nodes.
+
+    In a row of [x_i ‖ x_j ‖ g], the codes of all entries must name the same i and j. The codes of a
+    per-graph term never name a j, but those of a per-pair term do. A per-node term x needs no such
+    help, since ``on_common_nodes`` has already made it x_i or x_j.
+    """
+    return AtEnd((graph_feature,), graph_feature.shape, Scope.PER_PAIR, end="i")

@@ -79,8 +79,8 @@ def convolution(store: TensorStore, step: Step) -> list[CodedArray]:
 
 def _times(store: TensorStore, matrix: Snapshot, right: CodedArray) -> CodedArray:
     """``matrix @ right``, where the matrix may be a product like A A, or may pool each graph."""
-    # Regroup (A A) x as A (A x), in which each product has a term. That helps only if ``right`` has
-    # features or weights. Regrouping (A A) A would just give another product of adjacency matrices.
+    # Regroup (A A) x as A (A x), in which each product has a term. That helps only if features
+    # or weights go into the step. In (A A) A none do, and A (A A) would have no term either.
     is_product_without_term = matrix in store.matrix_factors and matrix not in store.codes
     if is_product_without_term and store.step_has_features_or_weights:
         outer, inner = store.matrix_factors[matrix]
@@ -161,6 +161,7 @@ def _as_flattened_nodes(context: Context, tensor: CodedArray) -> CodedArray | No
     has_one_row_per_graph = tensor.codes.shape[:-1] == first_nodes.shape
     if not has_one_row_per_graph or tensor.codes.size % n:
         return None
+    # ``align`` finds the one term that all rows hold, and the node i of each row.
     aligned = align(context, [tensor.reshape((n, -1))])  # [nodes, features]
     x = aligned.term
     has_nodes_in_order = np.array_equal(aligned.i.ravel(), np.arange(n))

@@ -145,6 +145,8 @@ def smallest_neighbourhood(
     """
     for neighbourhood in NEIGHBOURHOODS:  # The smallest comes first.
         mask = context.evaluator.neighbour_mask(neighbourhood)
-        if mask[within][required].all() and within[mask].all():
+        has_all_required = mask[within][required].all()
+        stays_within = within[mask].all()
+        if has_all_required and stays_within:
             return neighbourhood
     return None

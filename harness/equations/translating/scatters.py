@@ -152,7 +152,8 @@ def scatter_rows(
         count = grouping.scattered(context, "sum", ones, if_empty=0.0).term
         return translate_elementwise(context, partial(_mean_with_old_row, count), target, totals)
 
-    # A target that is filled with one number usually shows only in the rows that receive nothing.
+    # Say that the target is filled with one number. If the old values take no part, or the number
+    # is neutral, as 0 is in a sum, then the number shows only in the rows that receive nothing.
     old_values = np.unique(target.values)
     if len(old_values) == 1 and (not include_self or old_values[0] == NEUTRAL[reduction]):
         return source_reduced(reduction, if_empty=float(old_values[0]))

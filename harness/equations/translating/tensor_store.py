@@ -11,7 +11,8 @@ operation, and a ``Snapshot`` is a recorded tensor. A snapshot is in one of two 
 
 A *scalar* is a Python number, or a tensor that is filled with one number. The 14 in ``x / 14`` is
 at first taken for a constant. If calls on other graphs show that it is the number of edges, the
-call is translated again, and this time the store is told to use the term |E| for the 14.
+call is translated again, and this time the store is told to use the term |E| for the 14. Only a
+power of the number of nodes is recognised from its value at once.
 """
 
 from collections.abc import Hashable, Sequence
@@ -56,7 +57,7 @@ class Untranslated(NamedTuple):
 
     @property
     def is_failure(self) -> bool:
-        """False for a tensor such as ``edge_index``, which is not expected to have a term yet."""
+        """Whether translation went wrong. ``edge_index``, say, is not expected to have a term."""
         return not self.may_guess_from_values or self.has_hidden_inputs
 
 

@@ -3,7 +3,8 @@
 A *term* is an expression in the model's equation, such as W x_j. A ``Step`` is a recorded torch
 operation, and a ``Snapshot`` is a recorded tensor. A translated tensor has *codes*: one integer for
 each entry, which says which entry of which term that is, and at which nodes. A ``CodedArray`` is
-codes together with values.
+codes together with values. The ``key`` of a step, or of a step's argument, is a label by which it
+is found again in another call of the model.
 
 Each step has a *rule*, which only proposes a term. The term is evaluated, and is accepted only if
 it gives the values that the step gave. Otherwise the step's result is left *untranslated*. An
@@ -218,8 +219,8 @@ class Translator:
                 continue
             # The store has noted the term of each scalar that this step's rule asked for.
             scalar_term = store.scalar_terms.get(argument)
-            # If the rule failed, a Python number is forgotten. But a tensor that is filled with one
-            # number keeps the codes that it was given, and a later step may use them.
+            # If the rule failed, a Python number is forgotten. But for a tensor that is filled with
+            # one number, the rule has stored codes before it failed, and a later step may use them.
             may_reach_equation = was_translated or isinstance(argument, Snapshot)
             if scalar_term is not None and may_reach_equation:
                 # In ``degree.clamp(1, num_edges)`` the upper limit never acts, so the rule leaves

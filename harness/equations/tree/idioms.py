@@ -201,6 +201,7 @@ def _is_always_finite(term: Term) -> bool:
 
 def _made_finite(term: Term, instead: Term) -> Term | None:
     """``where(term is not finite, instead, term)`` without the ``where``, or else None."""
+    # `_is_always_finite` assumes that a divisor is finite, which features and weights may not be.
     if term.depends_only_on_edges and _is_always_finite(term):
         return term
     if isinstance(term, t.Aggregate) and not isfinite(term.if_empty):  # As a max over no nodes is.

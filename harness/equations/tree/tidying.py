@@ -1,9 +1,9 @@
 """Rewrites a finished equation as a paper would write it, without changing its value.
 
 A *term* is an expression in the equation, such as W x_j, with smaller terms as its operands. Equal
-terms are one object. A ``Pick`` is a reshape or a slice, an ``AtEnd`` is x_i or x_j, and an
-``Aggregate`` combines a ``message`` over the neighbours j of each node i that meet its
-``conditions``, if it has any. ``walk`` lists every term inside some roots, operands first.
+terms are one object. An ``AtEnd`` is x_i or x_j, and an ``Aggregate`` reduces over the neighbours j
+of each node i, as Σ_j does. A weight's scope is ``CONSTANT``. ``walk`` lists every term inside some
+roots, operands first.
 
 A *rule* takes a term, and how often each term is used. It returns an equal term, or the same term
 if the rule does not apply. Most rules leave alone a term that is used twice, since that term will
@@ -14,7 +14,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from gnncheck.equations.tree import algebra, graph_algebra, linear_maps, mlps, statistics
+from gnncheck.equations.tree import (
+    algebra,
+    concatenations,
+    graph_algebra,
+    linear_maps,
+    mlps,
+    reshapes,
+    statistics,
+)
 from gnncheck.equations.tree import terms as t
 from gnncheck.equations.tree.terms import Scope, Term, walk, without_reshape
 
@@ -39,25 +47,26 @@ def tidied(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> dict[s
     # The order matters, since a rule may match only what an earlier rule made.
     for rule in (
         # Separate what the code fused.
-        _reshape_around_function,
+        reshapes.cancel_around_function,
         linear_maps.slice_of_weights,
         linear_maps.one_map_at_a_time,
-        _sum_of_concatenations,
+        concatenations.sum_of_concatenations,
         # Name the statistics. A standard deviation is the root of a variance that was just found.
         statistics.as_variance,
         statistics.as_deviation,
+        statistics.as_cut_deviation,
         statistics.receiver_term_into_message,
         statistics.deviation_of_whole_message,
         # Give each aggregation its usual shape.
         linear_maps.weights_out_of_sums,
-        _reshape_around_aggregation,
+        reshapes.cancel_around_aggregation,
         linear_maps.matrix_of_each_edge,
         # Find MLPs before sums are flattened, which would part a last layer from its bias.
         mlps.as_mlp,
         _flat_sum,
         # Merge the blocks of one matrix, the scaled copies of one vector, and unknown functions.
-        statistics.blocks_as_one_matrix,
-        statistics.scalers_times_vector,
+        concatenations.blocks_as_one_matrix,
+        concatenations.scalers_times_vector,
         _merge_unread,
     ):
         outputs = _rewritten(outputs, rule, source_lines)
@@ -67,63 +76,28 @@ def tidied(outputs: Mapping[str, Term], source_lines: dict[Term, str]) -> dict[s
 def _rewritten(
     outputs: Mapping[str, Term], rule: Callable[[Term, Uses], Term], source_lines: dict[Term, str]
 ) -> dict[str, Term]:
-    """Apply one rule to every term, operands first. A new term inherits the old one's uses."""
+    """Apply one rule to every term, operands first."""
     roots = list(outputs.values())
-    old_uses = count_uses(roots)
-    uses: Uses = Counter()
-    new: dict[Term, Term] = {}
-    for term in walk(roots):
-        new[term] = rule(graph_algebra.rebuilt(term, [new[each] for each in term.operands]), uses)
-        uses[new[term]] = max(uses[new[term]], old_uses[term])
-        if term in source_lines:
-            # The rule may have made new operands too. Inputs and weights come from no line.
-            for each in (new[term], *new[term].operands):
-                if each.operands:
-                    source_lines.setdefault(each, source_lines[term])
-    return {path: new[term] for path, term in outputs.items()}
+    uses_of_old = count_uses(roots)
+    # A rule sees rewritten terms, so each of those takes over the count of the term it replaces. A
+    # rule asks only about the terms inside the one that it is given, which are counted by then.
+    uses_of_new: Uses = Counter()
+    new_of: dict[Term, Term] = {}
+    for old in walk(roots):
+        with_new_operands = graph_algebra.rebuilt(old, [new_of[each] for each in old.operands])
+        new = new_of[old] = rule(with_new_operands, uses_of_new)
+        # Two old terms may turn into the same new term, which then keeps the higher count.
+        uses_of_new[new] = max(uses_of_new[new], uses_of_old[old])
+        if old in source_lines:
+            _note_source_line(new, source_lines[old], source_lines)
+    return {path: new_of[old] for path, old in outputs.items()}
 
 
-def _sum_of_concatenations(term: Term, uses: Uses) -> Term:
-    """[a ‖ b] + [c ‖ d] is [a + c ‖ b + d]."""
-    match term:
-        case t.Sum(operands=[t.Concat() as first, t.Concat() as second]):
-            first_shapes = [each.shape for each in first.operands]
-            second_shapes = [each.shape for each in second.operands]
-            if first_shapes == second_shapes and uses[first] == uses[second] == 1:
-                pairs = zip(first.operands, second.operands, strict=True)
-                return algebra.concat([_sum_of_reshaped(*each) for each in pairs], first.axis)
-    return term
-
-
-def _sum_of_reshaped(first: Term, second: Term) -> Term:
-    total = algebra.add(algebra.squeeze(first), algebra.squeeze(second))
-    return algebra.reshape(total, first.shape)
-
-
-def _reshape_around_function(term: Term, uses: Uses) -> Term:
-    """Rewrite reshape(f(reshape(x))) as f(x), if f is elementwise and the two reshapes cancel."""
-    match term:
-        case t.Pick(operands=[t.Apply(operands=[t.Pick() as reshaped]) as applied]):
-            restored = algebra.pick(reshaped, term.positions.array)
-            if restored is reshaped.operand and uses[applied] == 1:
-                return replace(applied, operands=(restored,), shape=restored.shape)
-    return term
-
-
-def _reshape_around_aggregation(term: Term, uses: Uses) -> Term:
-    """Rewrite reshape(Σ_j s_ij flatten(x)_j) as Σ_j s_ij x_j, if the two reshapes cancel."""
-    if not isinstance(term, t.Pick) or not isinstance(term.operand, t.Aggregate):
-        return term
-    total = term.operand
-    coefficient, factors = algebra.factors_of(total.message)
-    scales = [(base, exponent) for base, exponent in factors if not base.shape]
-    match [factor for factor in factors if factor not in scales]:
-        case [(t.AtEnd(operands=[t.Pick() as flattened]) as sent, 1)] if uses[total] == 1:
-            restored = algebra.pick(sent, term.positions.array)
-            if restored is graph_algebra.at_end(flattened.operand, sent.end):
-                message = algebra.product([*scales, (restored, 1.0)], coefficient)
-                return replace(total, operands=(message, *total.conditions), shape=message.shape)
-    return term
+def _note_source_line(term: Term, line: str, source_lines: dict[Term, str]) -> None:
+    """Give this line to the term and to its operands, which may be new too, if they have none."""
+    for each in (term, *term.operands):
+        if each.operands:  # An input or a weight has no operands, and comes from no line.
+            source_lines.setdefault(each, line)
 
 
 def _flat_sum(term: Term, uses: Uses) -> Term:
@@ -147,6 +121,7 @@ def _flat_sum(term: Term, uses: Uses) -> Term:
         """
         is_subtracted = algebra.coefficient_of(addend) < 0
         is_bias = addend.scope is Scope.CONSTANT and not isinstance(addend, t.Number)
+        # ``ends_used`` says which of the nodes "i" and "j" the addend depends on.
         nodes_used = sorted(addend.ends_used, reverse=True)  # ["i"] < ["j"] < ["j", "i"]
         return is_subtracted, is_bias, _aggregates(addend, uses), nodes_used
 
@@ -167,7 +142,8 @@ def _merge_unread(term: Term, uses: Uses) -> Term:
 
     An ``Unread`` term is an unknown function, which stands for code whose formula was not found.
     The merged term says just as much. It takes the inner term's ``cause``, which names the first
-    operation that had no formula.
+    operation that had no formula. If code outside torch gave either function further inputs, then
+    the merged term ``has_hidden_inputs`` too.
     """
     if not isinstance(term, t.Unread):
         return term

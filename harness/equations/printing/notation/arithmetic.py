@@ -204,9 +204,9 @@ def dot(notation: Notation, term: t.Dot, nodes: NodeLetters) -> Typeset:
         notation.note_that_vectors_are_split()
     left = notation.operand(first, nodes, "a" if is_inner_product else "W")
 
-    # The pieces are called heads in multi-head attention, and otherwise groups. A reshape that
-    # joins the pieces again is printed as ‖. Papers show that ‖ for heads. For groups it says
-    # nothing here, since a matrix acts on the whole vector anyway, so the reshape is dropped.
+    # The pieces of a split vector are called heads in multi-head attention, and otherwise groups. A
+    # reshape that concatenates the pieces again is printed, as papers do for heads. For groups, the
+    # concatenation would tell the reader nothing: a matrix acts on the whole vector anyway.
     is_one_vector = second.size == second.shape[-1]
     if notation.heads_or_groups == "groups" and is_one_vector:
         second = without_reshape(second)

@@ -54,7 +54,7 @@ _DIRECTIONS = {Reach.IN: EMPTY, Reach.OUT: name("out"), Reach.EITHER: name("any"
 def _node_set(notation: Notation, neighbourhood: Neighbourhood, node: str) -> Box:
     """The node's neighbourhood as a set, such as N(i) ∪ {i}. V is its graph, and B the batch."""
     reach, with_self = neighbourhood
-    notation.reaches[reach] = None  # The legend will explain this set.
+    notation.explain_in_legend(reach)
     itself = fenced(letter(node), "{}")
     if reach in _DIRECTIONS:
         others = called(scripts(letter("N"), _DIRECTIONS[reach]), letter(node))
@@ -79,7 +79,7 @@ def count(notation: Notation, term: t.Aggregate | t.Pool, nodes: NodeLetters) ->
     """The symbol for a degree, or for the number of graphs, nodes or edges."""
     if isinstance(term, t.Aggregate):
         reach = term.neighbourhood.reach
-        notation.reaches[reach] = None
+        notation.explain_in_legend(reach)
         return scripts(letter("d"), letter(nodes.i), _DIRECTIONS[reach])
     if term is graph_count():
         notation.note("n_graphs is the number of graphs in the batch.")
@@ -138,9 +138,9 @@ def operator_power(
 ) -> Box:
     """(Sᵏ x)_i, for a linear operator S on the graph, whose formula is the term's ``body``."""
     # An operator is identified by its typeset formula, such as Σ_j z_j / d_j. So two layers share
-    # the symbol S even if their widths differ. A coefficient in a formula is at first a
-    # placeholder. Here it is written out, as it will be printed in the definition of S.
+    # the symbol S even if their widths differ.
     formula = notation.line(term.body)
+    # The formula has placeholders for its coefficients. Write those out, as S's definition will.
     operator = Operator(definition=with_numerals(formula))
     # The number in the hint only tells operators apart, and is not printed.
     hint = notation.operator_hints.setdefault(operator, f"S {len(notation.operator_hints)}")

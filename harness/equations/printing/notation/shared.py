@@ -112,6 +112,9 @@ class Notation(ABC):
     def note(self, convention: str) -> None:
         self.conventions[convention] = None
 
+    def explain_in_legend(self, reach: Reach) -> None:
+        self.reaches[reach] = None
+
     def note_that_vectors_are_split(self) -> None:
         self.note(f"Vectors are split into {self.heads_or_groups}, and each is treated by itself.")
 
