@@ -46,6 +46,11 @@ class Work:
         self.weights[variant] = weights
         self.executor.assign(variant, weights)
 
+    def restore_weights(self) -> None:
+        """Give each layer its ``weights`` again, after other values were put in the executor."""
+        for variant, weights in self.weights.items():
+            self.executor.assign(variant, weights)
+
     def ask(self, case: TaskCase, mode: Mode | None = None) -> Answer:
         self.current = case
         return self.executor.call(case.variant, self.cases.arguments(case), mode or self.eval_mode)

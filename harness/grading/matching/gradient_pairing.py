@@ -16,7 +16,8 @@ unknowns:
   ``(x W) · a``. The unknowns are then ``W`` and ``a``, from which ``u`` is computed.
 
 The calls run on one of a few numbered *case sets*. The usual set, ``PROBE_SET``, has just one
-ordinary case. The others have varied graphs, or other arguments such as ``aggr="max"``.
+ordinary case. The others have varied graphs, or other arguments of the call, as in
+``layer(x, edge_index, aggr="max")``.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -135,7 +136,11 @@ class GradientPairing:
 
     @property
     def count_in_use(self) -> int:
-        """How many of the layer's numbers have an effect, biases aside."""
+        """How many of the layer's numbers have an effect, biases aside.
+
+        A parameter of a single number may be a setting, such as a slope, and no weight. So this is
+        the smaller count, which leaves such parameters out.
+        """
         return min(
             (len(choices.entries_in_use) for choices in self._usual_parametrisations), default=0
         )

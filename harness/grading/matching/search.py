@@ -140,9 +140,11 @@ class Search:
         if self._weights:
             return None
         # The solution has no weights. If the layer has some, nothing says what they should hold.
+        # A single number does not count, since it may be a setting, such as a slope.
         has_weights = any(prod(shape) > 1 for shape in layer.shapes.values())
         if has_weights and not self._is_answer_of_a_mistake(answer):
             return Match(Fit.UNMATCHED, self.guess)
+        # This is not `Fit.MISTAKE` even for a mistake's answer, since no values had to be found.
         return Match(Fit.NOT_NEEDED, self.guess)
 
     def _as_solution(self, maps: Iterable[WeightMap]) -> Match | None:
@@ -202,6 +204,7 @@ class Search:
             joined, summed, averaged = np.hstack([one_head] * heads), heads * one_head, one_head
             is_merged = any(agree(Answer.of(each), answer) for each in (joined, summed, averaged))
             if numbers_in_layer % heads == 0 and is_merged:
+                # No values can stand for the solution's one head, so all of them are random.
                 return Match(Fit.SEVERAL_HEADS, with_the_rest_random({}, self._both_layers))
         return None
 
@@ -284,8 +287,8 @@ class Search:
     def _with_unused_at_zero(self, values: Values) -> Values:
         """Zero the parameters that have no effect on the probe, unless the first guess fills them.
 
-        ``closest_values`` gives random values to all unfilled parameters except biases. An unused
-        bias is not recognised as a bias, so it was given random values too. This resets it to zero.
+        ``closest_values`` gives random values to all unfilled parameters except biases. A bias is
+        recognised by its effect, so an unused bias got random values too. This resets it to zero.
         """
         in_use = self._pairing.shapes_in_use
         return {

@@ -51,7 +51,8 @@ def transcript_from_plain(stored: Any) -> Transcript:
         _AbsentSide([Weight(name, shape) for name, shape in shapes]),
         unknown_of_entry,
         lead_entries,
-        # Only the student's unknowns are ever rescaled, so the solution's factors are all 1.
+        # A factor scales an unknown's value, as -1 does for a weight of the opposite sign. Matching
+        # tries such factors only on the student's side, so the solution's are all 1.
         factors=np.ones(len(lead_entries)),
         # Repeating the rounds does not read this mask, so an estimate will do.
         had_gradient=unknown_of_entry != UNUSED,

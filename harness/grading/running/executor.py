@@ -72,7 +72,8 @@ class Subject(NamedTuple):
 
     Attributes:
         instance: the request's layer, or the definition if that is a function.
-        invoke: calls that layer or function on a dict of real arguments, such as tensors.
+        invoke: makes a call, as ``invoke(instance, arguments)``. The arguments are a dict of real
+            values, such as tensors.
     """
 
     executor: "Executor"

@@ -71,7 +71,8 @@ def score_agreement(attempt: Attempt, mark: Mark) -> None:
 
     # The costly cases come last, since even right work may run out of time or memory on them.
     if not attempt.wrong and _fails_a_costly_case(attempt):
-        default_laws = _LawResults.of(judge_default_laws(attempt))  # Wrong answers test the laws.
+        # Most laws are judged only on the cases with a wrong answer, and now there is such a case.
+        default_laws = _LawResults.of(judge_default_laws(attempt))
     if attempt.key.task.random:
         _reject_other_distributions(attempt, mark)
 
@@ -209,8 +210,8 @@ def _reject_other_distributions(attempt: Attempt, mark: Mark) -> None:
     for difference in differences:
         combination = key.cases.combination_of(difference.case)
         lost = [case for case in attempt.answers if key.cases.combination_of(case) == combination]
-        # If the teacher's own `compare` function accepted each single result, then only the
-        # frequencies of the results are wrong.
+        # The sampled cases were all in `attempt.right`. If the teacher's own `compare` function is
+        # what accepted them, then single results are fine, and only their frequencies are wrong.
         is_near_miss = difference.is_near_miss or key.task.has_own_compare
         attempt.reject(lost, is_near_miss)
     mark.mistakes.append(differences[0].message)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gnncheck.grading.matching.matcher import Fit
+from gnncheck.grading.records.marks import Mark
 from gnncheck.grading.running.answers import Answer, agree
 from gnncheck.grading.scoring.attempt import Attempt
 from gnncheck.grading.scoring.credit import OutputScore
@@ -98,3 +99,8 @@ def _sorted(answer: Answer, axis: int) -> Answer:
         items = np.moveaxis(np.atleast_1d(array), axis, 0)
         arrays.append(sorted(sorted(item.ravel().tolist()) for item in items))
     return Answer.of(arrays)
+
+
+def withdraw_doubt_about_weights(mark: Mark) -> None:
+    """Stop telling the teacher that the work may be right, with its weights in another layout."""
+    mark.review = [doubt for doubt in mark.review if doubt != UNMATCHED]

@@ -1,23 +1,20 @@
 """Names the mistake in a student's wrong code, the *work*, if no known mistake fits.
 
-This runs once the mark is decided, and never changes a score. It looks for:
+This runs once the mark is decided, and never changes a score. It looks for these, in this order:
 
 - A *repair*: one or two small edits of the code that make it right.
+- Biases that are added in the wrong place.
 - A simple relation between the work's answers and the solution's, such as a constant factor.
 - Arguments that the work never uses.
-- Biases that are added in the wrong place.
 - Steps, such as a ReLU, that are in only one of the two equations.
 - More or fewer weights than the solution has.
 - The lines at which the values of the work's variables stop being the solution's.
 
-An ``Attempt`` holds the work, its answers, and the *key* with the solution. A student's layer runs
-under weights that gnncheck searched for, to stand for the solution's. If that search failed, the
-weights are *unmatched*, and the layer might be right after all. The mark's ``review`` then asks the
-teacher to look. Where this module proves a mistake, it withdraws that request. ``attempt.fits`` has
-the outcome of that search for each *variant*, which is one set of constructor arguments.
-
-Work is *deterministic* if two calls in a row agree. It is *repeatable* if it also keeps no state,
-so that a case gets the same answer whatever was asked in between.
+An ``Attempt`` holds the work, its answers, and the *key* with the solution. A student's layer is
+built once for each *variant*, which is one set of constructor arguments. It runs under weights that
+gnncheck searched for, to stand for the solution's. ``attempt.fits`` has that search's outcome for
+each variant. ``Fit.UNMATCHED`` means that no such weights were found, so that the layer might be
+right after all. The teacher is then asked to look, unless this module proves a mistake.
 """
 
 from collections import Counter
@@ -29,8 +26,6 @@ from gnncheck.grading.key.key import Key
 from gnncheck.grading.key.outputs import OutputName, in_words
 from gnncheck.grading.matching.matcher import Fit, Matcher
 from gnncheck.grading.records.marks import Mark
-from gnncheck.grading.running.answers import Answer, agree
-from gnncheck.grading.running.executor import Mode
 from gnncheck.grading.running.unused_arguments import unused_arguments
 from gnncheck.grading.scoring import doubts
 from gnncheck.grading.scoring.attempt import Attempt
@@ -38,7 +33,11 @@ from gnncheck.grading.scoring.credit import pairs_of, score_each_output, without
 from gnncheck.grading.scoring.examples import failing_example
 from gnncheck.grading.scoring.parting import Suspect, suspect_lines, where_it_parts
 from gnncheck.grading.scoring.relations import relation
-from gnncheck.grading.scoring.repairs import find_repair
+from gnncheck.grading.scoring.repair_feedback import (
+    add_repair,
+    add_repair_under_any_weights,
+    is_explained,
+)
 from gnncheck.grading.scoring.steps import (
     Description,
     differ_under_any_weights,
@@ -62,13 +61,14 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
     # and which failed only the test of the distribution. No input can show that, so drop them.
     wrong = [case for case in attempt.wrong if not key.accepts(case, attempt.answers[case])]
     # The searches below need work that gives the same answer when it is asked again. Repeatable
-    # work does. So does work that leaves dropout on in eval mode, since gnncheck switches that off.
+    # work does, since it is not random and keeps no state. So does work that leaves dropout on in
+    # eval mode, since gnncheck switches that off.
     can_be_asked_again = attempt.is_repeatable or attempt.leaves_dropout_on
     if not wrong or not can_be_asked_again:
         return
 
-    with _harmlessly():
-        _restore_weights(attempt)
+    with _harmlessly():  # Marking by another solution may have left its own weights in the layer.
+        attempt.work.restore_weights()
     with _harmlessly():
         if attempt.is_repeatable:
             mark.example = failing_example(attempt, wrong) or mark.example
@@ -80,26 +80,14 @@ def explain(attempt: Attempt, mark: Mark, other_attempts: Sequence[Attempt] = ()
         has_found_nothing = len(mark.mistakes) == messages_before
         if has_found_nothing:
             with _harmlessly():
-                _restore_weights(other)
-                _add_repair(other, mark, suspects=[])
-
-
-def _restore_weights(attempt: Attempt) -> None:
-    """Put back this attempt's weights, which marking by another solution may have replaced.
-
-    ``work.executor.assign`` changes only the layer. ``work.assign`` also changes ``work.weights``.
-    """
-    for variant, weights in attempt.work.weights.items():
-        attempt.work.executor.assign(variant, weights)
+                other.work.restore_weights()
+                add_repair(other, mark, suspects=[])
 
 
 def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
-    """Add to the mark what each search finds.
-
-    If a repair cures all cases, only a relation is added to it, which says what the mistake does.
-    """
+    """Add to the mark what each search finds."""
     key, case = attempt.key, _described_case(attempt)
-    was_explained = _is_explained(attempt, mark)
+    was_explained = is_explained(attempt, mark)
     # These keep their first values if a search below raises.
     own = Description()  # The work's equation, and its steps.
     suspects: list[Suspect] = []  # The lines that compute values which the solution never has.
@@ -115,17 +103,13 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
         if not key.task.random:
             suspects = suspect_lines(attempt)
     with _harmlessly():
-        messages_before = len(mark.mistakes)
-        is_repaired = _add_repair(attempt, mark, suspects)
-        has_found_nothing = len(mark.mistakes) == messages_before
-        if has_found_nothing and not attempt.weights_are_matched:
-            is_repaired = _add_repair_under_plain_weights(attempt, mark)
+        is_repaired = add_repair_under_any_weights(attempt, mark, suspects)
     with _harmlessly():
         if not is_repaired and _is_right_without_biases(attempt):
             mark.mistakes.append(_WRONG_BIAS)
         else:
             mark.mistakes += _relations(attempt)
-    if is_repaired:
+    if is_repaired:  # The repair says where the mistake is, so no further search is needed.
         return
 
     with _harmlessly():
@@ -136,21 +120,12 @@ def _name_the_mistake(attempt: Attempt, mark: Mark) -> None:
     with _harmlessly():
         if message := other_weight_sizes(attempt):
             mark.mistakes.append(message)
-    # Pointing at lines is the last resort. It needs matched weights, since under other weights
-    # even a right line has other values than the solution's.
+    # Pointing at lines is the last resort. It is unfair to an unmatched layer, which may be right:
+    # under weights in another layout, even a right line has other values than the solution's.
     if not was_explained and Fit.UNMATCHED not in attempt.fits:
         with _harmlessly():
             if message := where_it_parts(suspects):
                 mark.mistakes.append(message)
-
-
-def _is_explained(attempt: Attempt, mark: Mark) -> bool:
-    """Whether the feedback already says why the work is wrong.
-
-    If the teacher wrote a `compare` function, the messages so far may come from its assertions.
-    Those say only what is wrong with the result, and do not count.
-    """
-    return bool(mark.mistakes) and attempt.key.solution.compare is None
 
 
 def _harmlessly() -> AbstractContextManager[None]:
@@ -204,79 +179,12 @@ def _is_right_without_biases(attempt: Attempt) -> bool:
         return False
     matcher = Matcher(key, work)
     try:
-        for variant in work.weights:
+        for variant in work.weights:  # Going through the executor leaves `work.weights` as it is.
             work.executor.assign(variant, matcher.without_biases(variant))
         cases = [*attempt.wrong, *attempt.right]
         return all(key.without_biases().accepts(case, work.ask(case)) for case in cases)
     finally:
-        _restore_weights(attempt)
-
-
-def _add_repair(attempt: Attempt, mark: Mark, suspects: list[Suspect]) -> bool:
-    """Add a repair to the feedback, if one is found. Returns whether it cures every case."""
-    if attempt.key.task.random:  # An edit's distribution would have to be compared too.
-        return False
-    # Pairs of edits cost the most, so they are kept for work that has no explanation yet.
-    tries_pairs = not _is_explained(attempt, mark)
-    repair = find_repair(attempt, [each.place for each in suspects], tries_pairs)
-    if repair is None:
-        return False
-    # Where many answers count as right, an edit may pass most cases by luck.
-    if not repair.cures_every_case and not attempt.key.has_one_right_answer:
-        return False
-    mark.mistakes.append(repair.message)
-
-    proves_a_mistake = repair.cures_every_case and not repair.may_only_reorder_weights
-    weights_were_in_doubt = not attempt.weights_are_matched
-    if proves_a_mistake and weights_were_in_doubt and not _transforms_its_weights(attempt):
-        # The repaired layer equals the solution under these weights, so the weights were right.
-        _withdraw_review_of_weights(mark)
-        attempt.fits = [Fit.SOLUTION] * len(attempt.fits)
-        if mark.example is None and attempt.is_repeatable:
-            mark.example = failing_example(attempt, attempt.wrong)
-    return repair.cures_every_case
-
-
-def _add_repair_under_plain_weights(attempt: Attempt, mark: Mark) -> bool:
-    """As ``_add_repair``, but with the weights paired simply by their names, shapes and order.
-
-    The search for weights keeps those that bring the work closest to the solution. It may have
-    rearranged them to make up for part of the mistake. Mending the mistake would then not be
-    enough.
-    """
-    key, work = attempt.key, attempt.work
-    searched = dict(work.weights)  # For each variant, the layer's weights by their names.
-    matcher = Matcher(key, work)
-    plain = {variant: matcher.first_guess(variant) for variant in searched}
-    if all(agree(Answer.of(searched[variant]), Answer.of(plain[variant])) for variant in searched):
-        return False
-
-    again = Attempt(  # The same attempt, with no answers yet.
-        key, work, attempt.is_deterministic, fits=attempt.fits, is_repeatable=attempt.is_repeatable
-    )
-    try:
-        for variant, values in plain.items():
-            work.assign(variant, values)
-        again.record(list(attempt.answers))
-        return _add_repair(again, mark, suspects=[])
-    finally:
-        for variant, values in searched.items():
-            work.assign(variant, values)
-
-
-def _transforms_its_weights(attempt: Attempt) -> bool:
-    """Whether the work may use a function of a parameter, such as ``tanh(w)``, in place of ``w``.
-
-    Such a layer may be a right reparametrisation of the solution. An edit that removes the tanh
-    would then make the answers agree, and yet prove no mistake.
-    """
-    answer = attempt.work.ask(attempt.key.cases.probes[0], Mode.TRANSFORMS_WEIGHTS)
-    return answer.plain is not False  # An error leaves the question open, and counts as yes.
-
-
-def _withdraw_review_of_weights(mark: Mark) -> None:
-    """Stop telling the teacher that the work may be right, with its weights in another layout."""
-    mark.review = [doubt for doubt in mark.review if doubt != doubts.UNMATCHED]
+        work.restore_weights()
 
 
 def _add_other_steps(own: Description, wanted: Description, key: Key, mark: Mark) -> None:
@@ -284,7 +192,7 @@ def _add_other_steps(own: Description, wanted: Description, key: Key, mark: Mark
     if own.steps is None or wanted.steps is None:
         return
     if differ_under_any_weights(own.steps, wanted.steps):
-        _withdraw_review_of_weights(mark)
+        doubts.withdraw_doubt_about_weights(mark)
     mark.mistakes += differing_steps(own.steps, wanted.steps, key.task.show_equation)
 
 

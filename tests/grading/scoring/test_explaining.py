@@ -9,7 +9,7 @@ from coursework import changed
 from gnncheck.grading.matching.search import Fit, Match, Search
 from gnncheck.grading.running.answers import Answer
 from gnncheck.grading.running.own_code import own_functions
-from gnncheck.grading.scoring import doubts, explaining
+from gnncheck.grading.scoring import doubts, explaining, repair_feedback
 from gnncheck.grading.scoring.relations import relation
 from gnncheck.loading.notebooks import ParsedCode
 from gnncheck.sandbox.errors import Exhausted
@@ -127,7 +127,8 @@ def test_a_failure_in_explaining_changes_no_mark(gcn, monkeypatch):
         raise Exhausted("it ran out of time")
 
     score = gcn(OUT_DEGREE).score
-    for name in "find_repair", "failing_example", "work_description", "suspect_lines":
+    monkeypatch.setattr(repair_feedback, "find_repair", stop)
+    for name in "failing_example", "work_description", "suspect_lines":
         monkeypatch.setattr(explaining, name, stop)
     result = gcn(OUT_DEGREE)
     assert (result.score, result.mistakes) == (score, [])

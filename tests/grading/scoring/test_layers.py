@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from coursework import changed
-from gnncheck.grading.scoring import explaining, printing
+from gnncheck.grading.scoring import printing, repair_feedback
 from gnncheck.grading.scoring.doubts import DROPPED_OUTPUT, UNMATCHED
 from setting import IMPORTS, OneTask
 
@@ -206,7 +206,9 @@ def test_a_printed_example_gives_what_it_says(set_task):
 
 def test_an_example_that_cannot_be_confirmed_is_not_shown(set_task, monkeypatch):
     task = set_task(ATTENTION, explain=True)
-    monkeypatch.setattr(explaining, "find_repair", lambda *_, **__: None)  # It confirms weights.
+    monkeypatch.setattr(
+        repair_feedback, "find_repair", lambda *_, **__: None
+    )  # It confirms weights.
     assert task(NO_SUM.replace("self.lin", "self.other")).example is None
     monkeypatch.setattr(printing, "_loading", lambda module, weights: "pass")
     assert task(NO_SUM).example is None

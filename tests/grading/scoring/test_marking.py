@@ -10,7 +10,7 @@ from gnncheck.generators.families import atlas
 from gnncheck.grading.assignment.loading import load_assignment
 from gnncheck.grading.key.loading import load_key
 from gnncheck.grading.running import shims
-from gnncheck.grading.scoring import explaining
+from gnncheck.grading.scoring import repair_feedback
 from gnncheck.grading.scoring.doubts import UNMATCHED
 
 TASKS = {task.name: task for task in load_assignment("lectures").tasks}
@@ -81,7 +81,7 @@ def test_each_mistake_is_named(name):
 
 
 def test_no_vaguer_message_follows_a_symptom(monkeypatch):
-    monkeypatch.setattr(explaining, "find_repair", lambda *_, **__: None)
+    monkeypatch.setattr(repair_feedback, "find_repair", lambda *_, **__: None)
     [symptom] = mark_of("gat_trailing", explain=True).mistakes
     assert "trailing isolated" in symptom
 
