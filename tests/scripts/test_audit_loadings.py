@@ -16,7 +16,7 @@ from torch_geometric.nn import GCN, GIN, GraphSAGE, global_add_pool
 from audits import audited, fit
 from gnncheck.scripts.auditing.evidence.rescaling import repeats_after_rescaling
 from gnncheck.scripts.auditing.tracking.arrays import hash_rows
-from gnncheck.scripts.auditing.tracking.features import summed_up
+from gnncheck.scripts.auditing.tracking.features import summarised
 
 TRAIN, TEST = range(40), range(40, 60)
 
@@ -268,7 +268,7 @@ def test_edges_show_the_same_graphs_whatever_is_done_to_their_features():
 def test_the_least_of_some_real_numbers_is_no_zero():
     """Which row has it depends on the batch, so it would make up differences between items."""
     rows = torch.tensor([[0.5, -1.0], [0.7, -1.0], [0.9, 2.0]])
-    first, second, third = summed_up(rows, origin=None).zero_hashes
+    first, second, third = summarised(rows, origin=None).zero_hashes
     assert first == second != third
 
 

@@ -33,8 +33,9 @@ RULES = {
     "scoring": "Each held-out set is scored in full, and apart from the others.",
 }
 #: The first of these statuses among a rule's outcomes is its result. A pass comes before a lack of
-#: evidence, since a stage such as pretraining may score nothing but its training set. The exception
-#: is an inconclusive outcome that `overrides_passes`, because its rule saw a sign of a leak.
+#: evidence, since a stage such as pretraining may score nothing but its training set. But a pass is
+#: dropped beforehand in two cases: if another set of the same model is inconclusive about a leak,
+#: and if any model's outcome `overrides_passes`, because its rule saw a sign of a leak.
 _PRECEDENCE = (Status.FAILED, Status.PASSED, Status.INCONCLUSIVE, Status.SKIPPED)
 #: The account covers at most this many models, and a result gives at most this many findings.
 _MOST_SHOWN = 3
@@ -47,7 +48,7 @@ class Audit:
 
     def __init__(self, on_call_after_end: Callable[[], None] = lambda: None) -> None:
         # Another thread may end the audit while the script goes on. The observer then calls
-        # `on_call_after_end` at each of the script's torch calls.
+        # `on_call_after_end` at each of the script's torch calls, which can hold the script there.
         self._observer = Observer(self._judge, on_call_after_end)
         self._outcomes: dict[Outcome, None] = {}
         #: For each rule, an inconclusive outcome for a model that scored nothing. It is used only

@@ -123,5 +123,6 @@ def _edges_between(all_edges: Sequence[Edges], source_count: int, target_count: 
     matching = [each for each in all_edges if each.sizes == (source_count, target_count)]
     if matching or source_count != target_count:
         return matching
-    # A sampled block sends from more nodes than it reaches, and those reached come first.
+    # A sampled block sends from more nodes than it reaches, and those reached come first. The
+    # pairs are among the nodes that the last layer reached, so earlier, larger blocks are left out.
     return [each for each in all_edges if each.is_block and each.sizes[1] == target_count]

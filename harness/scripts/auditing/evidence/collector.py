@@ -7,12 +7,16 @@ Each tensor has a ``History``, which says how it was computed. Its *selections* 
 went into it: some rows of a ``LabelComparison`` of predictions with labels, or of ``NodePairs``.
 A selection counts once: ``take_items`` uses it up. A *step* is one backward pass.
 
+A scored selection is kept as a ``Batch`` of plain ids. At the end of each step, the new batches are
+merged into *scored sets*, such as the validation set.
+
 The evidence about one model is a ``TrainingRun``, and each weight's history has the number of the
 run that last trained it. That is how a new model, as for the next fold, is told from the old one.
 """
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -22,6 +26,7 @@ from gnncheck.scripts.auditing.evidence.library_calls import (
     LibraryCallWatch,
     running_library_call,
 )
+from gnncheck.scripts.auditing.evidence.new_models import is_new_model
 from gnncheck.scripts.auditing.evidence.outside_torch import OutsideTorch
 from gnncheck.scripts.auditing.evidence.selected_pairs import SelectedPairs
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
@@ -41,11 +46,18 @@ from gnncheck.scripts.auditing.tracking.notes import Notes
 #: A loss may be printed before its backward pass. So the latest this many selections that have left
 #: torch wait in a queue, and count as scored only if no backward pass claims them.
 _MOST_WAITING = 8
-#: A script that scores and never trains has its batches grouped into sets after this many.
+#: A script that scores and never trains has its batches merged into scored sets after this many.
 _MOST_NEW_BATCHES = 50_000
-#: In a model's first steps, untrained weights may be a head that joins its training a little late.
-#: After this many steps, the model is under way, and untrained weights belong to a new model.
-_STEPS_UNDER_WAY = 3
+
+
+class _Waiting(NamedTuple):
+    """A selection that has left torch, and the ``WeightWatch.version`` at that time.
+
+    The version is a counter that rises whenever the weights are trained, reset or loaded.
+    """
+
+    selection: Selection
+    weights_version: int
 
 
 class Collector:
@@ -74,8 +86,7 @@ class Collector:
         self.losses = 0
         self.untrained_score: CallSite | None = None
         self._sorted_edges = SortedEdgeCache()
-        #: Selections that have left torch, each with the version of the weights at that time.
-        self._waiting: deque[tuple[Selection, int]] = deque()
+        self._waiting: deque[_Waiting] = deque()
 
     def after_backward(self, losses: list[Tensor]) -> None:
         """Record what these losses trained on, and end the step. A new model starts a new run."""
@@ -121,39 +132,21 @@ class Collector:
 
     def _is_new_model(self, reached: list[Tensor]) -> bool:
         """Whether the weights that a backward pass has reached are another model's than before."""
-        run_numbers = self._runs_of(reached)
-        if self._has_scored():
-            return self.run.steps > 0 and self._has_other_weights(run_numbers)
-        # Until something is scored, models that take turns are parts of one, as a generator and its
-        # critic are. Only a fresh start, well into training, makes a new model.
-        are_all_untrained = run_numbers == {UNTRAINED}
-        were_some_reset = UNTRAINED in run_numbers and self.weights.were_replaced
-        return self.run.steps >= _STEPS_UNDER_WAY and (are_all_untrained or were_some_reset)
-
-    def _has_scored(self) -> bool:
-        """Whether the current model has scored anything, even if that is not yet recorded."""
-        is_recorded = bool(self.run.scored_sets or self.run.new_batches)
-        return is_recorded or bool(self._waiting) or self.outside_torch.has_unmatched_predictions
-
-    def _has_other_weights(self, run_numbers: set[int]) -> bool:
-        """Whether weights from these runs differ from the current model's by more than training.
-
-        A score may have ended a fold. Mixing two folds up would give a false leak, so after a score
-        any such difference makes a new model.
-        """
-        if self.weights.were_replaced:  # They were reset or loaded.
-            return True
-        if self.run.number not in run_numbers:  # The current run has trained none of them.
-            return True
-        # Some are untrained, as when a new head is put on a trained encoder.
-        is_late = self.run.steps >= _STEPS_UNDER_WAY or bool(self.run.scored_sets)
-        return UNTRAINED in run_numbers and is_late
+        has_recorded_score = bool(self.run.scored_sets or self.run.new_batches)
+        has_waiting_score = bool(self._waiting) or self.outside_torch.has_unmatched_predictions
+        return is_new_model(
+            self.run,
+            trained_by=self._runs_of(reached),
+            were_replaced=self.weights.were_replaced,
+            has_scored=has_recorded_score or has_waiting_score,
+        )
 
     def _start_run(self, reached: list[Tensor]) -> None:
         """Finish the current run, and begin the next."""
         self._score_all_waiting()
         if self.weights.were_replaced and self.run.number in self._runs_of(reached):
-            # What was scored since the weights were reset or loaded was the new model's doing.
+            # The weights were reset or loaded at the version `replaced_at`. What was scored since
+            # then is not the old model's score, so it is discarded.
             batches, replaced_at = self.run.new_batches, self.weights.replaced_at
             self.run.new_batches = [each for each in batches if each.weights_version < replaced_at]
         self.finish()
@@ -167,6 +160,7 @@ class Collector:
         self._on_run_end(self.run)
 
     def _train_on_pairs(self, selection: Selection, pairs: NodePairs) -> None:
+        # Pairs that were summed into nodes, as attention scores are, are no predictions.
         if pairs.are_messages or not selection.length:
             return
         self.losses += 1
@@ -179,7 +173,7 @@ class Collector:
     def _train_on_labels(self, selection: Selection, comparison: LabelComparison) -> None:
         self._note_misuse(comparison)
         self.losses += 1
-        if comparison.labels is None:  # It was a loss on all pairs at once, as on `z @ z.T`.
+        if comparison.labels is None:  # In a loss, it stands for all the non-edges of `z @ z.T`.
             self.run.trained_pairs.predicts_links = True
         else:
             self.run.train_on_labels(selection, comparison, self._notes.step)
@@ -219,9 +213,9 @@ class Collector:
     def _wait(self, selections: tuple[Selection, ...]) -> None:
         """Queue selections that have left torch. The oldest count as scored once it is full."""
         for selection in selections:
-            is_repeat = bool(self._waiting) and self._waiting[-1][0] is selection
+            is_repeat = bool(self._waiting) and self._waiting[-1].selection is selection
             if not selection.is_recorded and not is_repeat:
-                self._waiting.append((selection, self.weights.version))
+                self._waiting.append(_Waiting(selection, self.weights.version))
         while len(self._waiting) > max(_MOST_WAITING, len(selections)):
             self._score(*self._waiting.popleft())
         if len(self.run.new_batches) > _MOST_NEW_BATCHES:
@@ -240,13 +234,14 @@ class Collector:
         if items.is_trained_in_full and selection.is_everything:  # The script logs its loss.
             return
         if not self._is_of_this_run(items.history):
+            # Predictions that left torch with no labels in sight may only have been printed.
             is_surely_a_score = isinstance(items, NodePairs) or items.labels is not None
             if items.history.run_number == UNTRAINED and is_surely_a_score:
                 self.untrained_score = self.untrained_score or items.site
             return
         batch: Batch
         if isinstance(items, NodePairs):
-            if items.are_messages:
+            if items.are_messages:  # Attention scores, say, and no predictions.
                 return
             batch = self._selected(selection, items).as_scored_batch()
         else:

@@ -24,8 +24,8 @@ from gnncheck.scripts.auditing.tracking.history import History
 #: How many rounds of colour refinement describe the neighbourhood of a node.
 _ROUNDS = 3
 
-#: Maps the length of each tensor that predictions were picked from to the rows that were picked.
-#: For ``model(x[n_id], edges)[:32]`` it is
+#: Says which rows the predictions are, in each tensor on their way. A tensor is known by its
+#: length. For ``model(x[n_id], edges)[:32]`` that gives
 #: ``{32: arange(32), len(n_id): arange(32), len(x): n_id[:32]}``.
 _RowsByLength = dict[int, Array]
 
@@ -174,6 +174,7 @@ def _row_fingerprints(
         Basis.ZEROS: features.zero_hashes[rows],
     }
     # A loader that stacks its graphs, as `[batch, nodes, channels]`, gives each one row.
+    # `graph_sizes` has an entry for each graph that was joined, and so then for each row.
     is_dense_batch = len(features.graph_sizes) == features.length
     return Fingerprints(
         np.stack([hashes[basis] for basis in Basis]),

@@ -3,7 +3,8 @@
     F.cross_entropy(out[train_idx], y[train_idx])
 
 That call is a ``LabelComparison``. A ``Selection`` says which of its rows went on to the backward
-pass or the score, as all do here. The ``History`` of the predictions says how they were computed.
+pass or the score, as all do here. With several labels in each row, a selection may list single
+``entries`` instead. The ``History`` of the predictions says how they were computed.
 
 The items are identified in up to three ways, since any may fail. A label has the id of its entry
 in ``y``, and a node has the id of its row in ``x``. If those arrays are made anew, as from NumPy,
@@ -98,7 +99,7 @@ class LabelBatch(Batch):
         """The ids of all the graphs that its loader offers, if the labels are those of graphs.
 
         Labels of nodes would outnumber the graphs. So the labels are taken for those of graphs if
-        they are no more than one batch has graphs, or are just as many as the whole loader has.
+        their number is at most the batch size, or equals the size of the loader's data set.
         """
         loader = self.loader
         if loader is None or not self.is_whole_output or self.is_of_pairs:
@@ -149,8 +150,8 @@ def _selected_label_ids(selection: Selection, comparison: LabelComparison, label
 
 
 def _used_rows(selection: Selection, comparison: LabelComparison) -> Array | None:
-    """The selected rows that the loss does not ignore, or None if single labels were masked."""
-    is_score_masked = selection.entries is not None  # As in `losses[y == y]`, with many tasks.
+    """The selected rows that the loss does not ignore. None if a mask hid parts of rows."""
+    is_score_masked = selection.entries is not None  # As in `losses[~y.isnan()]`, for a 2-D `y`.
     are_labels_masked = comparison.labels and comparison.labels.hides_entries  # As in `y * mask`.
     if is_score_masked or are_labels_masked:
         return None
@@ -192,9 +193,9 @@ def selected_fingerprints(selection: Selection, comparison: LabelComparison) -> 
     of_all_rows = fingerprints_of(comparison.history, comparison.length)
     if of_all_rows is None:
         return None
-    # Exact fingerprints give each prediction a node or a graph of its own. For pairs that is wrong,
-    # and happens only if there are as many pairs as nodes. Inexact fingerprints only say which
-    # graphs the batch had, which is true for pairs too.
+    # Fingerprints `are_exact` if they were matched one to one with the rows of the predictions. If
+    # those rows are pairs, there happened to be as many pairs as nodes, and each pair was mistaken
+    # for a node. Other fingerprints only say which graphs the batch had, as is true of pairs too.
     if comparison.is_of_pairs and of_all_rows.are_exact:
         return None
     used = _used_rows(selection, comparison)

@@ -1,10 +1,14 @@
 """Works out what a script scores after its predictions have left torch, as by ``.numpy()``.
 
-There are three signs of that:
+There are four signs of that:
 
     f1_score(y[test].numpy(), pred[test].numpy())     # Labels of the same length leave torch too.
     f1_score(y[test], pred.numpy()[test])             # A metric is given values of the output.
-    LogisticRegression().fit(z[train], y[train]).predict(z[test])      # So is a classifier.
+    (pred.numpy()[test] == y[test]).mean()            # NumPy counts the right predictions.
+    LogisticRegression().fit(z[train], y[train]).predict(z[test])      # A classifier is given rows.
+
+In the last three, NumPy picks the rows unseen. So for a metric or a count, the script's variables
+are *searched* for an index, such as ``test``, that picks the given values from a recent output.
 
 Each array of predictions becomes a ``LabelComparison``, at first with no labels. What is found to
 be scored is handed on as a ``Selection`` of the comparison's rows.
@@ -145,6 +149,7 @@ class OutsideTorch:
         # Scores of pairs need no search, since their history lists the pairs.
         are_of_pairs = _are_scores_of_pairs(history)
         was_trained_on = history.forward_pass is not None and history.forward_pass.was_trained_on
+        # An output that was trained on holds no test rows, unless it covers the whole graph.
         is_training_batch = was_trained_on and not _has_row_for_each_node(history, len(tensor))
         if are_of_pairs or is_training_batch:
             return False
@@ -213,10 +218,12 @@ class OutsideTorch:
             self._at_metric(call)
 
     def _at_metric(self, call: LibraryCall) -> None:
+        """Find the rows, or the pairs of nodes, that are scored in ``metric(labels, given)``."""
         labels, given = as_numbers(call.argument(0)), as_numbers(call.argument(1))
         if given is None:
             return
         for output in self._outputs_to_search(given):
+            # The script's arrays of integers or booleans, one of which may have picked the rows.
             arrays = call.callers_arrays(longest=max(len(output.values), len(given)))
             self._score_rows(output, rows_of_predictions(output.values, given, arrays))
             # The metric may also have been given scores of pairs, made from all nodes' embeddings.
@@ -229,6 +236,7 @@ class OutsideTorch:
                     self._score_pairs(output, pairs, call.name)
 
     def _at_sum(self, call: LibraryCall) -> None:
+        """Find the rows that are scored in a sum or a mean of ``pred[test] == y[test]``."""
         is_right = call.argument(0)
         if type(is_right) is not np.ndarray or is_right.dtype != bool or is_right.ndim != 1:
             return
@@ -263,6 +271,7 @@ class OutsideTorch:
             has_these_rows = _rows_with_hashes(output.values, hashes) is not None
             if not output.are_scored and (has_these_labels or has_these_rows):
                 # The whole output is the classifier's training set, so it must not count as scored.
+                # With this flag, `on_scored` ignores a selection of all the comparison's rows.
                 output.comparison.is_trained_in_full = True
 
     def _at_predict(self, call: LibraryCall) -> None:
@@ -284,7 +293,9 @@ class OutsideTorch:
         if rows is None:
             return
         if len(rows) == len(output.values):
-            output.are_scored = True  # It is handed on when its labels come, or fail to.
+            # The whole output is handed on only once: by `_match_by_length` if its labels leave
+            # torch too, and otherwise by `_score_without_labels`.
+            output.are_scored = True
             return
         comparison = replace(output.comparison, site=CallSite.now())
         self._on_scored(Selection(comparison, len(rows), offset=None, rows=rows))

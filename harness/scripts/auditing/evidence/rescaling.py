@@ -55,7 +55,9 @@ def _repeats_with_scaled_columns(
     rate_of_duplicates = max(0, 1 - len(trained) / training_size)
     rate_in_training = rate_of_duplicates + _rate_of_near_duplicates(trained)
     rate_in_scoring = 1 - len(np.unique(scored, axis=0)) / len(scored)
-    repeats = Repeats(len(scored), shared, len(scored) * max(rate_in_training, rate_in_scoring))
+    # Either set shows how often the data repeats. The higher rate is the safer against false leaks.
+    rate = max(rate_in_training, rate_in_scoring)
+    repeats = Repeats(scored=len(scored), shared=shared, by_chance=len(scored) * rate)
     return repeats if repeats.are_too_many else None
 
 

@@ -32,6 +32,7 @@ from gnncheck.scripts.auditing.tracking.arrays import checksum
 from gnncheck.scripts.auditing.tracking.history import NodePairs, Selection
 
 #: A pair's relation is multiplied by this and added to its id, so that two relations differ.
+#: Any large odd number would do. The product may wrap round, as in a hash.
 _RELATION_STRIDE = 0x1E3779B97F4A7C1
 #: A sample of this many pairs shows well enough what share of a long list are edges.
 _SAMPLE_SIZE = 2000
@@ -60,6 +61,7 @@ class SelectedPairs:
         self, selection: Selection, pairs: NodePairs, cache: SortedEdgeCache, is_zero_positive: bool
     ) -> None:
         self._selection, self._pairs = selection, pairs
+        # Each end of the pairs is a gather: an index, with the `size` of the tensor it picks from.
         first, first_gather = pairs.first.in_subgraph()
         second, second_gather = pairs.second.in_subgraph()
         self._first, self._second = self._selected(first), self._selected(second)
@@ -168,7 +170,7 @@ class SelectedPairs:
         is_positive = np.ones(len(ids), bool) if self._is_positive is None else self._is_positive
         is_forward, is_backward = self._edges.look_up(self._first, self._second)
         is_edge = is_forward if pairs.relation is not None else is_forward | is_backward
-        has_one_node = any((end == end[0]).all() for end in (self._first, self._second))
+        has_a_fixed_end = any((end == end[0]).all() for end in (self._first, self._second))
         batch = PairBatch(
             site=pairs.site,
             function="pairs",
@@ -190,7 +192,7 @@ class SelectedPairs:
             forward_count=int((is_forward & is_positive).sum()),
             false_negatives=ids[is_edge & ~is_positive],
             edges_site=self._edges.site,
-            is_ranking=has_one_node and not has_labels and len(ids) > _FEWEST_RANKED,
+            is_ranking=has_a_fixed_end and not has_labels and len(ids) > _FEWEST_RANKED,
             begins_with_edge=bool(is_edge[0]),
         )
         if len(batch.on_edges):

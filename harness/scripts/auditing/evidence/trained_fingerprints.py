@@ -6,7 +6,7 @@ not among those kept here, the item was not trained on.
 
 That holds only if fingerprints are *stable*: an item has the same one in every epoch. Noise in the
 features breaks this, and shows in the counts. Ten epochs on 100 graphs then give 1,000 distinct
-fingerprints, and not 100.
+fingerprints, and not 100. Each time that an item is trained on is a *visit*: here there are 1,000.
 """
 
 from collections import Counter
@@ -21,7 +21,7 @@ from gnncheck.scripts.auditing.evidence.id_sets import TrainedIds
 _MOST_FINGERPRINTS = 1_000_000
 #: A few columns of the features themselves are kept for about this many of the first items.
 _MOST_ITEMS_WITH_COLUMNS = 20_000
-#: Fingerprints that are distinct in at most this share of their visits came again in later epochs.
+#: With at most this many distinct fingerprints for each visit, they came again in later epochs.
 _DISTINCT_SHARE = 0.75
 #: If more than this share of the trained items have no fingerprint, the rest prove nothing.
 _MISSING_SHARE = 0.1

@@ -60,7 +60,8 @@ class TrainedLabels:
         self.sites[batch.site] = None
         self.is_uncertain |= batch.is_uncertain
         loader, graphs = batch.loader, batch.graph_ids_of_loader
-        # A loader that was scored is a validation loader, which only happens to be the latest.
+        # `batch.loader` is merely the loader that the script iterated most recently. If that loader
+        # was scored, it is a validation loader, and this training batch did not come from it.
         if loader is not None and graphs is not None and not loader.was_scored:
             self.graphs.add(graphs, step)
             self.loader_sizes.add(len(graphs))
@@ -68,7 +69,8 @@ class TrainedLabels:
                 self.dataset_ids.add(loader.dataset_id)
         if comparison.has_artificial_labels:
             # They seem made up, as `arange(n)` is. In case they are real labels in sorted order,
-            # their ids are kept. Giving no line means that they do not count as lost if they go.
+            # their ids are kept. With `site=None`, they are not marked as lost if their array is
+            # freed, as made-up labels soon are.
             self.labels.add(batch.labels, step, site=None)
             return
         self.has_real_labels = True

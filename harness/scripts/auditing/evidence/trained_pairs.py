@@ -14,7 +14,7 @@ from gnncheck.scripts.auditing.tracking.history import (
     CallSite,
 )
 
-#: If fewer than this share of the trained pairs are edges, the others are taken for negatives.
+#: If fewer than this share of the trained pairs are edges, the script is taken to predict links.
 _ALL_EDGES = 0.9
 
 
@@ -25,7 +25,8 @@ class TrainedPairs:
         sites: the lines that combined their nodes.
         positives: the ids of those that training took for edges.
         node_counts: the sizes of the graphs that those are in. Only pairs of a graph with the same
-            size can be compared with them.
+            size can be compared with them. None stands for a batch of graphs, whose nodes are
+            numbered anew each time, so that the ids of its positives are not worth keeping.
         negatives: for each line, the first pairs that it trained on as no edges.
         message_edges: for each size of graph, the edges that carried messages in training.
         predicts_links: whether pairs that are no edges were trained on, unlike with ratings.

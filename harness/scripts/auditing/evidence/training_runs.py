@@ -3,7 +3,8 @@
 A *training run* lasts from a model's first backward pass until another model is trained, as for the
 next fold or seed. A *step* is one backward pass. A *batch* has the ids of the labels, or of the
 pairs of nodes, that one call trained on or scored. Its ``key`` is a checksum of those ids, so two
-batches of the same items have the same key. A ``CallSite`` is a line with its callers.
+batches of the same items have the same key. Besides its ``labels``, a batch may know its ``nodes``,
+which are the predicted rows of the features ``x``. A ``CallSite`` is a line with its callers.
 
 A ``LabelComparison`` is a call such as ``cross_entropy(out, y)``, and a ``Selection`` says which of
 its rows went on to the backward pass or the score. ``Entries`` are some entries of the script's
@@ -44,6 +45,9 @@ _MOST_COLUMN_SEARCHES = 12
 _MOST_CLASSIFIER_SCORES = 64
 #: The keys of the batches of this many earlier steps are kept.
 _STEPS_REMEMBERED = 2
+#: Pairs without labels are taken for edges if their array is older than the step that uses it. That
+#: shows only when the pairs come again, so no pairs are skipped until this many steps have passed.
+_STEPS_BEFORE_SKIPPING = 3
 
 
 @dataclass
@@ -110,7 +114,8 @@ class TrainingRun:
     def train_on_labels(self, selection: Selection, comparison: LabelComparison, step: int) -> None:
         batch = label_batch(selection, comparison)
         self._keys.add(batch.key)
-        if batch.nodes is not None:  # A score whose labels stay in NumPy has this key instead.
+        # If these items are scored against labels in NumPy, that batch is keyed by its nodes.
+        if batch.nodes is not None:
             self._keys.add(checksum(batch.nodes.ids))
         if comparison.is_of_pairs and self.trained_pairs.predicts_links:
             return  # The labels are only the ones and zeros of pairs, which are recorded as such.
@@ -129,9 +134,8 @@ class TrainingRun:
                 source.last_trained_run = self.number
 
     def train_on_pairs(self, pairs: SelectedPairs, site: CallSite, step: int) -> None:
-        # Skip the pairs of the step before, to save time. The first steps are all looked at, since
-        # a list without labels is known to be the data set's only once it has outlived a step.
-        is_repeat = self.steps > _STEPS_REMEMBERED and pairs.key in self._earlier_keys[0]
+        # Skip the pairs of the step before, to save time.
+        is_repeat = self.steps >= _STEPS_BEFORE_SKIPPING and pairs.key in self._earlier_keys[0]
         self._keys.add(pairs.key)
         if not is_repeat:
             self.trained_pairs.add(pairs, site, step)
@@ -184,7 +188,9 @@ class TrainingRun:
     ) -> None:
         """Group what was scored since the last backward pass into sets."""
         batches, self.new_batches = self.new_batches, []
-        if not is_last:  # At the last, the script's arrays may be gone only because it has ended.
+        # An array that has been freed by now was made for one call, so its ids identify nothing,
+        # and are dropped. The exception is the end of the run, when the script may free any array.
+        if not is_last:
             for batch in batches:
                 if isinstance(batch, LabelBatch):
                     batch.labels, batch.nodes = _if_lasting(batch.labels), _if_lasting(batch.nodes)
@@ -197,6 +203,7 @@ class TrainingRun:
                 self.scored_sets[key] = scored
                 continue
             # Keep the latest scoring of a set, unless it is unfinished or an earlier leaked more.
+            # `leak_count` is how many scored items the model was given, as edges or input labels.
             kept = earlier if is_cut_short or earlier.leak_count > scored.leak_count else scored
             kept.times = earlier.times + 1
             kept.train_mode_op = earlier.train_mode_op or scored.train_mode_op

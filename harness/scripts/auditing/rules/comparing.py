@@ -63,6 +63,7 @@ def _of_labels(scored: ScoredSet, run: TrainingRun) -> Evaluation:
     loader = scored.batches[0].loader
     is_one_dataset = loader is not None and loader.dataset_id in trained.dataset_ids
     shows_overlap = by_loaders.kind is not SetKind.HELD_OUT
+    # Within one data set the ids can be trusted, and an overlap needs no further proof.
     if is_one_dataset or shows_overlap:
         return by_loaders
     return _checked_for_copies(by_loaders, run)
@@ -88,6 +89,7 @@ def _by_loaders(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | None:
     if graphs is None or not trained.labels.is_lost:
         return None
     scores_whole_loader = len(graphs) == scored.row_count
+    # Each loader of training offered all the trained graphs, so in effect there was only one.
     has_one_training_loader = trained.loader_sizes == {len(trained.graphs.all())}
     if scores_whole_loader and has_one_training_loader:
         return Evaluation(scored, "graph", as_set(graphs), trained.graphs)

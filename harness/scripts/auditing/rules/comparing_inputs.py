@@ -7,6 +7,9 @@ unless training changes it at random, as by adding noise.
 ``Repeats`` counts the scored items that have a trained item's fingerprint. The repeats are *few*
 if they show the sets to differ, and *too many* if the data's own duplicates cannot explain them.
 They are neither if so many items are alike that a leak would not show.
+
+The *rate of duplicates* in the data is ``1 - distinct fingerprints / training_size``. If 100
+trained items have 90 distinct fingerprints, then a tenth of any fresh items will repeat by chance.
 """
 
 from dataclasses import replace
@@ -34,6 +37,7 @@ def by_fingerprints(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | N
     if fingerprints is None or not fingerprints.length:
         return None
     sets = trained.fingerprints.sets_for(fingerprints)
+    # Labels are lost if their array is made anew for each batch, and then cannot be counted.
     label_count = 0 if trained.labels.is_lost else len(trained.labels.ids.all())
     training_size = sets.training_set_size(label_count)
     stable = trained.fingerprints.stable_sets(fingerprints, training_size)
@@ -41,6 +45,8 @@ def by_fingerprints(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | N
 
     # An overlap that may be of other items. A later basis may yet prove it to be a leak.
     possible_overlap = None
+    # The first basis with few repeats decides. Features come first, since sampling or dropping
+    # edges leaves them alone. Edges alone come last, since different items often have the same.
     for basis in (Basis.FEATURES, Basis.EVERYTHING, Basis.EDGES):
         if basis not in stable:
             continue
@@ -51,7 +57,8 @@ def by_fingerprints(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | N
             if basis is Basis.FEATURES:  # A second loading may only have scaled them differently.
                 evaluation.look_alikes = _look_alikes(fingerprints, sets, stable, training_size)
             return possible_overlap or evaluation
-        # Inexact fingerprints cover more graphs than were scored, so they cannot show an overlap.
+        # If it is unknown which graphs of a batch were scored, all of them are hashed, and the
+        # fingerprints are not exact. Their repeats may then be of graphs that were never scored.
         if repeats.are_too_many and fingerprints.are_exact:
             is_same_in_everything = fingerprints.are_graphs and basis is Basis.EVERYTHING
             if is_same_in_everything and _prove_a_leak(repeats, stable[basis], training_size):
@@ -70,7 +77,7 @@ def _prove_a_leak(repeats: Repeats, trained: TrainedIds, training_size: int) -> 
 
 
 def _is_rate_of_duplicates_known(trained: TrainedIds, training_size: int) -> bool:
-    """The rate is taken to be ``1 - distinct fingerprints / training_size``, if that is sound."""
+    """False if there are more fingerprints than items, as if items vary or were undercounted."""
     return len(trained.all()) <= training_size
 
 
@@ -78,8 +85,9 @@ def _look_alikes(
     scored: Fingerprints, sets: FingerprintSets, stable: dict[Basis, TrainedIds], training_size: int
 ) -> LookAlikes | None:
     """Look for an overlap in all that rescaling the features leaves alone."""
-    # Snapshots of one graph are items of their own, which have the same edges by design. Counting
-    # each in the size makes their edges count as the data's own duplicates.
+    # Take 50 snapshots of one graph, whose features differ and whose edges are the same. Counting
+    # each distinct set of features as an item makes `training_size` 50 times as large. That raises
+    # the rate of duplicates among the edges, so that a later snapshot's equal edges are no leak.
     training_size = max(training_size, len(stable[Basis.FEATURES].all()))
     for basis, shared_trait in _SCALE_FREE_BASES.items():
         if basis in stable and _is_rate_of_duplicates_known(stable[basis], training_size):

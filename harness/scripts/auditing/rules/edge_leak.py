@@ -7,6 +7,10 @@ An ``Evaluation`` is a set of items that one model scored, and its ``kind`` says
 held out, or were all or partly trained on. Each of the set's *batches* is what one call scored.
 An evaluation's ``trained`` are the pairs of training, or None if those cannot be compared with it,
 as when they are of another graph. A *ranking* is a batch that pairs one node with many candidates.
+A set ``is_uncertain`` if the script may have dropped some of its pairs in a way that was not seen.
+
+The rule yields several outcomes. Advice is shown apart. Of the others, the first status in this
+order becomes the rule's result: failed, inconclusive, passed, skipped.
 """
 
 from collections.abc import Iterator, Sequence
@@ -82,6 +86,7 @@ def _of_labelled_edges(run: TrainingRun) -> Iterator[Outcome]:
                 elif outcome.status is Status.FAILED and not outcome.is_advice:
                     unless = "That is a leak, unless only the labels of known edges are held out"
                     yield advice("edge_leak", f"{outcome.text}. {unless}")
+    # This becomes the result only if no set has passed above.
     yield _outcome(Status.SKIPPED, "the script predicts labels of known edges")
 
 
@@ -123,11 +128,12 @@ def _leak_in_scoring(run: TrainingRun, evaluation: Evaluation) -> Iterator[Outco
 
 def _of_rankings(batches: Sequence[PairBatch], where: str, passed_in: str) -> Outcome:
     """Judge lists of candidates. Each has one held-out pair, which usually comes first."""
-    most = _LEAKED_SHARE_WITH_OTHER_CAUSES * len(batches)
-    if sum(len(each.on_edges) > 0 for each in batches) < most:
+    lists_needed_for_leak = _LEAKED_SHARE_WITH_OTHER_CAUSES * len(batches)
+    lists_with_an_edge = sum(len(each.on_edges) > 0 for each in batches)
+    if lists_with_an_edge < lists_needed_for_leak:
         return _NO_LEAK
     firsts = [each.examples[0] for each in batches if each.begins_with_edge]
-    if len(firsts) >= max(most, _FEWEST_RANKINGS):
+    if len(firsts) >= max(lists_needed_for_leak, _FEWEST_RANKINGS):
         text = (
             f"{len(firsts)} of {len(batches)} lists of candidates scored in {where} begin with "
             f"an edge passed in {passed_in}, such as {', '.join(firsts[:3])}"
@@ -142,8 +148,9 @@ def _of_list_of_pairs(
 ) -> Iterator[Outcome]:
     scored, total = evaluation.scored, len(evaluation.items)
     on_edges = scored.pairs_on_edges
-    # A pair of training is rightly an edge, and is excused. But it would be an edge in its own
-    # direction. So if only reverses match, none of the matches is such a pair, and none is excused.
+    # A scored pair that was also trained on is rightly an edge, and is excused. But ids may ignore
+    # direction, so a test pair (b, a) has the id of a trained (a, b), and would be excused wrongly.
+    # That is the case if no scored pair is an edge in its own direction. Then none is excused.
     are_only_reverses = not any(each.forward_count for each in scored.pair_batches)
     leaked = on_edges
     if evaluation.trained is not None and not are_only_reverses:
@@ -160,6 +167,8 @@ def _of_list_of_pairs(
     elif not len(leaked):
         yield _NO_LEAK
     elif may_be_training_sample or _have_another_cause(evaluation, leaked):
+        # A set that is held out has trained pairs only by chance, as random negatives do. If those
+        # are a large share of its edges, then its other edges are put down to chance too.
         text = "as few held-out pairs are edges as chance or other relations explain"
         yield _outcome(Status.PASSED, text)
     else:

@@ -70,7 +70,8 @@ class Evaluation:
         items: the ids of the scored items.
         trained: the ids of the trained items, or None if those have no ids of the same sort.
         why_unproven: usually "". If the scored labels are in an array of their own, then their ids
-            are new even if they are copies. This says why their inputs could not settle the matter.
+            are new even if they are copies. This says why their inputs could not show whether the
+            set is really held out.
 
     These attributes matter only if the ids are fingerprints:
         repeats: counts the scored items that have the fingerprint of a trained item.
@@ -122,7 +123,10 @@ class Evaluation:
         return SetKind.PART_OF_TRAINING if shared == len(self.items) else SetKind.MIXED
 
     def _share_that_counts_as_all(self) -> float:
-        """Batches may drop a few training items, and so may a sample of pairs. A mask does not."""
+        """The share of the training items that a set needs to count as the training set.
+
+        Batches may drop a few training items, and so may a sample of pairs. A mask does not.
+        """
         is_full_batch = self.trained is not None and self.trained.is_full_batch
         is_one_mask = is_full_batch and len(self.scored.batches) == 1 and self.noun != "pair"
         return 1 if is_one_mask else _NEARLY_ALL
@@ -154,7 +158,7 @@ class Evaluation:
 
     @property
     def size_in_words(self) -> str:
-        """Such as "140 labels"."""
+        """Such as "140 labels". If the items' ids are unknown, the scored rows are counted."""
         return counted(len(self.items) or self.scored.row_count, self.noun)
 
     @property

@@ -79,7 +79,7 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
                 break
     yield from _of_classifiers(run)
 
-    if held_out:
+    if held_out:  # Outcomes are merged later, and any failure above then outranks this pass.
         yield _outcome(Status.PASSED, _pass_in_words(by_kind, has_samples=bool(samples)))
     elif not leaks:
         yield _outcome(Status.INCONCLUSIVE, _why_nothing_is_held_out(run, by_kind))
@@ -88,6 +88,7 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
 def _of_overlap(run: TrainingRun, leak: Evaluation) -> list[Outcome]:
     """A failure for a held-out set that was partly trained on, unless it may be innocent."""
     text = _overlap_in_words(run, leak)
+    # Items are uncertain if an operation that was not followed may have dropped some of them.
     if run.trained_labels.is_uncertain or leak.scored.is_uncertain:
         return [_no_pass(f"{text}, unless a step that was not followed drops them")]
     if leak.noun == "pair" and run.trained_pairs.has_repeats:  # As events in time do, by design.

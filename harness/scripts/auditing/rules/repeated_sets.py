@@ -42,10 +42,11 @@ def shared_items(first: Evaluation, second: Evaluation, evaluations: Sequence[Ev
         return f"the same {first.size_in_words} are scored {where}{first.examples(shared)}"
 
     rank_same_candidates = any(each.is_ranking for each in first.scored.pair_batches)
-    are_sampled_subgraphs = first.scored.is_from_training_output  # Those share nodes anyway.
+    # Outputs that were also trained on may be of sampled subgraphs, which share nodes anyway.
+    may_be_subgraphs = first.scored.is_from_training_output
     # Items that are known only by hashes of their inputs may be duplicates in the data.
     may_be_duplicates = first.is_by_fingerprints
-    if rank_same_candidates or are_sampled_subgraphs or may_be_duplicates:
+    if rank_same_candidates or may_be_subgraphs or may_be_duplicates:
         return ""
     smaller = min(len(first.items), len(second.items))
     by_chance = _SHARED_BY_CHANCE * smaller if first.noun == "pair" else 0
@@ -75,6 +76,7 @@ def _look_like_val_and_test(
 
 def _is_validation_then_test(first: Evaluation, second: Evaluation) -> bool:
     """Whether one was scored during training, and the other just once, no earlier."""
+    # If both were last scored at the same step, the one that was scored more often comes first.
     earlier, later = sorted(
         (first.scored, second.scored), key=lambda each: (each.step, -each.times)
     )

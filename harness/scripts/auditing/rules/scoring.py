@@ -82,12 +82,15 @@ def _scored_with_training_items(evaluation: Evaluation) -> str:
     if evaluation.kind is not SetKind.EVERYTHING or evaluation.trained is None:
         return ""
     batch = evaluation.scored.label_batches[0]
-    # With no loader, nothing shows where one list of graphs ends and the next begins.
+    # With no loader, nothing shows where one list of graphs ends and the next begins. So
+    # batches of the training set and of the test set may have been taken for one set by mistake.
     if batch.loader is None and len(evaluation.scored.batches) > 1:
         return ""
+    # A batch is the whole output unless a mask or an index picked its rows.
     if batch.is_whole_output and batch.function == OUTSIDE_TORCH:  # NumPy may yet split it up.
         return ""
-    if not batch.is_whole_output and not evaluation.trained.is_full_batch:
+    trains_in_mini_batches = not evaluation.trained.is_full_batch
+    if not batch.is_whole_output and trains_in_mini_batches:
         return ""  # It may be the training set, of which sampling has so far reached only a part.
     return (
         f"the {evaluation.size_in_words} scored together in {place(evaluation.scored.site)} "

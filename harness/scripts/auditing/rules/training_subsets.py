@@ -62,7 +62,8 @@ def are_meant_as_held_out(subsets: list[Evaluation], by_kind: ByKind) -> bool:
     # The one held-out set serves for validation, and a subset is scored last, as a test set is.
     if not has_val_and_test and any(_is_final_test(each, held_out) for each in subsets):
         return True
-    # A script that trains on all its labels in each step has no need to score only a sample.
+    # A script that trains on all its labels in each step has all their outputs anyway, and so has
+    # no need to score only a sample.
     labelled = [each for each in subsets if each.noun != "pair"]
     if any(each.trained and each.trained.is_full_batch for each in labelled):
         return True
@@ -85,4 +86,7 @@ def _is_final_test(subset: Evaluation, held_out: Sequence[Evaluation]) -> bool:
     """Whether it is scored once and in full, after a validation set was scored all along."""
     scored = subset.scored
     is_last = all(each.scored.times > 1 and each.scored.step <= scored.step for each in held_out)
-    return bool(held_out) and is_last and scored.times == 1 and scored.shortfall() is None
+    if not held_out or not is_last or scored.times != 1:
+        return False
+    stopped_before_last_batch = scored.shortfall() is not None
+    return not stopped_before_last_batch

@@ -53,9 +53,17 @@ def combined(notes: Notes, tensors: Sequence[Tensor], result: Tensor) -> History
     may_complete_pairs = len(history.gathers) > 1
     may_add_to_pairs = bool(history.gathers and history.selections)
     if may_complete_pairs or may_add_to_pairs:
-        _note_relation(history, result)
-        history = _with_new_pairs(notes, history, result)
+        # In a knowledge graph, a relation w[r] may be multiplied in after the two nodes or before.
+        _note_relation(history, result)  # As in `(z[h] * z[t]) * w[r]`.
+        history = _with_new_pairs(notes, history, result)  # As in `(z[h] * w[r]) * z[t]`.
     return history
+
+
+def with_features(notes: Notes, history: History, tensor: Tensor) -> History:
+    """The history with this tensor as its features, if it is data and there are none yet."""
+    if history.is_learned or history.features:
+        return history
+    return history._replace(features=(notes.features_of(tensor),))
 
 
 def _fitted_to_result(history: History, operand: Tensor, result: Tensor, step: int) -> History:
@@ -65,8 +73,9 @@ def _fitted_to_result(history: History, operand: Tensor, result: Tensor, step: i
     # A score matrix, such as `z @ z.T`, has an entry for each pair of nodes. Its sum does not.
     if history.score_matrix is not None and operand.numel() != result.numel():
         history = history._replace(score_matrix=None)
-    # `step` counts backward passes. It tells what the model computes now from a stale tensor, such
-    # as a memory. A weight lives through all steps, and what it computes now is not stale.
+    # A history's `step` is the number of backward passes that had run when its tensor was computed.
+    # That distinguishes a fresh result from a tensor left over from an earlier step, such as a
+    # TGN's memory. A weight is old too, but a result that is computed from it now is fresh.
     if history.is_weight and history.step != step:
         history = history._replace(step=step)
     return history
@@ -104,6 +113,8 @@ def _with_data(notes: Notes, history: History, data: Sequence[Tensor], has_weigh
 
 def _note_relation(history: History, result: Tensor) -> None:
     """In ``z[head] * z[tail] * w[relation]``, tell the pairs which relation each one has."""
+    # The relations fit only pairs that are the result's rows: they begin at row 0, which is their
+    # `offset`, and fill the result. Of several such lists of pairs, the last is the newest.
     from_first_row = [each.taken_from for each in history.selections if each.offset == 0]
     all_pairs = [each for each in from_first_row if isinstance(each, NodePairs)]
     if not all_pairs:

@@ -36,6 +36,7 @@ from gnncheck.scripts.auditing.tracking.misuses import (
     misuse_of_loss,
 )
 from gnncheck.scripts.auditing.tracking.notes import Call, Notes
+from gnncheck.scripts.auditing.tracking.origins import Origin
 from gnncheck.scripts.auditing.tracking.score_matrices import (
     pairs_in_matrix,
     selections_of_matrix_loss,
@@ -50,7 +51,8 @@ LOSSES |= {
 }
 #: These say how far their two operands differ.
 _DIFFERENCES = frozenset({"eq", "ne", "sub", "rsub"})
-#: These may compare predictions with labels.
+#: These may compare predictions with labels. Besides differences, classes meet in ``pred & y`` or
+#: ``pred * y`` for an F1 score, and in ``k * pred + y`` for a confusion matrix.
 ARITHMETIC = _DIFFERENCES | {"mul", "add", "and", "logical_and"}
 #: Fewer real labels than this may be in sorted order by chance.
 _FEWEST_ARTIFICIAL = 16
@@ -86,25 +88,20 @@ def after_arithmetic(notes: Notes, call: Call, of_result: History) -> History | 
     if not notes.is_learned(predictions):
         predictions, labels = labels, predictions
     history = notes.history_of(predictions)
-    if history is None or history.is_weight or notes.is_learned(labels):
+    if history is None or not _may_be_predictions(history):
         return None
-    if history.score_matrix is not None or not is_dense(labels) or not labels.dim():
-        return None
-    was_compared = any(isinstance(each.taken_from, LabelComparison) for each in history.selections)
-    if was_compared:  # So this data weights or masks a loss.
+    is_array_of_data = not notes.is_learned(labels) and is_dense(labels) and labels.dim() > 0
+    if not is_array_of_data or not _can_compare(call.name, history, predictions):
         return None
 
-    are_classes = not predictions.is_floating_point()
-    are_logs = history.last_op in (LastOp.LOG, LastOp.LOG_PROBABILITIES_TWICE)
-    is_cross_entropy = call.name == "mul" and are_logs  # As in `-(one_hot * log_p).sum()`.
-    if not (are_classes or is_cross_entropy or call.name in _DIFFERENCES):
-        return None
     misuse = ""
-    if call.name in _DIFFERENCES and is_broadcast(predictions, labels):
-        makes_one_hot_code = are_classes and predictions.numel() != labels.numel()
-        if makes_one_hot_code:
+    if call.name in _DIFFERENCES and is_broadcast(predictions, labels):  # [n, 1] meets [n], say.
+        # `pred[:, None] == classes` makes a one-hot code on purpose, and compares nothing.
+        are_classes = not predictions.is_floating_point()
+        if are_classes and predictions.numel() != labels.numel():
             return None
         misuse = broadcast_message(predictions, labels)
+    # As in `top_k_classes == y[:, None]`, whose shapes are [n, k] and [n, 1].
     is_top_k_accuracy = call.name == "eq" and labels.shape == (*predictions.shape[:1], 1)
     if not (misuse or is_top_k_accuracy or predictions.shape == labels.shape):
         return None
@@ -113,14 +110,35 @@ def after_arithmetic(notes: Notes, call: Call, of_result: History) -> History | 
     return _with_all_rows(of_result, comparison, call.result)
 
 
+def _may_be_predictions(history: History) -> bool:
+    """False for a weight, for a score matrix, and for a loss, which data only weights or masks."""
+    was_compared = any(isinstance(each.taken_from, LabelComparison) for each in history.selections)
+    return not history.is_weight and history.score_matrix is None and not was_compared
+
+
+def _can_compare(function: str, history: History, predictions: Tensor) -> bool:
+    """Whether this function is a way to compare such predictions with labels."""
+    if function in _DIFFERENCES:  # As in `out - y`.
+        return True
+    if not predictions.is_floating_point():  # Predicted classes, as in `pred & y`.
+        return True
+    # The history's `last_op` says which function gave the values.
+    are_logs = history.last_op in (LastOp.LOG, LastOp.LOG_PROBABILITIES_TWICE)
+    return function == "mul" and are_logs  # A cross-entropy, as in `-(one_hot * log_p).sum()`.
+
+
 def after_picking_classes(
     notes: Notes, call: Call, of_result: History, rows: Any, labels: Tensor
 ) -> History:
-    """The history of ``scores[rows, labels]`` or ``scores.gather(1, labels)``: a loss by hand."""
+    """The history of ``scores[rows, labels]`` or ``scores.gather(1, labels)``.
+
+    That is usually a loss by hand. But in a score matrix the columns are nodes, and not classes. So
+    there the call picks pairs of nodes.
+    """
     history = notes.history_of(call.tensors[0])
     assert history is not None
     if history.score_matrix is not None:
-        pairs = pairs_in_matrix(notes, history, rows, labels)
+        pairs = pairs_in_matrix(notes, history, rows, columns=labels)
         return of_result._replace(gathers=(), selections=(pairs,), score_matrix=None)
     # A history's gathers say which node each of its rows is. `rows` picks among those rows again,
     # so the gathers would now name the wrong nodes.
@@ -140,13 +158,12 @@ def _comparison(
     )
     comparison.label_values = labels
     comparison.highest_class = highest_class(labels)
-    # Labels that were collated one by one are a data set's, even if they happen to be sorted.
-    # `graph_sizes` has an entry for each tensor that a loader joined to make the labels.
-    are_collated = origin is not None and len(origin.graph_sizes) == length
-    if predictions.requires_grad and not are_collated:
-        comparison.has_artificial_labels = _look_artificial(labels)
+    if predictions.requires_grad:  # Only a loss makes up its own labels, and a score does not.
+        comparison.has_artificial_labels = _are_artificial(labels, origin, length)
     comparison.is_of_pairs = mark_positive_pairs(history, length, labels)
     comparison.loader = notes.loader
+    # This asks whether the model ran with gradients on. `requires_grad` could not tell, since it is
+    # false after any `detach` or `argmax`.
     if notes.loader is not None and not history.is_differentiable:
         notes.loader.was_scored = True
     return comparison
@@ -156,19 +173,24 @@ def highest_class(labels: Tensor) -> int | None:
     return int(labels.max()) if labels.dtype == torch.int64 and labels.numel() else None
 
 
-def _look_artificial(labels: Tensor) -> bool:
+def _are_artificial(labels: Tensor, origin: Origin | None, row_count: int) -> bool:
     """Whether labels look like the targets that a contrastive loss makes up for itself.
 
     Those are ``arange(n)``, or floats such as ``cat([ones(n), zeros(n)])``, perhaps smoothed.
     """
+    # Labels that a loader joined one by one are a data set's, even if they happen to be in such an
+    # order. `graph_sizes` has an entry for each tensor that was joined.
+    if origin is not None and len(origin.graph_sizes) == row_count:
+        return False
     if not is_dense(labels) or labels.numel() < _FEWEST_ARTIFICIAL:
         return False
     values = as_array(labels).ravel()
-    if values[-1] == len(values) - 1 and (np.diff(values) == 1).all():
+    is_arange = values[-1] == len(values) - 1 and (np.diff(values) == 1).all()
+    if is_arange:
         return True
     if not labels.is_floating_point() or not (values[0] <= 1 and values[-1] >= 0):
         return False
-    return bool((values[1:] <= values[:-1]).all())
+    return bool((values[1:] <= values[:-1]).all())  # They fall from at most 1 to at least 0.
 
 
 def mark_positive_pairs(history: History, length: int, labels: Tensor) -> bool:

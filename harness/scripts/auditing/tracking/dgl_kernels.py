@@ -40,16 +40,17 @@ def after_dgl_kernel(notes: Notes, args: Sequence[Any], history: History) -> His
 
     They take these arguments:
 
+        reducer, x, offsets                     to pool the nodes of each graph
         graph, operator, reducer, x, ...        to pass messages
         graph, operator, x, x, "u", "v"         to compute on each edge from its two ends
-        reducer, x, offsets                     to pool the nodes of each graph
     """
     module = sys.modules.get("dgl.heterograph_index")
     tensors = [each for each in args if isinstance(each, Tensor)]
     if module is None or not args:
         return history
     words = [each for each in args if isinstance(each, str)]
-    if len(args) == 3 and len(tensors) == 2 and words and words[0] in _DGL_REDUCERS:
+    is_pooling = len(args) == 3 and len(tensors) == 2 and words and words[0] in _DGL_REDUCERS
+    if is_pooling:
         sizes = tensors[1].diff()
         return history._replace(pooling=Pooling(torch.repeat_interleave(sizes), len(sizes)))
     if not isinstance(args[0], module.HeteroGraphIndex):
@@ -57,11 +58,14 @@ def after_dgl_kernel(notes: Notes, args: Sequence[Any], history: History) -> His
 
     of_x = notes.history_of(tensors[0]) if tensors else None
     nodes = None if of_x is None else of_x.node_gather
-    if len(words) == 2 and words[1] in _DGL_REDUCERS:
+    passes_messages = len(words) == 2 and words[1] in _DGL_REDUCERS
+    if passes_messages:
         if tensors and not history.is_learned and not history.features:  # No layer has run yet.
             history = history._replace(features=(notes.features_of(tensors[0]),))
         return _after_dgl_messages(args[0], history, nodes)
-    if set(words[1:]) == {"u", "v"} and not words[0].startswith("copy"):
+    # An operator such as "copy_lhs" names both ends, but reads only one.
+    combines_both_ends = set(words[1:]) == {"u", "v"} and not words[0].startswith("copy")
+    if combines_both_ends:
         return _after_dgl_pairs(args[0], history, nodes)
     return history.without_row_tracking()
 

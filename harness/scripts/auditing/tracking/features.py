@@ -1,4 +1,4 @@
-"""Sums up each row of a model's input, such as ``x``, so that the row is known if it comes again.
+"""Summarises each row of a model's input, such as ``x``, to know the row if it comes again.
 
 The tensor itself is not kept, since it may be large, and the script may overwrite it.
 """
@@ -45,7 +45,7 @@ class Features:
         return () if self.origin is None else self.origin.graph_sizes
 
 
-def can_be_summed_up(tensor: Tensor) -> bool:
+def can_be_summarised(tensor: Tensor) -> bool:
     """Whether the tensor has rows of real numbers to read. A tensor inside ``vmap`` has none."""
     if tensor.is_nested or tensor.is_meta or tensor.is_complex() or tensor.is_quantized:
         return False
@@ -54,7 +54,7 @@ def can_be_summed_up(tensor: Tensor) -> bool:
     return is_dense(tensor) or tensor.dim() == tensor.sparse_dim() == 2
 
 
-def summed_up(tensor: Tensor, origin: Origin | None) -> Features:
+def summarised(tensor: Tensor, origin: Origin | None) -> Features:
     columns = np.zeros((len(tensor), _KEPT_COLUMNS), np.float32)
     if is_dense(tensor):
         table = tensor.detach().reshape(len(tensor), -1).float()

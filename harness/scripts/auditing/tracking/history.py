@@ -290,6 +290,15 @@ class ScoreMatrix(NamedTuple):
     row_gather: Gather | None
     column_gather: Gather | None
 
+    @classmethod
+    def placeholder(cls, columns: int, column_gather: Gather | None) -> "ScoreMatrix":
+        """For ``z[items].T``, which is no score matrix yet, but knows the columns of one."""
+        return cls(rows=0, columns=columns, row_gather=None, column_gather=column_gather)
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.rows == 0
+
 
 class JoinedOutput(NamedTuple):
     """One piece of ``cat([model(batch) for batch in loader])``, which has ``length`` rows."""

@@ -52,6 +52,8 @@ def after_scatter(notes: Notes, call: Call, history: History) -> History:
     targets = index[(slice(None), *[0] * (index.dim() - 1))]
     gathers = _gathers_of_messages(of_messages, len(targets))
     site = CallSite.now()
+    # It is not known which gather picked the senders, so each gives edges. In attention, `x[dst]`
+    # then gives only self-loops from `dst` to `dst`, which join no two different nodes.
     edges = [
         Edges((gather.size, len(result)), partial(_scattered_ends, gather, targets), site)
         for gather in gathers
@@ -64,8 +66,9 @@ def after_scatter(notes: Notes, call: Call, history: History) -> History:
     history = history._replace(
         possible_inputs=without_repeats(history.possible_inputs, indices), pooling=pooling
     )
-    # If the nodes that send are also those that receive, then the result's rows are the same
-    # nodes as before. In a sampled subgraph, that is known from the gather `x[n_id]`.
+    # If the senders are as many as the result's rows, the rows are the same nodes as before. In a
+    # sampled subgraph, the parent gather `x[n_id]` says which nodes those are. `x[src]` and
+    # `x[dst]` have the same parent, so only the first is kept.
     nodes = [each.parent for each in gathers if each.parent and each.size == len(result)]
     return after_messages(history, edges, nodes[:1])
 
@@ -127,8 +130,8 @@ def after_product(notes: Notes, call: Call, history: History) -> History:
     are_embeddings = of_right.is_learned and bool(of_right.edges)
     is_transposed_embeddings = are_embeddings and of_right.last_op is LastOp.TRANSPOSE
     if of_left.is_learned and is_transposed_embeddings:
-        # The result is a score matrix, with an entry for each pair of nodes. In `z[items].T`, the
-        # transpose has kept the gather of `items`, in a score matrix that has no rows yet.
+        # The result is a score matrix, with an entry for each pair of nodes. The history of
+        # `z[items].T` has a placeholder `ScoreMatrix`, only to carry the gather of `items`.
         columns = of_right.score_matrix and of_right.score_matrix.column_gather
         matrix = ScoreMatrix(len(left), right.shape[1], of_left.node_gather, columns)
         return history._replace(score_matrix=matrix, gathers=of_left.gathers)

@@ -24,12 +24,13 @@ _LOG_PROBABILITY_SLACK = 0.01
 def is_broadcast(predictions: Tensor, labels: Tensor) -> bool:
     """Whether the shapes are ``[n, 1]`` and ``[n]``, or predictions ``[n, 1]`` meet ``[n, k]``."""
     for column, row in ((predictions, labels), (labels, predictions)):
-        is_column = column.dim() == 2 and column.shape[1] == 1 < column.shape[0]
+        is_column = column.dim() == 2 and column.shape[1] == 1 and len(column) > 1
         if is_column and row.shape in ((len(column),), (1, len(column))):
             return True
     if predictions.dim() != 2 or labels.dim() != 2:
         return False
-    return predictions.shape[1] == 1 < labels.shape[1] and len(predictions) == len(labels) > 1
+    has_same_rows = len(predictions) == len(labels) and len(labels) > 1
+    return has_same_rows and predictions.shape[1] == 1 and labels.shape[1] > 1
 
 
 def broadcast_message(predictions: Tensor, labels: Tensor) -> str:

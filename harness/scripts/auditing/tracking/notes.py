@@ -19,9 +19,9 @@ from gnncheck.instruments.memory import unwrapped
 from gnncheck.scripts.auditing.tracking.arrays import is_dense
 from gnncheck.scripts.auditing.tracking.features import (
     Features,
-    can_be_summed_up,
+    can_be_summarised,
     row_numbers_as_features,
-    summed_up,
+    summarised,
 )
 from gnncheck.scripts.auditing.tracking.history import UNTRAINED, History, LoaderPass
 from gnncheck.scripts.auditing.tracking.origins import Origin, SourceArray, view_of
@@ -184,8 +184,8 @@ class Notes:
         note = self.note_of(tensor)
         if note.features is None:
             note.features = _UNKNOWN_FEATURES
-            if can_be_summed_up(tensor):
-                note.features = summed_up(tensor, self.origin_of(tensor))
+            if can_be_summarised(tensor):
+                note.features = summarised(tensor, self.origin_of(tensor))
         return note.features
 
     def parameter_behind(self, tensor: Tensor) -> Note | None:

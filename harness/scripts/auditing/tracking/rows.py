@@ -99,6 +99,7 @@ def with_rows_picked(notes: Notes, tensor: Tensor, history: History, index: Any)
     # A slice of a weight is still a weight. Rows that are looked up in an embedding are not.
     is_weight = history.is_weight and isinstance(index, slice)
     # `step` is the number of backward passes that had run when a weight last went into a tensor.
+    # Picking from a weight is such a moment.
     step = notes.step if history.is_weight else history.step
     score_matrix = history.score_matrix  # It is set for a tensor like `z @ z.T`.
     if score_matrix is not None:
@@ -203,6 +204,7 @@ def _masked(selection: Selection, is_kept: Array, shape: torch.Size) -> Selectio
     if is_mask_of_rows:
         return replace(selection.picked(np.flatnonzero(is_kept)), offset=None)
     labels = _labels_of(selection)
+    # A mask of shape [graphs, tasks], as for missing labels, picks single entries and not rows.
     if labels and selection.is_everything and labels.shape.numel() == is_kept.size:
         return replace(selection, entries=np.flatnonzero(is_kept), offset=None)
     if isinstance(selection.taken_from, NodePairs):  # It masks the pairs' channels, and no pair.

@@ -39,6 +39,7 @@ def selections_of_matrix_loss(
     if loss in CLASS_LOSSES and labels.dim() == 1:
         positives = pairs_in_matrix(notes, history, slice(None), labels)
     elif labels.numel() == matrix.rows * matrix.columns:
+        # `matrix_ends` gives the edges' sources, which are the columns, and then their targets.
         columns, rows = matrix_ends(labels.reshape(matrix.rows, matrix.columns))
         positives = pairs_in_matrix(notes, history, rows, columns)
     else:
@@ -61,7 +62,8 @@ def pairs_in_matrix(notes: Notes, history: History, rows: Any, columns: Any) -> 
     first = Gather(matrix.rows, rows, origin=None, parent=matrix.row_gather, after_messages=True)
     second = Gather(matrix.columns, columns, origin, matrix.column_gather, after_messages=True)
     count = len(second.rows())
-    # Each row of the matrix has one relation, so the relations fit only one pair for each row.
+    # Each row of the matrix has one relation, so the relations line up with the pairs only if one
+    # pair is taken from each row.
     relation = _relation_gather(history) if count == matrix.rows else None
     pairs = NodePairs(history.without_selections(), count, first, second, CallSite.now(), relation)
     return Selection(pairs, count)

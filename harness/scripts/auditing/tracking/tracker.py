@@ -3,7 +3,7 @@
 When a loss reaches ``backward()``, or a score is printed, its history tells an audit which labels
 or pairs of nodes went into it, which edges carried the messages, and whether dropout was on.
 
-    z = model(x, edge_index)              # The history gets `features`, `inputs` and `edges`.
+    z = model(x, edge_index)              # The history gets `features` and `edges`.
     scores = (z[src] * z[dst]).sum(1)     # Each index is a *gather*. Two make pairs of nodes.
     loss = criterion(scores, y)           # Its *selections* say which items it is made of.
 
@@ -15,18 +15,15 @@ rows. Its ``last_op`` names the function that gave the values, if that is a soft
 Each ``_after_`` method gives the history of the result of one kind of call.
 """
 
-from numbers import Integral
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gnncheck.instruments.dropout import DROPOUTS
 from gnncheck.instruments.recorder import tensors_in
 from gnncheck.scripts.auditing.tracking import comparisons, messages, rows
-from gnncheck.scripts.auditing.tracking.arrays import is_dense
-from gnncheck.scripts.auditing.tracking.combining import combined
+from gnncheck.scripts.auditing.tracking.combining import combined, with_features
 from gnncheck.scripts.auditing.tracking.data_calls import COPIES, INDEXING, JOINS, track_data
 from gnncheck.scripts.auditing.tracking.dgl_kernels import after_dgl_kernel
 from gnncheck.scripts.auditing.tracking.history import (
@@ -36,12 +33,11 @@ from gnncheck.scripts.auditing.tracking.history import (
     History,
     NodePairs,
     ScoreMatrix,
-    Selection,
     TrainModeOp,
 )
 from gnncheck.scripts.auditing.tracking.last_ops import LastOp
 from gnncheck.scripts.auditing.tracking.notes import Call, Notes
-from gnncheck.scripts.auditing.tracking.score_matrices import pairs_in_matrix
+from gnncheck.scripts.auditing.tracking.picking import Picking
 
 #: These are a layer of a model if one of their arguments is a weight.
 _LAYERS = {
@@ -66,8 +62,7 @@ _ACTIVATIONS = frozenset({"relu", "leaky_relu", "elu", "gelu", "silu", "tanh"})
 class Tracker:
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
-        #: While a loop picks pairs one by one from a score matrix: its history, and those pairs.
-        self._single_pairs: tuple[History, Selection] | None = None
+        self._picking = Picking(notes)
 
     def track(self, call: Call) -> None:
         """Note the history of the call's results, and for data also where its entries came from."""
@@ -122,7 +117,7 @@ class Tracker:
     ) -> History | None:
         notes, name = self._notes, call.name
         if name in _PICKS or name == "gather":
-            return self._after_picking(call, result)
+            return self._picking.history_after(call, result)
         if name == "embedding":
             return self._after_embedding(call, result)
         if name in comparisons.LOSSES:
@@ -138,7 +133,7 @@ class Tracker:
         if name in messages.SCATTERS:
             return messages.after_scatter(notes, call, history)
         if name in DROPOUTS or name == "batch_norm":
-            return self._after_dropout_or_norm(call, self._with_features(history, operands[0]))
+            return self._after_dropout_or_norm(call, with_features(notes, history, operands[0]))
         if name in messages.PRODUCTS:
             history = messages.after_product(notes, call, history)
         joins_rows = name in JOINS and call.argument(1, "dim", 0) in (0, -result.dim())
@@ -164,12 +159,6 @@ class Tracker:
             return self._after_masking(call, history)
         return history
 
-    def _with_features(self, history: History, tensor: Tensor) -> History:
-        """The history with this tensor as its features, if it is data and there are none yet."""
-        if history.is_learned or history.features:
-            return history
-        return history._replace(features=(self._notes.features_of(tensor),))
-
     def _after_copying(self, call: Call, history: History, result: Tensor) -> History:
         """A copy, a new shape or a transpose."""
         notes, tensor = self._notes, call.tensors[0]
@@ -185,77 +174,14 @@ class Tracker:
             if before.last_op is LastOp.OTHER:
                 return history
             return history._replace(last_op=before.last_op)
-        if before.edges and tensor.dim() == 2 and before.score_matrix is None:
-            # It may be the `z.T` of a score matrix, which has no rows until the product is taken.
-            unfinished = ScoreMatrix(
-                rows=0, columns=len(tensor), row_gather=None, column_gather=before.node_gather
-            )
+        are_node_embeddings = bool(before.edges) and tensor.dim() == 2  # Messages went into them.
+        if are_node_embeddings and before.score_matrix is None:
+            # A product `z @ z[items].T` may follow, which must know that its columns are `items`.
+            placeholder = ScoreMatrix.placeholder(len(tensor), column_gather=before.node_gather)
             return history.without_row_tracking()._replace(
-                last_op=LastOp.TRANSPOSE, score_matrix=unfinished
+                last_op=LastOp.TRANSPOSE, score_matrix=placeholder
             )
         return history.without_row_tracking()._replace(score_matrix=None)
-
-    def _after_picking(self, call: Call, result: Tensor) -> History | None:
-        """Indexing, which may pick rows, each row's class, masked entries or pairs of nodes."""
-        notes, tensor = self._notes, call.tensors[0]
-        before = self._history(tensor)
-        if not tensor.dim() or not is_dense(tensor):
-            return before
-        row_index = None if call.name == "gather" else rows.row_index(call)
-        if row_index is not None:
-            before = self._with_features(before, tensor)
-            return rows.with_rows_picked(notes, tensor, before, row_index)
-        if not before.is_learned or before.is_weight:
-            return before.without_row_tracking()
-
-        history = combined(notes, [tensor], result)
-        assert history is not None
-        if call.name == "gather":
-            index = call.argument(2, "index")
-            is_one_for_each_row = tensor.dim() == 2 and index.shape == (len(tensor), 1)
-            if is_one_for_each_row and self._is_data(index):
-                return comparisons.after_picking_classes(notes, call, history, slice(None), index)
-            return history
-        index = rows.index_of(call)
-        if isinstance(index, tuple) and len(index) == tensor.dim() == 2:
-            return self._after_picking_entries(call, before, history, *index)
-        if self._is_data(index) and index.dtype == torch.bool:
-            return rows.with_mask_applied(notes, before, index, tensor.shape).without_row_tracking()
-        if self._is_data(index) and index.dim() == 2 and 2 in index.shape and before.edges:
-            return rows.with_pairs_picked(notes, tensor, before, index)
-        return history
-
-    def _after_picking_entries(
-        self, call: Call, before: History, history: History, row: Any, column: Any
-    ) -> History:
-        """``matrix[row, column]``, where ``before`` is the history of the matrix."""
-        is_score_matrix = before.score_matrix is not None and before.score_matrix.rows > 0
-        if is_score_matrix and not call.result.dim():
-            pairs = self._add_single_pair(before, int(row), int(column))
-            return history._replace(selections=(pairs,))
-        if call.result.dim() != 1 or isinstance(row, slice | Integral):
-            return history
-        if is_score_matrix and (isinstance(column, list | np.ndarray) or self._is_data(column)):
-            pairs = pairs_in_matrix(self._notes, before, row, column)
-            return history._replace(gathers=(), selections=(pairs,))
-        if self._is_data(column) and column.shape == call.result.shape:
-            return comparisons.after_picking_classes(self._notes, call, history, row, column)
-        return history
-
-    def _add_single_pair(self, of_matrix: History, row: int, column: int) -> Selection:
-        """Collect the pairs of ``[scores[i, j] for i, j in test_edges]`` in one selection."""
-        if self._single_pairs is not None and self._single_pairs[0] is of_matrix:
-            selection = self._single_pairs[1]
-            pairs = selection.taken_from
-            if isinstance(pairs, NodePairs) and pairs.site == CallSite.now():
-                pairs.first.index.append(row)
-                pairs.second.index.append(column)
-                selection.length = pairs.length = selection.length + 1
-                return selection
-        selection = pairs_in_matrix(self._notes, of_matrix, [row], [column])
-        selection.offset = None  # Each result is a scalar, which has no rows.
-        self._single_pairs = of_matrix, selection
-        return selection
 
     def _after_embedding(self, call: Call, result: Tensor) -> History | None:
         """A look-up in an embedding, which picks rows of its table."""
@@ -275,13 +201,14 @@ class Tracker:
         """Learned values under a mask of data, as in ``loss * mask``. Hidden items are dropped."""
         notes = self._notes
         values = next(each for each in call.tensors if notes.is_learned(each))
-        mask = next((each for each in call.tensors if self._is_data(each) and each.dim()), None)
+        data = (each for each in call.tensors if not notes.is_learned(each))
+        mask = next((each for each in data if each.dim()), None)
         if mask is None:
             return history
         before = self._history(values)
         if before.last_op is LastOp.EMBEDDING:
-            # `embedding(y) * train_mask` gives a model only some labels. Do not count all of `y`
-            # as its input, which would be a false leak.
+            # `embedding(y) * train_mask` gives a model only some labels. Data such as `y` is a
+            # possible input until the next layer confirms it. All of `y` would be a false leak.
             return history._replace(possible_inputs=())
         if not before.selections:
             return history
@@ -335,9 +262,6 @@ class Tracker:
 
     def _history(self, tensor: Tensor) -> History:
         return self._notes.history_of(tensor) or NO_HISTORY
-
-    def _is_data(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and not self._notes.is_learned(value)
 
 
 def _after_layer(history: History, result: Tensor) -> History:
