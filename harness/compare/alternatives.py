@@ -90,7 +90,7 @@ def unnormalised_adjacency(model: Binding) -> Alternative | None:
     return Alternative(note, partial(_change_adjacency, binding, swap_kind))
 
 
-def call_as_they_agree(model: Binding, seed: int) -> None:
+def switch_to_call_that_agrees(model: Binding, seed: int) -> None:
     """Apply an alternative if that makes the models agree. They must already share weights."""
     alternatives = list(filter(None, [unnormalised_adjacency(model), *alternative_calls(model)]))
     if not alternatives:

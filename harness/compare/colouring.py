@@ -144,6 +144,8 @@ class Colouring:
         from_both = np.bincount(cluster_of)  # [clusters], how many members each has.
         from_model = np.bincount(cluster_of[listed.is_of_model], minlength=len(from_both))
 
+        # A colour is intact if all of the model's members are in one cluster. If the reference's
+        # members then lie elsewhere, no cluster has as many from both sides, so nothing splits.
         is_intact = from_model[first_clusters] == sizes  # [listed colours]
         self.rounds_intact[listed.colours[is_intact & is_reliable]] += 1
         self.rounds_intact[listed.colours[~is_intact]] = 0

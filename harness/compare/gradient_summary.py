@@ -1,9 +1,9 @@
 """Learns from a model's gradients which numbers in its weights are used, and which are only summed.
 
 The weights are laid end to end in one vector, and an *entry* is one number of that vector. The
-model is called at several random weights. An entry is *used* if its gradient is ever more than
-rounding. Entries whose gradients are always equal form a *group*: they matter only through their
-sum, as ``b[0]`` and ``c[0]`` do in ``x @ w + b + c``.
+model is called at several random weights, and the number of each call picks its graph. An entry is
+*used* if its gradient is ever more than rounding. Entries whose gradients are always equal form a
+*group*: they matter only through their sum, as ``b[0]`` and ``c[0]`` do in ``x @ w + b + c``.
 
 Keeping every gradient would take too much memory. So each entry keeps a *fingerprint*, which is a
 sum of its gradients with a random factor for each call. Equal fingerprints mean equal gradients.
@@ -39,11 +39,13 @@ _DISTRIBUTIONS = (
 
 #: Rounding stays below this many machine epsilons of a call's largest gradient.
 _ROUNDING_EPSILONS = 1e4
-#: A cap on that share, since in float32 so many epsilons would hide real gradients.
+#: Rounding is never taken to exceed this share of the largest gradient. In float32, the number of
+#: epsilons above would hide real gradients.
 _LARGEST_ROUNDING_SHARE = 1e-6
 #: A fingerprint sums the rounding of many calls, so equal ones may differ by this many epsilons.
 _EQUALITY_EPSILONS = 1e6
-#: A cap on that share, since in float32 so many epsilons would merge different entries.
+#: Equal fingerprints never differ by more than this share of the gradients in them. In float32, the
+#: number of epsilons above would merge different entries.
 _LARGEST_EQUALITY_SHARE = 1e-5
 
 

@@ -149,7 +149,8 @@ def _candidates(model: Unknowns, reference: Unknowns) -> Iterator[tuple[Unknowns
     """The two sides' unknowns as they are, and then changed in ways that might make them match."""
     yield model, reference
     if model.num_entries == reference.num_entries and len(model) < model.num_entries:
-        # Some entries may have been wrongly left out or merged.
+        # Some of the model's entries may have been wrongly left out or merged. Only the model is
+        # tested for that, but both sides get all their entries, so that their counts are equal.
         yield Unknowns.every_entry(model.side), Unknowns.every_entry(reference.side)
     if len(model) != len(reference):
         return

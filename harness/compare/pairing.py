@@ -26,7 +26,7 @@ import torch
 from gnncheck.compare import inputs
 from gnncheck.compare.alternatives import (
     alternative_calls,
-    call_as_they_agree,
+    switch_to_call_that_agrees,
     unnormalised_adjacency,
 )
 from gnncheck.compare.entry_map import EntryMap
@@ -82,7 +82,7 @@ class Pair:
         if weight_map is not None:
             self._check_users_map(weight_map)
             self._share(Mapped(weight_map, self._other.template), Matching.MAPPED)
-            call_as_they_agree(self._model, self._seed)
+            switch_to_call_that_agrees(self._model, self._seed)
             return []
 
         self._choose_adjacency()
@@ -231,11 +231,14 @@ class Pair:
         notes = [f"no rearrangement of the weights makes them agree: {found.reason}"]
         if agreement := self._where_they_agree():
             notes = [f"they agree {agreement}", *notes]
-        if found.best_guess is not None:  # The report will name the line where the models part.
+        # The report can name the line where the models part only if there is a guess at a map. The
+        # note's "this place" is that line.
+        if found.best_guess is not None:
             notes.append("this place rests on a guess at which weights are partners")
         notes.append(_MAP_HINT)
 
         mine = self._as_state(self._model, found.evidence.model)
+        # Matching calls the other model the `reference`.
         theirs = self._as_state(self._other, found.evidence.reference)
         fixed = FixedWeights(mine, theirs, notes=notes)
         if found.best_guess is not None and fixed.length_as_code() > _MOST_CHARACTERS_OF_WEIGHTS:

@@ -88,13 +88,17 @@ def _preparing_model(
     compares_two_models = checked.setup.paired
     if compares_two_models:  # `sharing_weights` adds the noise to both, so none is added here.
         checked = checked.copy(replace(checked.setup, perturbation_seed=0))
-    if copy_variable(name) in later_code or _needs_deep_copy(binding, checked, original):
+    # A function has no `parameters()`. Code that needs its weights, to share them or to take their
+    # gradients, gets them from a variable that holds a copy. That variable must then be defined.
+    script_uses_the_copy = copy_variable(name) in later_code
+    if script_uses_the_copy or _needs_deep_copy(binding, checked, original):
         preparing = _preparing_copy(name, checked)
     elif template.is_module:
         preparing = _preparing_module(name, binding, checked, original)
     else:
         preparing = []
-    # An ASE calculator is first wrapped in a function. Any other model needs no such lines.
+    # A calculator of the ASE library is first wrapped in a function. The lines that do so assign to
+    # the variable `model`, and so cannot serve `other`. For any other model there are no lines.
     wrapping = wrapping_code(template.model) if name == "model" else []
     return [*wrapping, *preparing]
 
@@ -141,6 +145,7 @@ def _preparing_module(name: str, binding: Binding, checked: TorchModel, original
         calls += ".double()"
     calls += ".train()" if _is_training(checked) else ".eval()"
     lines = [module + calls]
+    # Weights must exist before the script adds noise to them, or shares them between two models.
     if checked.setup.perturbation_seed or checked.setup.paired:
         lines += _sizing_lazy_layers(name, binding, checked, original)
     if seed := checked.setup.perturbation_seed:
@@ -203,7 +208,7 @@ def _in_contexts(checked: TorchModel, body: str, needs_autograd: bool) -> list[s
         contexts.append("torch.no_grad()")
     if caller.as_default:  # The check made its device torch's default.
         contexts.append(f"torch.device('{caller.device}')")
-    if caller.precise and caller.widened:
+    if caller.precise and caller.widened:  # The check made the model's `x.float()` give float64.
         definitions.append(source_of(WidenedFloats))
         contexts.append("WidenedFloats()")
     if not caller.dropout:

@@ -161,12 +161,12 @@ def _groups_of_cases(model: TorchModel, corpus: Corpus) -> Iterator[list[_Planne
     def alone(way: Way, graphs: Sequence[Graph]) -> list[_Planned]:
         return [_Planned(way, [graph]) for graph in graphs]
 
-    given, perturbed = Way(), Way(perturbed=True)
+    unperturbed, perturbed = Way(), Way(perturbed=True)
     large = corpus.large(nodes=_LARGE_NODES, degree=_LARGE_DEGREE)
     yield alone(perturbed, corpus.ordinary)
     yield alone(perturbed, small_and_varied_graphs(corpus))
     yield alone(perturbed, [large] if large is not None else [])
-    yield alone(given, [*corpus.few_small, *corpus.some_varied(one_in=3), *corpus.extreme])
+    yield alone(unperturbed, [*corpus.few_small, *corpus.some_varied(one_in=3), *corpus.extreme])
 
     batches: list[Sequence[Graph]] = []
     if not cannot_batch(model):
@@ -200,10 +200,10 @@ def _taking_turns(groups: Sequence[Sequence[_Planned]]) -> list[_Planned]:
 
 def _within_the_limit(wanted: Sequence[_Planned], model: TorchModel) -> list[_Planned]:
     """The cases that fit into a record. No single one may take up a large share of it."""
-    graphs = model.binding.probes[0]  # Each of `probes` is the list of graphs of a call that ran.
+    graphs = model.binding.probes[0]  # The graphs of a call that is known to run.
     first_output = model.copy()(graphs)[0]
     output_size = sum(part.values.size for part in first_output.values())
-    outputs_per_node = output_size / model.traits.probe.num_nodes  # `probe` is the first graph.
+    outputs_per_node = output_size / model.traits.probe.num_nodes  # Those of `graphs[0]`.
     kept: list[_Planned] = []
     numbers = 0.0
     for planned in wanted:
