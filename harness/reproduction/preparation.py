@@ -97,9 +97,8 @@ def _preparing_model(
         preparing = _preparing_module(name, binding, checked, original)
     else:
         preparing = []
-    # A calculator of the ASE library is first wrapped in a function. The lines that do so assign to
-    # the variable `model`, and so cannot serve `other`. For any other model there are no lines.
-    wrapping = wrapping_code(template.model) if name == "model" else []
+    # A calculator of the ASE library is first wrapped in a function. No other model needs that.
+    wrapping = wrapping_code(template.model, name)
     return [*wrapping, *preparing]
 
 

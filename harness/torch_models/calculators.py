@@ -145,10 +145,10 @@ def networks_of(calculator: Any) -> dict[str, nn.Module]:
     return {name: part for name, part in vars(calculator).items() if isinstance(part, nn.Module)}
 
 
-def wrapping_code(model: Any) -> list[str]:
+def wrapping_code(model: Any, name: str) -> list[str]:
     """For a reproduction: lines that wrap the user's calculator as :func:`as_function` does.
 
-    For any other model there are none.
+    ``name`` is the script's variable for the calculator. For any other model there are no lines.
     """
     if not is_calculator_function(model):
         return []
@@ -158,7 +158,7 @@ def wrapping_code(model: Any) -> list[str]:
         inspect.getsource(calculate),
         inspect.getsource(arrays_and_info),
         *_extras_code(model.func.extras),
-        "model = partial(calculate, extras, model)",
+        f"{name} = partial(calculate, extras, {name})",
     ]
 
 

@@ -91,6 +91,18 @@ def test_the_network_of_a_calculator_gets_the_checks_noise():
     run_script(script, model=Learnt(False))
 
 
+def test_both_calculators_of_a_comparison_are_wrapped():
+    ase = pytest.importorskip("ase")
+    from ase.calculators.lj import LennardJones
+
+    water = ase.Atoms("OH2", [(0, 0, 0), (0.96, 0, 0), (-0.24, 0.93, 0)])
+    report = gnncheck.same(LennardJones(), LennardJones(sigma=1.1), data=water)
+    script = report["same"].counterexample.reproduction
+    with pytest.raises(AssertionError):
+        run_script(script, model=LennardJones(), other=LennardJones(sigma=1.1))
+    run_script(script, model=LennardJones(), other=LennardJones())
+
+
 @pytest.mark.usefixtures("named_laws_only")
 def test_an_exported_program_is_made_callable():
     example = torch.randn(7, 4), ring()
