@@ -167,7 +167,7 @@ class _Binder:
         )
         # The report will list any returned tensor that the spec lacks, since no law compares it.
         note_unread_outputs(binding, calls[0].paths)
-        measure(binding)
+        measure(binding, [call.arrays for call in calls])
         # The report will also list any chosen law that the model's framework cannot run.
         law_names = [law if isinstance(law, str) else law.name for law in options.get("laws") or ()]
         note_unserved_laws(binding, law_names)

@@ -84,6 +84,13 @@ def _has_a_set_of_one_size(spec: Spec, calls: Sequence[TrialCall]) -> bool:
     return any(len({graph.size(rows) for graph in graphs}) == 1 for rows in spec.schema.sets)
 
 
+def _stands_for(spec: Spec, graph_that_ran: Graph, untried: Graph) -> bool:
+    """Whether a graph that has run makes a call on the ``untried`` probe needless."""
+    if spec.examples:  # It may be the user's graph, which may be regular or have odd features.
+        return graph_that_ran == untried
+    return graph_that_ran.num_nodes == untried.num_nodes  # One probe is as good as another.
+
+
 class Trials:
     """Calls copies of the model, on graphs for any proposed spec.
 
@@ -182,7 +189,7 @@ class Trials:
         user's first if the spec has examples, and is otherwise a probe.
         """
         probes = [self.graph(spec, size) for size in SIZES]
-        if earlier is not None and earlier.graphs[0] == probes[0]:
+        if earlier is not None and _stands_for(spec, earlier.graphs[0], probes[0]):
             del probes[0]
         calls = self.successful_calls(spec, [[graph] for graph in probes])
         if earlier is None:

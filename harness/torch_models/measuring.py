@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from gnncheck.encode.results import Arrays, split
 from gnncheck.generators.spec.batch import Level
 from gnncheck.generators.spec.layouts import Pooled
 from gnncheck.properties.engine.devices import CPU
@@ -54,8 +55,11 @@ _COMPILATIONS, _COMPILATIONS_OF_A_FORM = 5, 2
 _ARGUMENTS_LISTED = 8
 
 
-def measure(binding: Binding) -> None:
-    """Fill in what the binding does not know yet. Each step relies on those before it."""
+def measure(binding: Binding, returned: Sequence[Arrays]) -> None:
+    """Fill in what the binding does not know yet. Each step relies on those before it.
+
+    ``returned`` has what the model gave on each of the probes, when it was found to run on them.
+    """
     _set_default_device_if_needed(binding)
     # The user's own `call` may keep state in the model, so each call then gets a new copy.
     model = TorchModel(binding, replace(_AS_GIVEN, isolated=binding.caller.call is not None))
@@ -73,7 +77,7 @@ def measure(binding: Binding) -> None:
     binding.traits = replace(
         binding.traits,
         typical=max((magnitude(part.values) for part in output.values()), default=0.0),
-        scales=_scales(model, output),
+        scales=_scales(binding, output, returned),
         thresholds=thresholds(template),
         draws_at_random=draws_at_random,
         # A bridge's attributes are ours, and each call sets one.
@@ -161,13 +165,13 @@ def _backward_raises(model: TorchModel) -> bool:
     return False
 
 
-def _scales(model: TorchModel, first: Output) -> dict[str, Scale]:
+def _scales(binding: Binding, first: Output, returned: Sequence[Arrays]) -> dict[str, Scale]:
     """The usual scale of each output, from ``first`` and the outputs on two more probes."""
+    spec = binding.caller.spec
     outputs = [first]
-    for graphs in model.binding.probes[1:3]:
-        output = attempt(partial(model, graphs))[0]
-        if not isinstance(output, Exception):
-            outputs.append(output)
+    for graphs, arrays in zip(binding.probes[1:3], returned[1:3], strict=True):
+        with suppress(ModelError):  # An output has a wrong shape, which a law will report.
+            outputs.append(split(spec.outputs, arrays, spec.batch(graphs)).outputs[0])
     return {path: Scale.of([output[path] for output in outputs]) for path in first}
 
 
