@@ -75,7 +75,8 @@ def in_any_framework(
         except InputError as error:
             if (backend := _backend_that_raised(error.__cause__)) is None:
                 raise
-    return bind(*_bridged(model, options, backend.for_one_model()))
+    own_backend = backend.for_one_model()  # It has caches that no other model shares.
+    return bind(*_bridged(model, options, own_backend))
 
 
 def _has_no_weights_yet(model: Any) -> bool:
@@ -189,6 +190,7 @@ def _bridged(model: Any, options: Options, backend: Backend) -> tuple[Bridge, Op
         return Held.ARGUMENT if name in held.names else in_torch(value, backend)
 
     calls = [{name: converted(name, value) for name, value in call.items()} for call in calls]
+    # If the example has jraph's padding, remove it. The bridge then pads each call itself.
     calls = unpadded(bridge, calls, positional)
     inputs = {name: role for name, role in declared.items() if name not in held.names}
     return bridge, {**options, "inputs": inputs, "example": _as_example(calls, positional)}

@@ -69,7 +69,8 @@ def _with_end_of_lookup_table(trials: Trials, spec: Spec, calls: Sequence[TrialC
     def raises_at(degree: int) -> bool:
         return not trials.successful_calls(spec, [[star_of_degree(degree)]])
 
-    # It takes graphs of two sizes to tell a table, whose length is fixed, from a graph's array.
+    # `passes_a_table_end` takes an indexed array for a table if its length is the same on all the
+    # probes. That tells a table from a graph's own array only if the probes differ in size.
     ran_on_two_sizes = len({graphs[0].num_nodes for graphs in probes}) > 1
     highest_degree = MOST_CORPUS_NODES - 1
     if not ran_on_two_sizes or not spec.has_free_edges or not raises_at(highest_degree):

@@ -41,11 +41,13 @@ def _size_within(domain: Domain, size: int) -> int:
     """This number of nodes if the domain allows it, or else a number in the allowed range."""
     low = max(domain.min_nodes, domain.min_degree + 1)
     high = max(domain.max_nodes or low + size + 1, low)
+    # The remainder, unlike a clamp, keeps probes of nearby sizes different from each other.
     return size if low <= size <= high else low + size % (high - low + 1)
 
 
 def _connected_graph(n: int, rng: np.random.Generator) -> Graph:
     """The undirected union of a random tree, some random edges and a path, without self-loops."""
+    # The tree already connects the graph. The path gives all but two nodes at least two neighbours.
     path = np.eye(n, k=1, dtype=bool)
     linked = tree(n, rng) | (rng.random((n, n)) < _LINK_CHANCE) | path
     return Graph.from_adjacency((linked | linked.T) & ~np.eye(n, dtype=bool))

@@ -132,6 +132,7 @@ class ByName:
         """The other arguments get their likeliest choice, and only the ``Data`` varies."""
         first = {name: self.choices(name, roles, required=True)[:1] for name in required}
         for data in self.datas():
+            # Each argument has one choice, so there is just one combination to take.
             yield next(best_first(first | {name: [data] for name in whole_graphs}))
 
     def _inputs_with_dgl(
@@ -143,6 +144,7 @@ class ByName:
         """
         if "dgl" in sys.modules and len(whole_graphs) == 1:
             [graph] = whole_graphs
+            # Mark the edges as taken, so that no other argument is tried as the edges.
             roles = {**roles, graph: "edge_index"}
             choices = {name: self.choices(name, roles, required=True) for name in required}
             yield from best_first(choices | {graph: [_DGL_GRAPH]})

@@ -19,7 +19,7 @@ from gnncheck.generators.spec.structure_kinds import KeyMask, Mask, Members, Own
 from gnncheck.inference import names
 from gnncheck.inference.example.index_targets import could_not_be_watched, is_used_as_category
 from gnncheck.inference.example.integer_lists import lists_nodes_by_graph
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.stacks import StackShape, is_padding_last
 from gnncheck.inference.example.structure import LARGEST_BY_CHANCE, Structure, group_of_each
 from gnncheck.inference.example.watching import How
@@ -34,7 +34,7 @@ def read_joined_boundaries(leaves: Sequence[Leaf], n: int, edges: Array) -> None
     No edge may run between two graphs. If there are several such leaves, they must all agree.
     """
     graph_of_node = None
-    candidates = list(filter(_may_hold_boundaries, unread(leaves)))
+    candidates = list(filter(_may_hold_boundaries, unassigned(leaves)))
     named_first = sorted(candidates, key=lambda leaf: leaf.suggested_role != "batch")
     for leaf in named_first:
         found = _as_boundaries(leaf, n, are_graphs_known=graph_of_node is not None)
@@ -146,7 +146,7 @@ def read_attention_masks(leaves: Sequence[Leaf]) -> StackShape | None:
     Returns ``(B, N)``, or None if there is no such mask.
     """
     stack = None
-    dense = [leaf for leaf in unread(leaves) if leaf.is_dense]
+    dense = [leaf for leaf in unassigned(leaves) if leaf.is_dense]
     long_shapes = [leaf.shape for leaf in dense if len(leaf.shape) > 2]
     leading_axes = {shape[:2] for shape in long_shapes}
     leading_axes_of_features = {shape[:2] for shape in long_shapes if shape[1] != shape[-1]}
@@ -187,7 +187,7 @@ def _as_key_mask(leaf: Leaf, is_square: bool) -> KeyMask | None:
 def read_padding_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
     """For padded graphs, read any mask of nodes or of pairs, and any list of sizes."""
     real = np.ones(stack, dtype=bool)  # [B, N]
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         if leaf.declared_role not in ("", "mask") or not leaf.is_dense:
             continue
         if (flags := _read_node_mask(leaf, stack)) is not None:
@@ -198,7 +198,7 @@ def read_padding_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
     if real.all():
         return
     both = real[:, :, None] & real[:, None]  # [B, N, N]
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         fits = leaf.is_dense and leaf.shape in (both.shape, (*both.shape, 1))
         if fits and np.array_equal(leaf.array.reshape(both.shape), both):
             leaf.read_as("pair", Mask(), _BY_VALUES, layout=Padded(), shape=leaf.shape[3:])
@@ -207,7 +207,7 @@ def read_padding_masks(leaves: Sequence[Leaf], stack: StackShape) -> None:
 def _read_node_mask(leaf: Leaf, stack: StackShape) -> Array | None:
     """Read the leaf as a mask such as ``[[1, 1, 1], [1, 1, 0]]``, or its inverse.
 
-    Returns which nodes are real. If it is no such mask, it stays unread and the result is None.
+    Returns which nodes are real. If it is no such mask, it stays unassigned and the result is None.
     """
     graphs, n = stack
     shapes = ((graphs, n), (graphs, n, 1), (graphs, 1, n), (graphs, 1, 1, n))

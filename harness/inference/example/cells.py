@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gnncheck.generators.spec.layouts import Joined, Layout, Single
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 
 _ROW_SHAPES = {"cell": (3, 3), "periodic": (3,)}
 
@@ -21,7 +21,7 @@ def read_cells(leaves: Sequence[Leaf]) -> None:
     batch_vectors = [leaf for leaf in leaves if leaf.suggested_role == "batch"]
     is_batched = bool(batch_vectors) or any(leaf.in_pyg_data for leaf in leaves)
     has_several_graphs = any(leaf.holds_integers and leaf.array.any() for leaf in batch_vectors)
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         if leaf.suggested_role not in _ROW_SHAPES or not leaf.shape:
             continue
         row = _ROW_SHAPES[leaf.suggested_role]

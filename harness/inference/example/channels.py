@@ -51,6 +51,7 @@ class Channel(NamedTuple):
     def at(self, keys: Array) -> Array:
         """The values at these keys, with 0 where there is no entry."""
         places = places_among(self.keys, keys)  # -1 for a key that is not there.
+        # The appended 0 gives the place -1 something to index, even if there are no values at all.
         return np.where(places >= 0, np.append(self.values, 0)[places], 0.0)
 
 

@@ -11,7 +11,7 @@ from gnncheck.generators.spec.structure_kinds import EdgeOffsets, Ends
 from gnncheck.inference import names
 from gnncheck.inference.example.index_targets import is_used_as_category
 from gnncheck.inference.example.integer_lists import is_ragged
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 from gnncheck.inference.example.structure import listed_edges
 from gnncheck.inference.example.watching import How
@@ -27,7 +27,7 @@ def read_adjacency_lists(leaves: Sequence[Leaf]) -> None:
 
     Lists of unequal lengths can be understood in no other way, so any others raise InputError.
     """
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         if not is_ragged(leaf.original):
             continue
         if not _may_list_neighbours(leaf, leaves):
@@ -67,7 +67,7 @@ def read_compressed_edges(leaves: Sequence[Leaf]) -> str | None:
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.shape}
     vectors = [
         leaf
-        for leaf in unread(leaves)
+        for leaf in unassigned(leaves)
         if leaf.holds_integers and len(leaf.shape) == 1 and leaf.shape[0] and not leaf.is_declared
     ]
     for offsets, neighbours in permutations(vectors, 2):

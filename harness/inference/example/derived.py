@@ -32,9 +32,10 @@ _DEGREES = [
 
 
 def read_derived(leaf: Leaf, structure: Structure) -> None:
-    """Give the leaf its field if it matches a known formula, and otherwise leave it unread."""
+    """Give the leaf its field if it matches a known formula, and otherwise leave it unassigned."""
     has_plain_edges = not structure.node_types and not structure.is_padded and structure.edges.size
     is_one_column = leaf.is_dense and bool(leaf.shape) and leaf.shape[1:] in ((), (1,))
+    # The role "node" means node features, such as `x`. Those are free, even if they hold degrees.
     is_known_as_other = leaf.is_declared or leaf.suggested_role == "node"
     if not has_plain_edges or not is_one_column or is_known_as_other:
         return
@@ -52,6 +53,7 @@ def _derived_values(leaf: Leaf, rows: Rows, structure: Structure) -> Iterator[tu
     """Each kind that the leaf may be, with the values that it would then have."""
     edges, n = structure.edges, structure.num_nodes
     # In an undirected graph, an index may give each edge (i, j) the position of the edge (j, i).
+    # With only two edges, that index is [1, 0], which other integers may equal by chance.
     may_index_the_edges = rows == EDGES and leaf.holds_integers and leaf.shape[0] > 2
     if may_index_the_edges and is_symmetric(edges, n):
         yield ReverseEdge(), Graph(n, edges).reverse_edges()

@@ -2,7 +2,7 @@
 
 They read copies of the edges and a link predictor's queries, and note whether the edges are sorted.
 ``structure`` has the example's edges and the size of each set. ``leaf.read_as`` gives a leaf its
-field, which is stored in ``leaf.part``, and an ``unread`` leaf has no field yet.
+field, which is stored in ``leaf.part``, and an ``unassigned`` leaf has no field yet.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from gnncheck.generators.spec.field import Field
 from gnncheck.generators.spec.layouts import Sparse
 from gnncheck.generators.spec.matrix_kinds import SparseEdges
 from gnncheck.generators.spec.structure_kinds import Ends
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.structure import Structure, nodes_at_ends
 
@@ -27,10 +27,11 @@ def read_repeated_ends(leaves: Sequence[Leaf], structure: Structure) -> None:
     of atoms do this, the rule applies only if the example has positions.
     """
     has_positions = any(leaf.suggested_role == "positions" for leaf in leaves)
+    # With a single edge, any vector of one integer could equal an end by chance.
     if not has_positions or structure.edges.shape[1] < 2:
         return
     for end, nodes in enumerate(structure.edges):  # End 0 is the sources, and 1 the targets.
-        for leaf in unread(leaves):
+        for leaf in unassigned(leaves):
             if leaf.holds_integers and not leaf.is_declared and np.array_equal(leaf.array, nodes):
                 leaf.read_as("edge", Ends(end), "It repeats the edges")
 
@@ -41,11 +42,14 @@ def read_queries(pairs: PairList, structure: Structure) -> None:
     In ``model(x, edge_index, pairs)``, that is ``pairs`` of ``[2, K]``. Only one list is read so.
     """
     first = pairs.leaves[0]
-    is_unread = first.part is None and first.is_dense
-    if not is_unread or QUERIES in structure.sizes or structure.is_padded:
+    is_unassigned = first.part is None and first.is_dense
+    if not is_unassigned or QUERIES in structure.sizes:
+        return
+    if structure.is_padded:  # In [B, N, F], a pair of node numbers would not say which graph.
         return
     is_named_as_queries = pairs.suggested_role == "queries"
-    # A list along which the model scatters is more likely a second set of edges.
+    # A list along which the model scatters is more likely a second set of edges. That is not so in
+    # a typed graph, whose edge lists are keyed by their relations and have all been read already.
     are_more_edges = pairs.carries_messages and not is_named_as_queries and not structure.relations
     if are_more_edges:
         return

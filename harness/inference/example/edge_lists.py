@@ -4,15 +4,15 @@ In ``model(x, edge_index, pairs)``, both ``edge_index`` of ``[2, E]`` and ``pair
 are a ``PairList``. The first holds the edges, and the second holds the queries of a link predictor.
 
 A leaf's ``declared_role`` is what the user said that it holds, and its ``suggested_role`` is that
-or else what its name suggests. An ``unread`` leaf has no field yet. A list's ``indexed_sizes`` has
-``len(x)`` for each end with which the model indexed some ``x``, when the example's call was
+or else what its name suggests. An ``unassigned`` leaf has no field yet. A list's ``indexed_sizes``
+has ``len(x)`` for each end with which the model indexed some ``x``, when the example's call was
 watched.
 """
 
 from collections.abc import Sequence
 
 from gnncheck.inference.example.index_targets import IndexTargets
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.leaves import ADVICE_TO_USE_CALL
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.pairs_in_one_array import pairs_in_one_array
@@ -23,11 +23,11 @@ from gnncheck.reference.errors import InputError
 
 
 def find_pair_lists(leaves: Sequence[Leaf], index_targets: IndexTargets) -> list[PairList]:
-    """All the lists of node pairs among the unread leaves, the likeliest edge list first."""
+    """All the lists of node pairs among the unassigned leaves, the likeliest edge list first."""
     possible_roles = ("", "edge_index", "queries")  # An undeclared leaf has the empty role.
     indices = [
         leaf
-        for leaf in unread(leaves)
+        for leaf in unassigned(leaves)
         if leaf.holds_integers and leaf.declared_role in possible_roles
     ]
     found = pairs_in_one_array(indices, leaves, index_targets)
@@ -42,7 +42,7 @@ def find_pair_lists(leaves: Sequence[Leaf], index_targets: IndexTargets) -> list
     # Those named as edges come first, and those named as queries last.
     ranks: dict[str | None, int] = {"edge_index": 0, "queries": 2}
     found.sort(key=lambda each: ranks.get(each.suggested_role, 1))
-    matrices = [leaf for leaf in unread(leaves) if _stands_for_edge_list(leaf, leaves)]
+    matrices = [leaf for leaf in unassigned(leaves) if _stands_for_edge_list(leaf, leaves)]
     return [*map(PairList.of_matrix, matrices), *found]
 
 
@@ -63,7 +63,7 @@ def _stands_for_edge_list(matrix: Leaf, leaves: Sequence[Leaf]) -> bool:
     if n != columns:
         return False
     num_entries = len(stored_entries(matrix.original_tensor).values)
-    if any(_holds_edge_features(other, num_entries, n) for other in unread(leaves)):
+    if any(_holds_edge_features(other, num_entries, n) for other in unassigned(leaves)):
         matrices = [leaf for leaf in leaves if not leaf.is_dense and leaf.shape[:2] == (n, n)]
         return len(matrices) == 1  # Among several, nothing says whose features they are.
     return bool(features)  # [N, N, F]
@@ -76,7 +76,8 @@ def _holds_edge_features(leaf: Leaf, num_edges: int, num_nodes: int) -> bool:
     rows_are_not_nodes = (
         num_edges != num_nodes or leaf.suggests_edge_rows or leaf.is_known_to_have_no_node_axis
     )
-    return has_a_row_for_each_edge and rows_are_not_nodes and not leaf.was_used(How.GATHERS)
+    is_an_index = leaf.was_used(How.GATHERS)  # The model took x[leaf].
+    return has_a_row_for_each_edge and rows_are_not_nodes and not is_an_index
 
 
 def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequence[Leaf]) -> bool:
@@ -85,7 +86,7 @@ def _points_into_a_list(pairs: PairList, lists: Sequence[PairList], leaves: Sequ
     They do if the model indexed something with them that is as long as another list, and is not as
     long as the node features.
     """
-    if pairs.is_named:
+    if pairs.is_named:  # Its name or its key says that it holds edges or queries.
         return False
     node_counts = {leaf.shape[0] for leaf in leaves if leaf.suggested_role == "node" and leaf.shape}
     other_lengths = {other.length for other in lists if other.leaves != pairs.leaves}

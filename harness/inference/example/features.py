@@ -88,7 +88,7 @@ def _set_of_rows(leaf: Leaf, structure: Structure) -> Rows | None:
 
 
 def _is_ruled_out(leaf: Leaf, rows: Rows, structure: Structure) -> bool:
-    """Whether the leaf's length must equal the size of this set only by chance."""
+    """Whether it is only by chance that the leaf's length equals the size of this set."""
     # x_dict["user"] has a row for each user, even if there are just as many items.
     is_keyed_by_type = leaf.dict_key in (*structure.node_types, *structure.relations)
     is_of_another_type = is_keyed_by_type and rows.type not in (leaf.dict_key, None)

@@ -87,7 +87,8 @@ def _fitted_field(field: Field, spec: Spec) -> Field:
         kind = replace(kind, entries=_kind_like(_users_values(spec, field, "edge")))
         return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
     if isinstance(kind, OnEdges):  # A weighted adjacency. A graph keeps its diagonal on the nodes.
-        diagonal = kind.diagonal and _kind_like(_users_values(spec, field, "node"))
+        has_diagonal = kind.diagonal is not None
+        diagonal = _kind_like(_users_values(spec, field, "node")) if has_diagonal else None
         edges = _kind_like(_users_values(spec, field, "edge"))
         kind = replace(kind, edges=edges, diagonal=diagonal)
         return replace(field, kind=kind, mirrored=_is_mirrored(graphs, "edge", field.name))
@@ -132,7 +133,7 @@ def _fitted_features(field: Field, spec: Spec) -> Field:
             values = diagonal if values is None else np.concatenate([diagonal, values])
     kind = _kind_like(values)
     if isinstance(kind, Scalar) and field.rows == Level.NODE and field.could_be_spatial:
-        # [N, 2] or [N, 3] may hold positions, of which no two must coincide.
+        # [N, 2] or [N, 3] may hold positions, no two of which may coincide.
         assert values is not None
         kind = replace(kind, distinct=_are_mostly_distinct(values))
     return replace(field, kind=kind, mirrored=_is_mirrored(spec.examples, field.rows, field.name))
@@ -183,6 +184,7 @@ def rounded(value: float, direction: Any) -> float:
         return 0.0
     unit = 10.0 ** (floor(log10(abs(value))) - 2)
     result = float(f"{direction(value / unit) * unit:.3g}")
+    # The division rounds too, which can put the result just on the wrong side of the value.
     overshoots = (direction is floor and result > value) or (direction is ceil and result < value)
     return float(value) if overshoots else result
 

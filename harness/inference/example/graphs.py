@@ -80,6 +80,8 @@ def _with_other_features(graph: Graph, leaf: Leaf, number: int, nodes: Array) ->
             block = matrix[nodes][:, nodes]
         return graph.with_pair(**{field.name: block})
     if field.rows == Level.QUERY:  # [queries, F]
+        # The queried pairs themselves are not kept, so no row is tied to a graph. Each graph gets
+        # all the rows, as examples of the values.
         values = rows_of(leaf)
         arrays = {**graph.arrays("query"), field.name: values}
         return graph.with_set("query", len(values), arrays)

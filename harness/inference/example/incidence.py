@@ -18,7 +18,7 @@ from gnncheck.generators.spec.layouts import Joined
 from gnncheck.generators.spec.matrix_kinds import Incidence
 from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.inference.example.structure import Structure
 from gnncheck.inference.example.watching import Watcher
@@ -32,7 +32,7 @@ _MOST_FILLED = 0.8
 
 
 def read_incidences(leaves: Sequence[Leaf], structure: Structure, watch: Watcher) -> None:
-    """Read each unread leaf that is an incidence matrix, and add any new set to ``structure``.
+    """Read each unassigned leaf that is an incidence matrix, and add any new set to ``structure``.
 
     A new set may explain a further matrix, as with ``[N, edges]`` and then ``[edges, faces]``, so
     this repeats until no more are found.
@@ -41,7 +41,7 @@ def read_incidences(leaves: Sequence[Leaf], structure: Structure, watch: Watcher
         return
     known = {structure.num_nodes: NODES}
     while True:
-        matrices = [leaf for leaf in unread(leaves) if _is_unclaimed_matrix(leaf)]
+        matrices = [leaf for leaf in unassigned(leaves) if _is_unclaimed_matrix(leaf)]
         if any(_read_incidence(leaf, known, leaves, structure, watch) for leaf in matrices):
             continue
         size = _size_of_an_unlinked_set(matrices, leaves, structure, watch)
@@ -154,7 +154,7 @@ def _is_sparse_with_features_along(leaf: Leaf, axis: int, leaves: Sequence[Leaf]
 
     For ``[N, edges]`` beside ``[edges, F]``, that is so on axis 1.
     """
-    others = (other for other in unread(leaves) if other is not leaf)
+    others = (other for other in unassigned(leaves) if other is not leaf)
     has_features = any(other.shape[:1] == (leaf.shape[axis],) for other in others)
     return has_features and _has_sparse_entries(leaf, axis)
 

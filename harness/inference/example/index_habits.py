@@ -39,7 +39,7 @@ def fitted_index(field: Field, kind: Ref, graphs: Sequence[Graph]) -> Ref:
     points_into_another_set = field.rows != kind.into
     may_name_itself = points_into_another_set or any(map(names_itself, tables))
     may_have_cycles = points_into_another_set or any(map(has_cycle, tables))
-    may_repeat = any(map(has_repeats, tables))
+    may_repeat = any(map(has_repeats, tables))  # Some row names one thing twice, as [4, 7, 4] does.
 
     # A model may rely on every cluster having a node, or on every node being in a face. But if
     # every node is some node's neighbour, that is taken to be chance.
@@ -67,6 +67,7 @@ def sorting_indices(spec: Spec) -> dict[str, str]:
     for field in spec.fields_of(Ref):
         assert isinstance(field.kind, Ref)
         is_vector_into_another_set = not field.row_shape and field.kind.into != field.rows
+        # Edges are left out, since an order of the edges would keep the laws from shuffling them.
         if field.rows in (Level.GRAPH, Level.QUERY, Level.EDGE) or not is_vector_into_another_set:
             continue
         vectors = [graph.arrays(field.rows)[field.name] for graph in spec.examples]
@@ -96,6 +97,7 @@ def untried_repeats(spec: Spec) -> list[str]:
         tables = [np.hstack([end.table(graph) for end in ends]) for graph in spec.examples]
         if tables[0].shape[1] != 2:
             continue
+        # Given a single column, `has_repeats` says whether a node occurs twice in that column.
         repeats_a_source = any(has_repeats(table[:, :1]) for table in tables)
         repeats_a_target = any(has_repeats(table[:, 1:]) for table in tables)
         if not (repeats_a_source and repeats_a_target):

@@ -40,7 +40,8 @@ def numbering_of(
         return _LOCAL
     if structure.num_graphs == 1:
         # With one graph the two ways look the same, but a model that adds to the leaf may be
-        # adding each graph's start. PyG does that itself for an index in a Data.
+        # adding each graph's start. For that, the call must show where the graphs end, as `ptr` or
+        # `batch` does. For an index in a Data, PyG adds the starts itself.
         if target.shifted and structure.has_graph_boundaries and not leaf.in_pyg_data:
             reason = "the model adds to them, so each graph's may count from 0"
             return Numbering(is_local=False, unsure=reason)

@@ -31,11 +31,13 @@ def rows_of_index(leaf: Leaf, structure: Structure) -> tuple[Rows, dict[str, Any
     if not shape:
         return GRAPHS, {"layout": Single()}
     if structure.has_padded_node_rows(leaf):
+        # The value in the padding, such as -1, or 0 if the example has no padding.
         fill = next(iter(structure.padding_in(leaf).flat), 0)
         return NODES, {"layout": Padded(int(fill)), "shape": shape[2:]}
     if _has_a_row_for_each_graph(leaf, structure):
         return GRAPHS, {"shape": shape[1:]}
     axis = _axis_of_rows(leaf, structure)
+    # An index has a row for each member of a whole set, and not of one node type or relation.
     found = [rows for rows in structure.possible_sets(leaf, shape[axis]) if rows.type is None]
     rows = found[0] if found else structure.new_set(f"{leaf.name} row", shape[axis])
     if axis == 0:

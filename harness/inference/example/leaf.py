@@ -1,8 +1,8 @@
 """A leaf: one array or integer of the user's example, with all that is known about it.
 
 To *read* a leaf is to decide what it holds, such as node features, and to store that field or
-constant in its ``part``. Until then it is *unread*. A guess that may be wrong comes with a *doubt*:
-a sentence for the user, which makes any failure of a law inconclusive.
+constant in its ``part``. Until then it is *unassigned*. A guess that may be wrong comes with a
+*doubt*: a sentence for the user, which makes any failure of a law inconclusive.
 
 To *renumber* the example is to repeat its call with the nodes in another order. That experiment
 shows which axes and which indices refer to the nodes.
@@ -264,5 +264,6 @@ class Leaf:
             self.part = Given(self.original, guess)
 
 
-def unread(leaves: Sequence[Leaf]) -> list[Leaf]:
+def unassigned(leaves: Sequence[Leaf]) -> list[Leaf]:
+    """The leaves that no rule has given a field or a constant yet."""
     return [leaf for leaf in leaves if leaf.part is None]

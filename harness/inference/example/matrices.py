@@ -24,7 +24,7 @@ from gnncheck.generators.spec.value_kinds import Scalar
 from gnncheck.inference import names
 from gnncheck.inference.example.channel_kinds import kind_of_channel
 from gnncheck.inference.example.channels import Channel, channel_axis, channels_of
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.sparse import sparse_layout
 from gnncheck.inference.example.structure import Structure
 from gnncheck.reference.graphs.graph import Array
@@ -34,14 +34,16 @@ _REASON = "It has two axes for nodes"
 
 
 def read_matrices(leaves: Sequence[Leaf], structure: Structure, has_edge_list: bool) -> None:
-    """Read each unread leaf that is a matrix. With no edge list, also set ``structure.edges``."""
-    has_other_inputs = len(unread(leaves)) > 1 or has_edge_list
-    matrices = [leaf for leaf in unread(leaves) if _is_matrix(leaf, structure, has_other_inputs)]
+    """Read each unassigned matrix. With no edge list, also set ``structure.edges``."""
+    has_other_inputs = len(unassigned(leaves)) > 1 or has_edge_list
+    matrices = [
+        leaf for leaf in unassigned(leaves) if _is_matrix(leaf, structure, has_other_inputs)
+    ]
     channels = {leaf: channels_of(leaf, structure) for leaf in matrices}
     if matrices and not has_edge_list:
         every_channel = [channel for each in channels.values() for channel in each]
         structure.edges = _edges_shown_by(every_channel, structure)
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         if _has_a_table_for_each_pair(leaf, structure):
             leaf.read_as("pair", Scalar(), _REASON, shape=leaf.shape[3:], layout=Padded())
     for leaf in matrices:
@@ -95,8 +97,11 @@ def _is_matrix(leaf: Leaf, structure: Structure, has_other_inputs: bool) -> bool
     if not leaf.is_dense or leaf.suggested_role == "adjacency" or has_channels:
         return True
     is_named_as_features = leaf.suggested_role in ("node", "positions")
-    if is_named_as_features and has_other_inputs:  # With F equal to N by chance.
+    # Features are [N, N] if F equals N by chance. But a model's only input may be the graph, even
+    # if it is named `x`.
+    if is_named_as_features and has_other_inputs:
         return False
+    # Random features have no zeros and are not symmetric, so either sign speaks for a matrix.
     has_zeros = bool((leaf.array == 0).any())
     return has_zeros or _is_symmetric(leaf.array)
 

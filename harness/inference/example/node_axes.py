@@ -4,15 +4,16 @@ The rules that read an example expect the nodes on the first axis, as in ``[N, F
 second in a *stack* of padded graphs, ``[B, N, F]``. ``leaf.move_axis`` has those rules see
 ``[steps, N, F]`` as ``[N, steps, F]``. The model still gets the array as the user gave it.
 
-Each public function here goes by one sort of evidence, and the caller picks one. A leaf's ``uses``
-are the indexing that the model did with it, when the example's call was watched: for ``x[leaf]``,
+Each public function here goes by one sort of evidence, and the caller picks one. Only
+``unassigned`` leaves, which have no field yet, are moved. A leaf's ``uses`` are the indexing that
+the model did with the leaf, when the example's call was watched: for ``x[leaf]``,
 ``use.axis_length`` is ``len(x)``.
 """
 
 from collections.abc import Sequence
 
 from gnncheck.inference.example.index_targets import is_used_as_category
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.node_counts import count_nodes
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.stacks import StackShape
@@ -20,7 +21,7 @@ from gnncheck.inference.example.stacks import StackShape
 
 def move_node_axes_first(leaves: Sequence[Leaf], n: int) -> None:
     """In an example of ``n`` nodes with no stack, have ``[steps, N, F]`` seen with ``N`` first."""
-    _move_axes_of_size(unread(leaves), n, to_axis=0)
+    _move_axes_of_size(unassigned(leaves), n, to_axis=0)
 
 
 def move_node_axes_second(leaves: Sequence[Leaf]) -> None:
@@ -29,7 +30,7 @@ def move_node_axes_second(leaves: Sequence[Leaf]) -> None:
     ``N`` is taken from an adjacency of ``[B, N, N]``, or a table of neighbours of ``[B, N, k]``.
     If there is neither, nothing is moved.
     """
-    leaves = unread(leaves)
+    leaves = unassigned(leaves)
     stacks = [leaf for leaf in leaves if leaf.is_like_adjacency(rank=3)]
     stacks += filter(_is_stack_of_neighbour_tables, leaves)
     if stacks:
@@ -38,26 +39,30 @@ def move_node_axes_second(leaves: Sequence[Leaf]) -> None:
 
 def move_node_axes_by_edges(leaves: Sequence[Leaf], edges: PairList) -> None:
     """Beside an edge list, have ``[steps, N, F]`` seen as ``[N, steps, F]``."""
-    others = [leaf for leaf in unread(leaves) if leaf not in edges.leaves]
+    others = [leaf for leaf in unassigned(leaves) if leaf not in edges.leaves]
     _move_axes_of_size(others, _count_by_edges(others, edges), to_axis=0, num_edges=edges.length)
 
 
 def _move_axes_of_size(
     leaves: Sequence[Leaf], n: int, to_axis: int, num_edges: int | None = None
 ) -> None:
-    """In each leaf whose axis of length ``n`` comes after ``to_axis``, move it there."""
+    """In each leaf whose axis of length ``n`` comes after ``to_axis``, move that axis there.
+
+    Two sorts of leaf stay as they are: matrices, and leaves whose width equals ``n`` by chance.
+    """
     some_have_nodes_first = any(leaf.shape[:1] == (n,) and leaf.shape != (n, n) for leaf in leaves)
     for leaf in _movable(leaves):
         later = leaf.shape[to_axis + 1 :]
         if n not in later or leaf.shape[to_axis] == n:
             continue
-        may_be_matrices = later == (n, n)  # [channels, N, N]
+        if later == (n, n):  # [channels, N, N]. The rule for matrices finds their axes itself.
+            continue
         # If another array is [N, F], then [K, N] or [E, N, F] more likely has a width that only
         # happens to equal N.
         may_be_a_width = len(leaf.shape) == 2 or leaf.shape[to_axis] == num_edges
-        is_chance = some_have_nodes_first and may_be_a_width
-        if not may_be_matrices and not is_chance:
-            leaf.move_axis(to_axis + 1 + later.index(n), to_axis)
+        if some_have_nodes_first and may_be_a_width:
+            continue
+        leaf.move_axis(to_axis + 1 + later.index(n), to_axis)
 
 
 def _count_by_edges(leaves: Sequence[Leaf], edges: PairList) -> int:
@@ -87,7 +92,7 @@ def move_last_axes(leaves: Sequence[Leaf]) -> None:
     often have their nodes last, but not in every array. DGCNN takes features of ``[B, F, N]``
     beside a table of neighbours of ``[B, N, k]``, which must stay as it is.
     """
-    movable = [leaf for leaf in _movable(unread(leaves)) if len(leaf.shape) > 1]
+    movable = [leaf for leaf in _movable(unassigned(leaves)) if len(leaf.shape) > 1]
     features = [leaf for leaf in movable if not leaf.holds_integers]
     tables = [leaf for leaf in movable if leaf.holds_integers]
     feature_lengths = {leaf.shape[-1] for leaf in features}
@@ -114,7 +119,7 @@ def move_known_node_axes(leaves: Sequence[Leaf], n: int, has_edge_list: bool) ->
     ``[B, F, N]`` and ``[B, N, N]`` do, they are a stack. The node axes then go second, and the
     stack's shape is returned. Otherwise they go first, and None is returned.
     """
-    with_nodes = [leaf for leaf in unread(leaves) if leaf.known_node_axes]
+    with_nodes = [leaf for leaf in unassigned(leaves) if leaf.known_node_axes]
     first_axes = {leaf.shape[0] for leaf in with_nodes}
     has_nodes_first = any(0 in (leaf.known_node_axes or ()) for leaf in with_nodes)
     some_have_three_axes = any(len(leaf.shape) > 2 for leaf in with_nodes)

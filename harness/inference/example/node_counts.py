@@ -59,8 +59,10 @@ def count_joined_nodes(leaves: Sequence[Leaf], edges: PairList | None) -> int:
     if edges.num_nodes_seen is not None:  # The model took x[edge_index[0]], and this is len(x).
         return edges.num_nodes_seen
 
-    # If an edge names a node beyond all the features, the example contradicts itself.
     n = count_nodes(with_rows, edges.fewest_nodes, edges.length)
+    # If no array has enough rows for the nodes that the edges name, `n` is only the edges' lower
+    # bound, and is in no feature's shape. The example then contradicts itself, unless the model
+    # takes only edge features, which have `edges.length` in their shape.
     feature_shapes = [leaf.shape for leaf in leaves if leaf.shape and not leaf.holds_integers]
     some_features_fit = any(n in shape or edges.length in shape for shape in feature_shapes)
     if feature_shapes and not some_features_fit:
@@ -81,20 +83,30 @@ def nodes_of_unstacked_graph(leaves: Sequence[Leaf], *, one_graph: bool) -> int 
     ``[K, N, N]`` is taken for K matrices of one graph, and not for K graphs.
     """
     arrays = [leaf for leaf in leaves if leaf.shape]
-    long_shapes = [leaf.shape for leaf in arrays if len(leaf.shape) > 2]
+    possible_stacks = [leaf.shape for leaf in arrays if len(leaf.shape) > 2]
     for leaf in filter(_is_matrix_or_batch_vector, arrays):
         n = leaf.shape[-1]
-        # One [N, N] beside [steps, N, F] is shared by all the steps, so those are no graphs.
-        is_shared = any(shape[0] != leaf.shape[0] and n in shape[1:] for shape in long_shapes)
+        is_shared = any(_is_shared_along_first_axis(leaf, shape) for shape in possible_stacks)
         if is_shared or (one_graph and leaf.is_like_adjacency(rank=3)):
             return n
         # The usual case: [N, N] beside [N, F].
-        is_beside_features = not long_shapes and sum(n in each.shape for each in arrays) > 1
+        is_beside_features = not possible_stacks and sum(n in each.shape for each in arrays) > 1
         if leaf.is_like_adjacency(rank=2) and is_beside_features:
             # [1, 1], or a square mask, may also be [B, N] with as many graphs as nodes.
             may_be_a_stack = n <= 1 or leaf.suggested_role == "mask"
             return None if may_be_a_stack else n
     return None
+
+
+def _is_shared_along_first_axis(leaf: Leaf, shape: tuple[int, ...]) -> bool:
+    """Whether a matrix or a batch vector serves every slice of an array such as ``[steps, N, F]``.
+
+    The leaf is ``[N, N]``, ``[K, N, N]`` or ``[N]``. If the first axis of ``shape`` counted graphs,
+    the leaf would start with an axis of the same length. So another length there shows that the
+    slices are not graphs.
+    """
+    n = leaf.shape[-1]
+    return shape[0] != leaf.shape[0] and n in shape[1:]
 
 
 def _is_matrix_or_batch_vector(leaf: Leaf) -> bool:

@@ -32,8 +32,8 @@ def read_number(leaf: Leaf, structure: Structure, watch: Watcher, watched: Watch
 def _read_as_pick(leaf: Leaf, structure: Structure, watch: Watcher, watched: Watched) -> bool:
     """Read it as the ``i`` of ``x[i]`` or ``x[:i]`` on the nodes, if it is. True if it was read.
 
-    The user may have declared that. In a typed graph it cannot be varied, so it stays unread, with
-    a doubt that tells the user so.
+    The user may have declared that. In a typed graph it cannot be varied, so it stays unassigned,
+    with a doubt that tells the user so.
     """
     is_seeds, is_node = leaf.declared_role == "seeds", leaf.declared_role == "ref"
     is_padded = structure.is_padded

@@ -93,14 +93,17 @@ class PairList(NamedTuple):
 
     @property
     def is_undirected(self) -> bool:
-        """Whether each pair comes in both directions, as two rows of categories would not."""
+        """Whether each pair comes in both directions.
+
+        Integers of ``[2, K]`` may also be two rows of categories, which have no such symmetry.
+        """
         are_all_loops = (self.pairs[0] == self.pairs[1]).all()
         if self.length < _FEWEST_PAIRS_TO_SHOW_SYMMETRY or self.pairs.min() < 0 or are_all_loops:
             return False
         return is_symmetric(self.pairs.astype(np.int64), self.fewest_nodes)
 
     def fits(self, sources: int, targets: int) -> bool:
-        """Whether it could run between sets of these sizes, by its values and by what was seen."""
+        """Whether its largest ids and its ``indexed_sizes`` fit sets of these sizes at its ends."""
         in_range = (self.pairs.max(axis=1, initial=0) < (sources, targets)).all()
         seen_sources, seen_targets = self.indexed_sizes
         is_as_seen = seen_sources in (None, sources) and seen_targets in (None, targets)

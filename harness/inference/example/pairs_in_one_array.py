@@ -3,6 +3,10 @@
 Other integers have such shapes too. ``[2, N]`` may hold a category for each node of two padded
 graphs, and ``[N, 2]`` may hold two neighbours or two categories for each node.
 
+A name is evidence of two strengths. A list ``is_named`` if its name or its key says outright that
+it holds edges or queries, as ``edge_index`` does. That settles the matter. A name that only has the
+word "index" in it, as ``angle_index`` does, is a weaker hint.
+
 The example's call was watched, and ``index_targets`` knows what the model indexed with each array.
 If it took ``x[edge_index[0]]``, the list has ``len(x)`` in its ``indexed_sizes``. An end with which
 nothing was indexed has None there.
@@ -25,7 +29,7 @@ from gnncheck.inference.example.pair_lists import PairList
 def pairs_in_one_array(
     indices: Sequence[Leaf], leaves: Sequence[Leaf], index_targets: IndexTargets
 ) -> list[PairList]:
-    """The lists among the ``indices``, which are the unread integer arrays among all ``leaves``."""
+    """The lists among the ``indices``, which are the integer ``leaves`` that have no field yet."""
     found = []
     for leaf in indices:
         if len(leaf.shape) != 2 or 2 not in leaf.shape:
@@ -49,7 +53,7 @@ def _has_a_pair_in_each_column(candidate: PairList, leaves: Sequence[Leaf]) -> b
         return True
 
     # Beside features of [2, N, F], the 2 may count padded graphs. The array must then not be
-    # [2, N], and must behave like edges.
+    # [2, N], and must behave like edges: the model scatters along it, or each pair comes both ways.
     if stacks := list(filter(_is_stack_of_two, leaves)):
         has_a_value_for_each_node = any(candidate.length in each.shape[1:] for each in stacks)
         is_like_edges = candidate.carries_messages or candidate.is_undirected
@@ -59,8 +63,8 @@ def _has_a_pair_in_each_column(candidate: PairList, leaves: Sequence[Leaf]) -> b
     was_seen_to_index = any(candidate.indexed_sizes)
     if was_seen_to_index:
         return True
-    # In a PyG Data, edges would have been named as edges. An unnamed [2, K] there more likely has
-    # a row for each of two graphs in a Batch, so it is not taken for pairs.
+    # In a PyG Data, edges would have been named as edges. Any other [2, K] there more likely has a
+    # row for each of two graphs in a Batch, so it is not taken for pairs.
     return not leaf.in_pyg_data and not is_used_as_category(leaf)
 
 

@@ -22,7 +22,7 @@ from gnncheck.inference.example.pair_lists import PairList
 def pairs_in_two_arrays(
     indices: Sequence[Leaf], index_targets: IndexTargets, has_no_other_list: bool
 ) -> list[PairList]:
-    """The lists that are two vectors among the ``indices``, which are the unread integer leaves.
+    """The lists that are two vectors among the ``indices``, which are integer leaves with no field.
 
     Two vectors belong together if they are named so, or if both index the nodes. In an example that
     has no other list, it is also enough that they come one after the other in the call, and hold
@@ -59,7 +59,7 @@ def _as_two_ends(first: Leaf, second: Leaf, index_targets: IndexTargets) -> Pair
 def _are_named_as_ends(source: Leaf, target: Leaf) -> bool:
     """Whether they are called like ``src, dst``, or are the two items of one list or tuple.
 
-    Two categories, such as ``[element, charge]``, may come in one list too.
+    Two categories, such as ``[element, charge]``, may come in one list too, and do not count.
     """
     if names.are_ends(source.name, target.name):
         return True

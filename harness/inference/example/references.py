@@ -44,7 +44,8 @@ def target_of(leaf: Leaf, structure: Structure, index_targets: IndexTargets) -> 
         return None
     if seen is not None:
         return seen
-    # If the model left torch with the leaf, as by tolist(), only the values are left to go by.
+    # If the model took the leaf's values out of torch, as by tolist(), what it indexed with them
+    # could not be seen. Only the values themselves are left to go by.
     is_undecided = leaf.known_to_index_nodes is None and could_not_be_watched(leaf)
     if is_undecided and _looks_like_node_numbers(leaf, structure):
         return IndexedSet(structure.num_nodes)
@@ -72,7 +73,7 @@ def _looks_like_node_numbers(leaf: Leaf, structure: Structure) -> bool:
 
 
 def read_reference(leaf: Leaf, target: IndexedSet, structure: Structure) -> None:
-    """Give an index its field. It is left unread if it turns out to be a category after all."""
+    """Give an index its field. It is left unassigned if it turns out to be a category after all."""
     into = _set_pointed_into(leaf, target, structure)
     if into is None:
         return
@@ -105,6 +106,8 @@ def _read_batch_vector(leaf: Leaf, structure: Structure) -> None:
 
 def _mark_for_no_row(leaf: Leaf, target: IndexedSet) -> int | str | None:
     """What the index holds where it names nothing: such as -1, or "size" for one past the end."""
+    # The model indexed an array with one row more than the set has. That row stands for "nothing",
+    # and its number is the size of the set.
     if target.has_spare_row:
         return "size"
     lowest = int(leaf.array.min())
@@ -165,8 +168,8 @@ def _set_pointed_into(leaf: Leaf, target: IndexedSet, structure: Structure) -> R
 def _read_in_typed_graph(leaf: Leaf, into: Rows, structure: Structure) -> None:
     """Read a vector of one type's nodes as the nodes that the model is asked about.
 
-    No other index can be varied in a typed graph, so any other is left unread. The rule that later
-    reads the leaf shows the user its ``pending_doubt``.
+    No other index can be varied in a typed graph, so any other is left unassigned. The rule that
+    later reads the leaf shows the user its ``pending_doubt``.
     """
     if leaf.array.ndim == 1 and into.name == "node" and QUERIES not in structure.sizes:
         structure.sizes[QUERIES] = len(leaf.array)

@@ -1,9 +1,9 @@
 """Decides what each leaf of an example holds, by applying the rules in order.
 
 Each ``read_...`` rule stores a field in ``leaf.part`` for the leaves that it recognises. The other
-leaves stay ``unread``, for later rules. The first rules find the *structure*: the nodes, the edges,
-and where each graph ends. The later rules compare the remaining leaves with the structure. So in
-``model(x, edge_index, w)``, the edges of ``[2, 12]`` are read first, and show that ``w`` of
+leaves stay ``unassigned``, for later rules. The first rules find the *structure*: the nodes, the
+edges, and where each graph ends. The later rules compare the remaining leaves with the structure.
+So in ``model(x, edge_index, w)``, the edges of ``[2, 12]`` are read first, and show that ``w`` of
 ``[12]`` has a row for each edge.
 
 The result is only a proposal. ``symmetry/`` tests it, by repeating the example's call with its
@@ -30,7 +30,7 @@ from gnncheck.inference.example.edge_lists import choose_edges, find_pair_lists
 from gnncheck.inference.example.features import read_values
 from gnncheck.inference.example.incidence import read_incidences
 from gnncheck.inference.example.index_targets import IndexTargets
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.leaves import Example
 from gnncheck.inference.example.matrices import read_matrices
 from gnncheck.inference.example.node_counts import count_joined_nodes, nodes_of_unstacked_graph
@@ -93,7 +93,8 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Structure:
     index_targets = IndexTargets(leaves, watch)
     read_blocks(leaves, find_pair_lists(leaves, index_targets), watched)  # A sampler's blocks.
 
-    # Find the structure. `lists` are the lists of node pairs among the leaves that are left.
+    # Find the structure. `lists` are the lists of node pairs among the leaves that are left. They
+    # are looked for again here, since reading the blocks may have taken some.
     lists = find_pair_lists(leaves, index_targets)
     relations = [each for each in lists if each.relation and each.suggested_role != "queries"]
     structure: Structure | None
@@ -101,9 +102,9 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Structure:
         structure = typed_structure(leaves, relations)
     else:
         structure = bipartite_structure(leaves, lists)
-    if structure is None:
+    if structure is None:  # The graph is an ordinary one, with a single set of nodes.
         leaves = _cut_mixed_tables(leaves, index_targets)
-        lists = find_pair_lists(leaves, index_targets)
+        lists = find_pair_lists(leaves, index_targets)  # Two of the new columns may form a list.
         structure = _untyped_structure(leaves, lists, nodes)
     if not structure.num_nodes:
         raise InputError("the example has no nodes")
@@ -117,17 +118,17 @@ def read_leaves(example: Example, watch: Watcher, nodes: Nodes) -> Structure:
     read_repeated_ends(leaves, structure)
     for each in lists:
         read_queries(each, structure)
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         read_derived(leaf, structure)
     read_incidences(leaves, structure, watch)
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         if not leaf.slices and (target := target_of(leaf, structure, index_targets)) is not None:
             read_reference(leaf, target, structure)
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         boundaries.read_counts(leaf, structure)
 
     # All that is left is a number, features or a constant.
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         if leaf.is_python_int:
             read_number(leaf, structure, watch, watched)
         elif not leaf.slices:
@@ -175,7 +176,7 @@ def _untyped_structure(
 
     num_nodes, stack = _find_node_axes(leaves, edges, nodes, has_edge_list)
     if stack is None:  # The graphs lie end to end, as in PyG.
-        num_nodes = num_nodes or count_joined_nodes(unread(leaves), edges)
+        num_nodes = num_nodes or count_joined_nodes(unassigned(leaves), edges)
         boundaries.read_joined_boundaries(leaves, num_nodes, untyped_edges(leaves))
         structure = structure_of(leaves, known={NODES: num_nodes})
     else:
@@ -212,7 +213,7 @@ def _find_node_axes(
     elif edges is not None:
         node_axes.move_node_axes_by_edges(leaves, edges)
     else:
-        num_nodes = nodes_of_unstacked_graph(unread(leaves), one_graph=nodes == "of one graph")
+        num_nodes = nodes_of_unstacked_graph(unassigned(leaves), one_graph=nodes == "of one graph")
         if num_nodes is not None:  # Such as [N, N] beside [N, F], which cannot be a stack.
             node_axes.move_node_axes_first(leaves, num_nodes)
             return _Sizes(num_nodes=num_nodes)
@@ -220,4 +221,6 @@ def _find_node_axes(
 
     if has_edge_list:  # Graphs that come as an edge list are never padded.
         return _Sizes()
-    return _Sizes(stack=boundaries.read_attention_masks(leaves) or proposed_stack(unread(leaves)))
+    return _Sizes(
+        stack=boundaries.read_attention_masks(leaves) or proposed_stack(unassigned(leaves))
+    )

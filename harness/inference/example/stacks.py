@@ -81,9 +81,13 @@ def _padded_size(shapes: Sequence[tuple[int, ...]]) -> int:
 
 
 def _has_a_matrix_for_each_graph(leaves: Sequence[Leaf], stack: StackShape) -> bool:
-    """Whether there is ``[B, N, N]`` beside ``[B, N, F]``, and all arrays start with ``B``."""
+    """Whether there is ``[B, N, N]`` beside ``[B, N, F]``, and all arrays start with ``B``.
+
+    If ``B`` equals ``N``, the shapes show nothing, and the answer is False.
+    """
     shapes = [leaf.shape for leaf in leaves if leaf.shape]
     has_matrices = any(shape[:3] == (*stack, stack.max_nodes) for shape in shapes)
+    # The matrices are one array of three or more axes, so a second such array is the features.
     has_features = sum(len(shape) > 2 for shape in shapes) > 1
     are_all_stacked = all(shape[0] == stack.num_graphs for shape in shapes)
     return has_matrices and has_features and are_all_stacked and stack.num_graphs != stack.max_nodes

@@ -14,7 +14,7 @@ import numpy as np
 
 from gnncheck.generators.spec.batch import Rows
 from gnncheck.generators.spec.structure_kinds import Owner
-from gnncheck.inference.example.leaf import Leaf, unread
+from gnncheck.inference.example.leaf import Leaf, unassigned
 from gnncheck.inference.example.node_counts import count_nodes
 from gnncheck.inference.example.pair_lists import PairList
 from gnncheck.inference.example.structure import Structure, structure_of
@@ -125,7 +125,7 @@ def _between(
         is_edges = each.suggested_role != "queries" and (place == 0 or each.carries_messages)
         if is_edges and each.fits(*sizes) and not may_be_edge_features:
             found.append(each)
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         has_those_sizes = leaf.shape[:2] in (sizes, sizes[::-1])
         if leaf.is_sparse_matrix and has_those_sizes and not leaf.is_declared:
             found.append(PairList.of_matrix(leaf, transposed=leaf.shape[:2] != sizes))
@@ -142,7 +142,7 @@ def _file_under_two_types(leaves: Sequence[Leaf], sizes: tuple[int, int]) -> Non
     If the targets' features repeat the sources' first rows, as in a sampled block, the user is told
     of that doubt.
     """
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         for place, node_type in enumerate(_TWO_TYPES):
             if leaf.path.endswith(f"[{place}]") and _length(leaf) == sizes[place]:
                 leaf.dict_key = node_type
@@ -166,7 +166,7 @@ def _read_structure(
     """
     for relation, each in lists.items():
         each.read_as("edge", relation)
-    for leaf in unread(leaves):
+    for leaf in unassigned(leaves):
         name = leaf.name if leaf.in_pyg_data else leaf.path.partition("[")[0].removesuffix("_dict")
         if leaf.dict_key in sizes and leaf.holds_integers and name == "batch":
             leaf.read_as("node", Owner(), "By its name", type=leaf.dict_key)

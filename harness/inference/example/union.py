@@ -73,6 +73,7 @@ def _entries(leaf: Leaf, structure: Structure) -> Entries:
 
 def _bare_union(structure: Structure) -> Graph:
     """The union's nodes and edges with their types, and its further sets, without features."""
+    # A typed graph always counts as directed, since each relation has a direction.
     directed = bool(structure.node_types) or not is_symmetric(structure.edges, structure.num_nodes)
     graph = Graph(structure.num_nodes, structure.edges, directed=directed)
     for rows, types in (("node", structure.node_types), ("edge", structure.relations)):

@@ -153,8 +153,8 @@ def _from_one_call(
 def _tried_out(trials: Trials, reading: FixedReading, edges: Edges) -> FixedSpec | None:
     """The spec whose cases drop some of these ``edges``, or None if the model raises under it.
 
-    If there is such a spec, ``trials`` go on calling the model through the wrapper that renumbers
-    its held arrays.
+    If there is such a spec, ``trials.fixed_graph`` stays set. All later trial calls then renumber
+    the arrays that the model holds, together with its arguments.
     """
     trials.fixed_graph = call_of(reading, edges)
     spec = with_edge_convention(trials, trials.in_domain(spec_of(reading, edges)))
@@ -174,7 +174,7 @@ def _tried_out(trials: Trials, reading: FixedReading, edges: Edges) -> FixedSpec
 
 def _three_graphs(trials: Trials, spec: Spec) -> list[Graph]:
     """The user's graph as it is, then with its nodes renumbered, and then with fewer edges."""
-    users_graphs = trials.samples(spec)
+    users_graphs = trials.samples(spec)  # Whole graphs, and not a forecaster's samples.
     as_given = users_graphs[0]
     in_another_order = spec.schema.repair(renumbered(as_given))
 

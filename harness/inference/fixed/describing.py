@@ -160,5 +160,8 @@ def _keeps_state(example: HeldExample) -> bool:
 
 
 def _is_features(array: Tensor) -> bool:
-    """Whether it is floats other than a square matrix or edge weights, which a model may cache."""
+    """Whether the array holds floats, and is neither a square matrix nor a vector of edge weights.
+
+    A model may rightly cache its graph, so a change to those two would look like kept state.
+    """
     return is_dense_floats(array) and array.dim() > 1 and array.shape[-1] != array.shape[-2]

@@ -81,7 +81,8 @@ def _has_layers_as_wide_as_the_graph(reading: FixedReading) -> bool:
         if path in example.weights and path not in numbering.moved_paths
     }
 
-    # One layer's weight and bias may rightly have that length, to give a score for each node.
+    # A layer that gives a score for each node rightly has an axis of N, in its weight and in its
+    # bias. More such arrays than those two show a hidden width of N.
     sizes = _set_sizes(reading)
     as_wide = {path for path, shape in unmoved_shapes.items() if sizes & set(shape)}
     if len(as_wide & example.uses.layer_weights) > 2:

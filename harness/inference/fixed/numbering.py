@@ -105,7 +105,8 @@ def _possible_repeats(example: HeldExample, num_nodes: int) -> Iterator[_Repeats
         belongs_to_a_layer = path in example.uses.layer_weights  # As the bias of a Linear does.
         if not is_vector or belongs_to_a_layer:
             continue
-        # In (w * h.flatten()).sum(), the result depends on the order of the nodes. That is a fault,
+        # A vector that only scales each node's own row may be renumbered with the nodes. But (w *
+        # h.flatten()).sum() is a readout that depends on the order of the nodes. That is a fault,
         # which would be hidden if w were renumbered too.
         if example.uses.is_summed_over(path, len(array)):
             continue

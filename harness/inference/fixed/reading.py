@@ -49,7 +49,7 @@ def read_fixed_graph(example: HeldExample) -> FixedReading | None:
         return None
 
     example = _simplified(example, nodes.count)
-    outputs = example.outputs({})
+    outputs = example.outputs(changes={})
     # The search needs outputs that a right renumbering only reorders. Integers may be node ids, as
     # in a list of the best items, and a renumbering rightly changes those.
     if not outputs or any(values.dtype.kind != "f" for values in outputs.values()):
@@ -112,9 +112,9 @@ def _summed_over_nodes(example: HeldExample, num_nodes: int) -> set[str]:
 
 
 def _arbitrary_squares(example: HeldExample, num_nodes: int) -> set[str]:
-    """The held ``[N, N]`` that are neither trained nor like a graph, such as an identity matrix.
+    """The held ``[N, N]`` that are not trained, and do not look like a graph.
 
-    All that such an array does is to treat each node according to its number.
+    An identity matrix is one example. Such an array only treats each node according to its number.
     """
     squares = set()
     for path, array in example.held.items():

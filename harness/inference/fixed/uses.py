@@ -1,8 +1,10 @@
 """Records what one call of a model does with each array, as evidence of which axes are the nodes'.
 
 Before the call, each array is labelled with its path, such as ``edge_index`` or ``self.table``.
-A ``Recorder`` then shows ``ArrayUses.note`` every torch operation that runs. The ``sources`` of a
-tensor, or of an operation, are the paths of all the arrays that it was computed from.
+A ``Recorder`` then shows ``ArrayUses.note`` every torch operation that runs. Each ``Operand`` of an
+operation has a ``tensor`` and a ``value``. A ``Value`` holds no numbers: it is the recorder's
+identity for what the tensor held at that moment. The ``sources`` of a value, or of an operation,
+are the paths of all the arrays that it was computed from.
 
 A *held* array is one that the model stores, as opposed to an argument. *Weights* are the held
 arrays that are trained.
@@ -152,22 +154,10 @@ class ArrayUses:
         return value is not None and len(value.sources) == 1 and value.sources <= self._weights
 
     def _note_if_from_outside(self, operand: Operand) -> None:
-        """Update ``outside_lengths``, leaving out vectors that are not floats."""
+        """Update ``outside_lengths``. A vector of integers is left out, as a likely index."""
         may_be_features = operand.tensor.is_floating_point() or operand.tensor.dim() > 1
         if may_be_features and operand.value.sources == {OUTSIDE}:
             self.outside_lengths.update(operand.tensor.shape)
-
-    def _note_if_entrywise_product(self, operation: Operation, operand: Operand) -> None:
-        """If the operand is ``w * h`` for a held ``w``, note which axes the operation leaves.
-
-        In ``(w * h).sum(0)``, only the operation after the product shows that ``w`` is summed over.
-        """
-        path = self._held_factors.get(operand.value)
-        if path is None:
-            return
-        before = operand.tensor.shape
-        after = operation.outputs[0].tensor.shape if operation.name in _SUMS else before
-        self._shape_changes[path].append(_ShapeChange(before, after))
 
     def _note_if_held(self, operation: Operation, operand: Operand) -> None:
         """If the operand is a held array that meets other data, note which of its axes are left."""
@@ -181,12 +171,24 @@ class ArrayUses:
         if is_layer_weight:
             self.layer_weights.add(path)
 
-        if operation.name == "mul":
+        if operation.name == "mul":  # The next method notes what then happens to the product.
             self._held_factors[operation.outputs[0].value] = path
         else:
             shape = operand.tensor.shape
             after = _shape_left_by(operation, shape, is_layer_weight)
             self._shape_changes[path].append(_ShapeChange(shape, after))
+
+    def _note_if_entrywise_product(self, operation: Operation, operand: Operand) -> None:
+        """If the operand is ``w * h`` for a held ``w``, note which axes the operation leaves.
+
+        In ``(w * h).sum(0)``, only the operation after the product shows that ``w`` is summed over.
+        """
+        path = self._held_factors.get(operand.value)
+        if path is None:
+            return
+        before = operand.tensor.shape
+        after = operation.outputs[0].tensor.shape if operation.name in _SUMS else before
+        self._shape_changes[path].append(_ShapeChange(before, after))
 
 
 def _shape_left_by(

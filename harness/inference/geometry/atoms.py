@@ -47,8 +47,8 @@ def with_atoms(spec: Spec, positions: Field) -> Spec:
         largest = max(graph.num_nodes for graph in spec.examples)
         most_atoms = int(np.clip(2 * largest, *_RANGE_OF_LARGEST))
         spacing = median_spacing(spec)
-        volume = volume_per_atom(spec, spacing)
-        atoms = replace(atoms, spacing=spacing, most=most_atoms, room=volume)
+        room = volume_per_atom(spec, spacing)
+        atoms = replace(atoms, spacing=spacing, most=most_atoms, room=room)
     if not spec.has_edges:
         # The model finds the neighbours itself, and may cap their number. Such a cap shows only on
         # large structures, so draw the largest that are allowed.
@@ -128,7 +128,7 @@ def with_full_neighbourhoods(spec: Spec) -> Spec:
     space = Space.of(spec.fields)  # The spec's positions, with all that follows from them.
     if space is None or space.atoms is None or space.radius is None or space.points.guess is None:
         return spec
-    volume_of_one_atom = space.atoms.volume  # The `room` that was measured above, or a default.
-    needed = min(ceil(ball_volume(space.radius) / volume_of_one_atom), MOST_CORPUS_NODES)
+    room = space.atoms.volume  # The volume of one atom: as measured above, or else a default.
+    needed = min(ceil(ball_volume(space.radius) / room), MOST_CORPUS_NODES)
     atoms = replace(space.atoms, most=max(space.atoms.most, needed))
     return with_input_kinds(spec, {space.points.name: atoms})

@@ -82,14 +82,15 @@ def chosen_reading(reader: Reader, try_out: TryOut, trials: Trials) -> WorkingSp
         return None
 
     # What is left is the first reading, or a fallback if the first did not run at all. It gets a
-    # doubt if there is a sign of a misreading.
+    # doubt if there is a sign of a misreading. Renumbering was tried only under the first reading,
+    # so `first.is_respected` is False for any fallback.
     if other_nodes is not None and not first.is_respected:
         return working.doubted(_nodes_may_be_elsewhere(other_nodes))
     if _ran_only_on_the_example(working, trials) or _needs_one_degree(working.spec, trials):
         return working.doubted(_RAISES_ON_ORDINARY_INPUTS)
     if first.is_respected:
         return _doubted_if_a_new_graph_raises(working, trials)
-    # The model respects no renumbering at all. It likely has a fault, which a doubt would hide.
+    # No renumbering was found that the model respects. A doubt would hide its likely fault.
     return working
 
 
@@ -166,7 +167,7 @@ def _doubted_if_a_new_graph_raises(working: WorkingSpec, trials: Trials) -> Work
     graph more likely means that the example follows some rule that the reading missed.
     """
     spec = working.spec
-    users_graph = spec.schema.samples[0]
+    users_graph = spec.schema.samples[0]  # These samples are whole graphs, and not rows of a batch.
     size = nodes_of_each_type(spec, users_graph)
     try:
         trials.run(spec, [trials.graph(spec, size, variant=_UNTRIED_VARIANT)])

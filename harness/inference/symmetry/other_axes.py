@@ -10,6 +10,9 @@ An ``Axis`` names an array by its path, and one axis of that array. A symmetry i
 whose ``places`` are the axes that are reordered together. ``assumed_axis`` is the axis of the
 features on which the current reading has the nodes.
 
+``has_weight_matrix`` says whether the model has a weight of two or more axes. A model with none
+treats all channels alike, so a symmetry of the last axis is then no sign of nodes.
+
 The answer is an ``OtherNodes``. If it ``is_convincing``, the caller prefers a reading with the
 nodes there. If not, the model may just as well have a fault. The caller then normally keeps its
 reading, and reports any failure as inconclusive.
@@ -39,7 +42,8 @@ def nodes_on_another_axis(
             if is_in_outputs and not search.rows_are_independent(candidate):
                 return OtherNodes([symmetry], is_convincing=False)
         elif is_in_outputs:
-            # This axis beats the assumed one if its rows interact, or if only it is kept.
+            # This axis beats the assumed one if its rows interact, or if the outputs lack the
+            # assumed axis.
             rows_interact = not search.rows_are_independent(candidate)
             return OtherNodes([symmetry], is_convincing=rows_interact or not assumed_is_in_outputs)
         elif not assumed_is_in_outputs:

@@ -124,7 +124,8 @@ def _node_ids(leaf: Leaf, field: Field, nodes: Rows) -> list[IndexValues]:
         ends = _ends_among(nodes, field)
         has_both_ends = kind.end is None
         if has_both_ends:
-            edges_are_columns = field.axes == (1,)  # The shape is [2, E], and not [E, 2].
+            # `field.axes` says which axis has an entry for each edge: (1,) is [2, E], not [E, 2].
+            edges_are_columns = field.axes == (1,)
             axis_of_ends = 0 if edges_are_columns else 1
             return [IndexValues(leaf.path, axis_of_ends, end) for end in ends]
         return [IndexValues(leaf.path)] if kind.end in ends else []
