@@ -48,7 +48,7 @@ def explain(original: TorchModel, law: Law, case: Case, given: GivenModels) -> C
         described=[describe_graph(graph, model.spec) for graph in case.graphs],
         structures=_structures(model, case.graphs),
         node_types=model.spec.node_types,
-        weights=case.setup.perturbation_seed,
+        weights=case.setup.perturbation_seed,  # The seed of the noise on the weights, or 0.
         form=case.setup.form,
     )
     judge = Judge(original)
@@ -181,6 +181,8 @@ def _notes(model: TorchModel, law: Law, case: Case) -> list[str]:
     if model.traits.training and len(case.graphs) > 1:
         notes.append("in training mode, batch normalisation mixes graphs by design")
     if law.draws is Draws.BATCH and model.spec.batching is Batching.JOINED:
+        # The model takes no batch vector, so a batch reached it as one disconnected graph. A domain
+        # of connected graphs rules such calls out.
         notes.append("it got them as one graph: if you never batch it, set domain connected")
     # `equivalent` may have set every weight itself, to prove that two models are different
     # formulas. It would then be wrong to say that noise was added to the given weights.

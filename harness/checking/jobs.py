@@ -211,6 +211,7 @@ def _checker_of_target(
     # `building` is the code with which a script that shows a failure will begin, and `rebuilding`
     # is an expression that gives a new instance.
     model, building, rebuilding, notes = load_with_code(target, seed, weights)
+    # An exported model loads no checkpoint, though a second model could still load it.
     if weights is not None and Target.parse(target).is_exported and asked.other is None:
         raise InputError(f"{target} holds its own weights, so --weights has no use")
     options = dict(asked.options)
@@ -222,8 +223,9 @@ def _checker_of_target(
         from gnncheck.checking.since import RevisionChecker, earlier_version
 
         revision = revision_of(target, asked.since)
+        is_checkpoint = weights is not None
         other, building_other = earlier_version(
-            model, revision, target, seed, asked.weight_map, weights is not None
+            model, revision, target, seed, asked.weight_map, is_checkpoint
         )
         building += "\n" + building_other
         make = partial(RevisionChecker, revision)
@@ -232,6 +234,8 @@ def _checker_of_target(
         other, building_other = _load_second_model(other, seed, weights)
         building += "\n" + building_other
     if isinstance(options.get("call"), str):
+        # The setting `call` names the user's own function for calling the model. The script does
+        # not rebuild that function, and only mentions it.
         building += f"\n# call as in {options['call']!r}"
 
     origin = replace(origin, building=building, rebuilding=rebuilding)

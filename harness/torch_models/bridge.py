@@ -117,7 +117,10 @@ class Bridge(nn.Module):
         function, bound_args, bound_keywords = taken_apart(model, backend)
         is_pytree = _is_container(function, backend)
         module = function if is_pytree else None
-        #: This bridge's own copy of the function. A pytree needs none, since its arrays are held.
+        #: This bridge's own copy of the function. ``deepcopy`` would share a bare function, while
+        #: ``OwnFunction`` has it copied with its state whenever the bridge is copied. A pytree is
+        #: rebuilt from the held arrays for each call, so it needs no copy, and the wrapper holds
+        #: None.
         self._own = OwnFunction(None if is_pytree else ModelCopy.of(function).model)
         #: Whether each call runs on a module that is newly put together from its weights.
         self.rebuilds_model = is_pytree or _is_method_of_pytree(model, backend)
@@ -139,10 +142,12 @@ class Bridge(nn.Module):
         """
         everything = module, bound_args, bound_keywords, list(held.values())
         leaves, nesting = self.backend.flatten(everything)
-        # The next three all go by a leaf's index in ``leaves``.
+        # A leaf's *index* counts all the leaves, while a *place* counts only those that are arrays.
+        # `names`, `identities` and `key_indices` go by index. `_leaf_names` gets the same values as
+        # are in `everything`, one argument at a time, so its leaves come in the same order.
         names = self._leaf_names([module, *bound_args, bound_keywords], held)
         identities = self.backend.identities(everything)  # Equal for one weight that is shared.
-        key_indices = self.backend.key_places(everything)
+        key_indices = self.backend.key_places(everything)  # The leaves that are typed PRNG keys.
 
         stored: dict[Hashable, str | Array] = {}
         for index, (_, leaf) in enumerate(leaves):
@@ -153,7 +158,8 @@ class Bridge(nn.Module):
                 argument, path = names[index]
                 stored[identity] = self._store(argument, path, self.backend.to_numpy(leaf))
             if index in key_indices:
-                self._typed_keys.add(len(self._arrays))
+                place = len(self._arrays)
+                self._typed_keys.add(place)
             self._arrays.append(stored[identity])
         return Tree.of(nesting, [leaf for _, leaf in leaves], self._is_array)
 
@@ -240,7 +246,9 @@ class Bridge(nn.Module):
     def _plain_keys(self, call: FlatCall, arrays: Sequence[Array]) -> frozenset[int]:
         """The places of the held integer arrays that serve as PRNG keys.
 
-        An array is a key if the model still runs when that array is given the dtype of a key.
+        An array is a key if the model still runs when that array is given the dtype of a key. Each
+        trial runs a deep copy of the call, so that it cannot change any state that the function
+        keeps.
         """
         if self._shared.plain_keys is None:
             untyped = set(range(len(self._arrays))) - self._typed_keys
@@ -310,7 +318,10 @@ def _libraries_untraced() -> Iterator[None]:
 
 
 def taken_apart(model: Any, backend: Backend) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    """The function or module inside a model, and the arguments that are already bound to it."""
+    """The function or module inside a model, and the arguments that are already bound to it.
+
+    ``backend.for_inference`` gives a copy of a module in eval mode, and leaves a function as it is.
+    """
     function, bound, keywords = model, (), {}
     if isinstance(model, partial):
         function, bound, keywords = model.func, model.args, model.keywords

@@ -76,7 +76,8 @@ class FlatCall:
 
     Attributes:
         given: the call's ``(args, keywords)``.
-        held: the module, the args and keywords that are bound to it, and the held arguments.
+        held: a tuple of four: the module, the args and the keywords that are already bound to the
+            model, as by a ``partial``, and the values of the held arguments.
         names: the names of the held arguments.
         own: the model's function, unless the model is the module in ``held``.
         plain_keys: the places of the arrays that are plain integers, but serve as PRNG keys.

@@ -90,7 +90,7 @@ class TorchModel(Model):
         caller: turns graphs into arguments, and calls a copy in the way that the setup asks.
         source: the copy to make this model's copy from, in place of the binding's template.
         intercept: if given, it makes every call in place of this model, and of the models that a
-            law derives from this one.
+            law derives from this one. The only exception is ``in_eval_mode()``.
     """
 
     def __init__(
@@ -209,8 +209,10 @@ class TorchModel(Model):
         return self._new_call(caller, graphs, seed)
 
     def _new_call(self, caller: Caller, graphs: Sequence[Graph], seed: int = 0) -> Call:
-        # Writes into the arguments are looked for only in the model's own dtype.
-        returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=not self.setup.precise)
+        # Looking for writes into the arguments costs a copy of each. The law that reads `changed`
+        # runs in the model's own dtype, so calls in float64 skip that work.
+        finds_writes = not self.setup.precise
+        returned = caller(self.copy_for_a_call(), graphs, seed=seed, watch=finds_writes)
         call = split(caller.spec.outputs, returned.arrays(), caller.spec.batch(graphs))
         call = call._replace(changed=returned.changed)
         return self._with_first_models_paths(self._with_finite_masks(call))
@@ -264,8 +266,9 @@ class TorchModel(Model):
         return of_other if of_other.work > own.work and not of_other.error else own
 
     def _own_cost(self, graph: Graph, limit: float) -> Cost:
-        # A copy that has been called might answer from a cache, which would hide the cost. So one
-        # is used again only if it is seen to keep nothing, and only a torch module can be seen to.
+        # A copy that has been called might answer from a cache, which would hide the cost. So reuse
+        # a copy only if calls are known not to change it. That can be known only of a plain torch
+        # module.
         is_torch_module = self.traits.is_module and not self.binding.bridged_backends
         can_reuse = is_torch_module and not self.traits.changes_itself
         plain = self._as_given if can_reuse else self.copy(Setup(precise=False))
@@ -282,7 +285,10 @@ class TorchModel(Model):
 
     def crash_on(self, graph: Graph) -> str | None:
         plain = self.copy(replace(self.setup, precise=False))
-        return crash_on(graph, plain.caller, lambda: plain.copy().own, self.binding.probes[:3])
+        # The probes show which indexed arrays are tables, whose length is the same on every graph.
+        # Each probe costs a new copy and a call, so only a few are used.
+        probes = self.binding.probes[:3]
+        return crash_on(graph, plain.caller, lambda: plain.copy().own, probes)
 
     # Gradients and weights.
 
@@ -367,7 +373,8 @@ class TorchModel(Model):
         leaves = unregistered_leaves_of_a_call()
         if not leaves:
             return {}
-        # A tensor that lasts from one call to the next is a weight, wherever it is kept.
+        # A tensor that lasts from one call to the next is a weight, wherever it is kept. So is a
+        # Parameter, even one that forward() makes anew in each call.
         lasting |= set(map(id, unregistered_leaves_of_a_call()))
         weights = [leaf for leaf in leaves if id(leaf) in lasting or isinstance(leaf, nn.Parameter)]
         if not weights:
@@ -437,6 +444,8 @@ class TorchModel(Model):
 
     @cached_property
     def _in_eval_mode(self) -> TorchModel:
+        # This copy gets no intercept. A law calls it only as a control, to see whether eval mode
+        # fails too. Those calls are no part of the failure that an intercept records or locates.
         return TorchModel(self.binding, replace(self.setup, training=False), self.source)
 
     def reloaded(self) -> Model:

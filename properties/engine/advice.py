@@ -31,7 +31,7 @@ _BRIEF_ATTEMPTS = 40
 
 
 class Found(NamedTuple):
-    """A result, with the variant of the law that gave it and so can explain it."""
+    """A result, with the version of the law that gave it and so can explain it."""
 
     law: Law
     result: SearchResult
@@ -115,21 +115,26 @@ def _search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice 
     first = search.first_case(law)
     if first is None:
         return None
-    # The case may be in another form of the call, to which the excuse does not apply.
+    # The excuse above is for the usual form of the call. The failing case may be in another form,
+    # and is a plain fault if that form has no excuse.
     excuse = law.excuse(search.judge.model(first.setup))
     if not excuse:
         return None
 
-    # With an optional argument added, such as a batch vector, the excuse may be gone.
+    # The failing case is excused. But the model may take an optional argument, such as a batch
+    # vector, with which it has no excuse. The law is then judged in those forms alone. The excused
+    # failure is not even advice, since the model offers a call that should avoid it.
     copies = {form: search.judge.model(Setup(form=form)) for form in search.model.forms}
-    if forms := [form for form, copy in copies.items() if not law.excuse(copy)]:
+    unexcused_forms = [form for form, copy in copies.items() if not law.excuse(copy)]
+    if unexcused_forms:
         unexcused = _where_unexcused(law)
         result = search.run(unexcused)
         if result.status is Status.PASSED:
             # Drop the count of cases, which would mislead: the excused ones hold untested.
-            result = SearchResult(Status.PASSED, reason=f"when called {forms[0]}")
+            result = SearchResult(Status.PASSED, reason=f"when called {unexcused_forms[0]}")
         return ResultWithAdvice(Found(unexcused, result))
 
+    # Every form has an excuse, so the failure becomes advice.
     found = _briefly_confirmed(search, law, first)
     advice = Found(replace(law, cause=f"{law.cause}. {excuse}"), found)
     if strict or found.case is None:
@@ -139,7 +144,7 @@ def _search_excused(search: Search, law: Law, strict: bool) -> ResultWithAdvice 
 
 
 def _where_unexcused(law: Law) -> Law:
-    """A variant of the law that holds trivially on any copy of the model that has an excuse."""
+    """A version of the law that holds trivially on any copy of the model that has an excuse."""
 
     def check(model: Model, graphs: Sequence[Graph]) -> Sequence[Finding]:
         return [HOLDS] * len(graphs) if law.excuse(model) else law.check(model, graphs)
@@ -148,10 +153,10 @@ def _where_unexcused(law: Law) -> Law:
 
 
 def _forgiving(search: Search, law: Law) -> Law:
-    """The law to search: ``law`` itself, or a variant that marks tiny differences as advice.
+    """The law to search: ``law`` itself, or a version that marks tiny differences as advice.
 
     A model that iterates to a tolerance leaves differences as small as float32's rounding, which
-    harm nobody. The variant is given only if the first broken case has such a difference.
+    harm nobody. That version is given only if the first broken case has such a difference.
     """
     # An exact law makes the same call twice, so no difference is harmless. A law that runs on the
     # model as given compares no outputs.
@@ -179,7 +184,8 @@ def _is_harmless(finding: Finding, model: Model) -> bool:
     """
     if not isinstance(finding, Comparison) or isinstance(finding.expected, Exception):
         return False
-    if small_columns_that_differ(finding, model):  # Tiny beside the output, but not in its column.
+    # A difference may be tiny beside the whole output, and yet large for a column of small values.
+    if small_columns_that_differ(finding, model):
         return False
     for path, part in finding.expected.items():
         gap = residual(finding, [path])
@@ -265,7 +271,7 @@ def _is_advice(search: Search, law: Law, case: Case) -> bool:
 
 
 def _without_advice(law: Law) -> Law:
-    """A variant of the law under which each finding that is marked as advice holds."""
+    """A version of the law under which each finding that is marked as advice holds."""
 
     def check(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
         return [HOLDS if finding.advice else finding for finding in law.check(model, graphs)]

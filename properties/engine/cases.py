@@ -4,6 +4,9 @@ A law's ``draws`` says what it takes at once: one graph, a *batch* that shares a
 batching, a *pool* that shares a call only to save time, or a *history* of calls one after another.
 The argument ``pooled`` says whether a law may be given pools.
 
+A law that ``runs_as_given`` looks for errors and NaN, on the model's own weights and dtype. Any
+other law compares two outputs, in float64 and with noise on the weights.
+
 Several laws can also be tried together, with two calls on each graph (see ``joint.py``). A
 ``Round`` says which graphs they get, and how those are grouped in the first and the second call.
 
@@ -29,7 +32,8 @@ from gnncheck.properties.engine.shrinking import Graphs
 from gnncheck.properties.engine.sizes import Sizes
 from gnncheck.reference.graphs.graph import Graph
 
-#: A group's graphs times its largest size stays under this, which bounds a padded batch.
+#: The number of graphs in a group, times the nodes of its largest graph, is at most this. That
+#: bounds the size of a padded batch.
 _MOST_SLOTS = 320
 _MOST_GRAPHS_IN_POOL = 64
 _GRAPHS_IN_LARGE_BATCH = 36
@@ -78,8 +82,8 @@ def first_cases(
     else:  # It compares two outputs, which differ if the model breaks a tie in two ways.
         graphs = [*corpus.small, *corpus.varied, *corpus.with_ties]
 
-    # Some faults, such as a bare squeeze(), show only when a tiny graph has a call to itself. A
-    # brief search that compares outputs saves those calls, since other laws make them.
+    # Some faults, such as a bare squeeze(), show only when a tiny graph has a call to itself. Only
+    # a brief search that compares outputs skips those calls, since other laws make them.
     tries_tiniest_alone = law.thorough or law.runs_as_given
     if pooled and tries_tiniest_alone:
         alone = {id(graph) for graph in corpus.tiniest} | set(spoilers)
@@ -107,14 +111,21 @@ def form_cases(law: Law, spec: Spec, corpus: Corpus, pooled: bool) -> Iterator[G
 
 
 def first_round(spec: Spec, corpus: Corpus) -> Round:
-    """The whole corpus, in the kinds of batch that ``first_cases`` deals."""
+    """The whole corpus, in the kinds of batch that ``first_cases`` deals.
+
+    The graphs in ``alone`` get a first call each, and then meet in batches of every kind. The
+    ``others`` share their first calls in pools. For the second call, those whose nodes may get
+    equal scores go beside a larger graph, and the rest are regrouped.
+    """
     alone = called_alone(corpus)
-    taken = set(map(id, alone))
-    others = [graph for graph in (*corpus.small, *corpus.with_ties) if id(graph) not in taken]
-    tied = _tied_beside_a_larger(spec, others, mates=alone)
-    batched = {id(graph) for batch in tied for graph in batch}
-    untied = [graph for graph in others if id(graph) not in batched]
-    batches = [*_batches(spec, alone, corpus.rng("dealing")), *tied, *_regrouped(spec, untied)]
+    ids_alone = set(map(id, alone))
+    others = [graph for graph in (*corpus.small, *corpus.with_ties) if id(graph) not in ids_alone]
+
+    batches_of_every_kind = _batches(spec, alone, corpus.rng("dealing"))
+    batches_with_a_larger = _tied_beside_a_larger(spec, others, mates=alone)
+    ids_with_a_larger = {id(graph) for batch in batches_with_a_larger for graph in batch}
+    rest = [graph for graph in others if id(graph) not in ids_with_a_larger]
+    batches = [*batches_of_every_kind, *batches_with_a_larger, *_regrouped(spec, rest)]
     # The lookalikes join no batch, and so are called alone both times. The second calls run in
     # reverse, so a cache meets them in both orders.
     return Round([*alone, *corpus.lookalikes], list(_pack(spec, others)), batches)
@@ -151,7 +162,8 @@ def large_cases(law: Law, spec: Spec, corpus: Corpus, sizes: Sizes) -> Iterator[
         yield from _large_batches(spec, corpus, sizes)
         return
     graphs = sizes.chosen.largest
-    if law.runs_as_given:  # Such a law is cheap, so it gets the user's other large graphs too.
+    # A law that compares no outputs is cheap, so it gets the user's other large graphs too.
+    if law.runs_as_given:
         graphs = [*sizes.chosen.others, *graphs]
     for graph in graphs:
         yield (graph,)
@@ -237,7 +249,8 @@ def _groups_to_batch(
 
     # Batches of mixed sizes: some pairs, and then larger groups.
     shuffled = [graphs[place] for place in rng.permutation(len(graphs))]
-    in_pairs = min(_GRAPHS_IN_MIXED_PAIRS, 2 * (len(graphs) // 8))
+    even_quarter = 2 * (len(graphs) // 8)  # A quarter of the graphs, rounded down to whole pairs.
+    in_pairs = min(_GRAPHS_IN_MIXED_PAIRS, even_quarter)
     yield from _pack(spec, shuffled[:in_pairs], most=2)
     yield from _pack(spec, shuffled[in_pairs:], most=9)
 

@@ -79,7 +79,8 @@ class Law:
         check: ``check(model, graphs)`` gives one finding for each graph.
         cause: the usual reason for a failure.
         labels: what to call the two sides of a comparison.
-        change: says what the check does between its two calls, so that laws can share them.
+        change: says what the check does between its two calls. With that, the engine can try
+            several laws at once, by making all their changes in one second call.
         draws: which graphs the check is given at once.
         own_cases: replaces the corpus. ``own_cases(model, rng, given)`` makes the graphs of each
             case, smallest first. They need not fit one call. If graphs are ``given``, it makes
@@ -89,8 +90,8 @@ class Law:
         required: whether a failure is a fault, or a function of the model that says so. If not,
             and it was not asked for by name, it is searched briefly and a failure is advice.
         excuse: gives a reason, if there is one, why the user's own calls would never show a
-            failure. An example for ``edge_order`` is that the user's edges are always sorted. A
-            failure is then advice, unless the law was asked for by name.
+            failure. For ``edge_order``, say, the user's edges may always be sorted. A failure is
+            then advice, unless the law was asked for by name.
         otherwise: a law of the same name that takes its place, if only that one applies.
         also: laws of the same name that must hold too. One that cannot be tried is left out.
         presumes: for a law in ``also``. It is left out if one of these laws fails, since it would
@@ -108,7 +109,8 @@ class Law:
             a guess about an argument is in doubt.
         must_run: the law is about errors. An error on a large graph leaves it inconclusive,
             unless the error is a deliberate limit on size.
-        thorough: run the whole corpus, whatever the profile is. If False, the search is *brief*.
+        thorough: search all the graphs that the profile gives. If False, the search is *brief*, and
+            takes only a few. This field is unrelated to the profile that is called "thorough".
         cases: how many decisive cases make a pass. The quick profile asks for at most 10.
         remark: says what a pass shows of this model.
         attempts: how many smaller cases to try when shrinking a counterexample.

@@ -88,7 +88,7 @@ class Traits:
         is_forward: the check runs a module's ``forward``, and not another method, a plain function
             or the user's ``call``.
         has_reset: it defines ``reset_parameters()``.
-        has_unread_outputs: it returns tensors that are not compared, such as a pooled edge list.
+        has_unread_outputs: it returns tensors that no law looks at, such as a pooled edge list.
         backward_raises: a backward pass raises on the probe.
         cannot_train: why training mode cannot be tried, if so.
         trains_repeatably: without dropout, two calls in training mode agree.
@@ -215,7 +215,10 @@ class Model(ABC):
         raise OutsideDomain("its rectifiers cannot be reached")
 
     def weights_seen_trained(self) -> Collection[str]:
-        """The weights that the user's script gave a gradient, in this call or in any other."""
+        """The weights that got a gradient in a user's training script, under ``gnncheck watch``.
+
+        The gradient may have come from the call that is being checked, or from any other.
+        """
         return ()
 
     def unregistered_weights(self, graphs: Sequence[Graph]) -> Mapping[str, bool]:

@@ -79,7 +79,7 @@ class Plan:
         self._joint = JointRounds(judge, known, self._corpora, sizes)
 
     def cases(self, law: Law, setup: Setup, remedied: Setup, tally: Tally) -> Iterator[Case]:
-        """The cases to try. The findings of joint rounds go straight into the tally instead.
+        """The cases to try. The joint rounds of steps 1 and 4 add their findings to the tally.
 
         Add each case's findings to ``tally`` before taking the next case: the extra rounds read it
         to know when to stop.
@@ -170,6 +170,7 @@ class Plan:
         model = self._judge.model(setup)
         if law.lacking(model):  # The law does not apply to this form.
             return
+        # The joint round's findings are dropped, since other forms do not count towards a pass.
         held_jointly = self._joint.in_another_form(law, setup) is not None
         if held_jointly:
             return
@@ -191,19 +192,20 @@ class Plan:
     def _spoilers(self, remedied: Setup) -> list[int]:
         """The ids of the graphs that give an error or an output that is not finite.
 
-        One such graph wastes the call of its whole pool, so each is better tried alone. Finding
-        them is cheap if there are joint rounds, since it mostly repeats their calls on their copy,
-        which remembers its outputs. Without joint rounds it would cost more than it saves.
+        One such graph wastes the call of its whole pool, so each is better tried alone. The graphs
+        are looked for only if there are joint rounds, which make most of the needed calls anyway.
         """
         if not self._joint.laws:
             return []
         seed = self._variety.perturbation_seed
+        # This is the setup of the joint rounds, whose outputs are cached.
         model = self._judge.model(replace(remedied, precise=True, perturbation_seed=seed))
 
         def spoils(graph: Graph) -> bool:
             return not is_sound(attempt_alone(model, graph))
 
-        # The joint rounds always call these alone, and the others only if they fail in a pool.
+        # The joint rounds call these graphs alone, so they are a free sample. If none of them
+        # spoils, the other graphs are presumed sound too.
         if not any(map(spoils, called_alone(self._corpus))):
             return []
         graphs = [*self._corpus.small, *self._corpus.varied, *self._corpus.extreme]

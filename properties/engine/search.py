@@ -162,7 +162,7 @@ class Search:
             setup = Setup(perturbation_seed=seed, precise=law.precise)
             setup = law.mode(setup)  # The law's own change to it, such as to training mode.
             result = self._on_case(law, Case(case_graphs, setup))
-            # Only a failure makes it worth finding out whether another law's is to blame.
+            # Finding the remedies means searching other laws, so do that only after a failure.
             if result.case is not None and self._broken_before(law):
                 if reason := self._why_unrepeatable(law):
                     return _inconclusive(reason)
@@ -371,7 +371,10 @@ class Search:
                 tally.add(judged)
             elif broken := self._try_case(law, Case((graph,), pool.setup), tally):
                 return broken
-        # Padding can spoil gradients that are fine alone. Then the pool itself is the failure.
+        # No graph fails alone. If a `Comparison` of outputs broke only in the pool, then graphs
+        # affect each other, which the law about batches reports. But no other law would report a
+        # broken `Observation`, such as a gradient that padding turns into NaN. So there the pool
+        # itself is the failure.
         for judged in screened:
             if judged.is_broken and isinstance(judged.finding, Observation):
                 return pool
@@ -382,7 +385,9 @@ class Search:
     ) -> Case | None:
         """A history of two calls that breaks the law, and ends with the graph at index ``suspect``.
 
-        Confirming a long series of calls is slow, and two of the calls usually show the fault.
+        Confirming a long series of calls is slow, and two of the calls usually show the fault. A
+        history is run both forwards and backwards, so the call to blame may be on either side of
+        the suspect. The likeliest are the two ends of the history and the suspect's two neighbours.
         """
         graphs = history.graphs
         first, last = graphs[0], graphs[-1]
@@ -407,8 +412,9 @@ class Search:
     def _recurs_on_new_features(self, law: Law, case: Case) -> bool:
         """Whether the case still fails each time that its features are drawn anew.
 
-        The judge tells rounding from a fault by jitter, which should change how numbers round. It
-        cannot move a saturated value, such as the tanh of 30, while new features can.
+        The judge tells rounding from a fault by jitter, which should change how numbers round. But
+        jitter cannot move a saturated value, such as the tanh of 30. The same rounding error then
+        recurs in every rerun, and looks like a fault. New features do move such a value.
         """
         rng = self.corpus.rng("recurring")
         schema = self._spec(case.setup.form).schema

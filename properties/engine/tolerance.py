@@ -104,12 +104,15 @@ def has_changed(before: Array, after: Array, epsilon: float) -> bool:
 
 # For judging the laws.
 
-#: A gap below this is *faint*. If reruns show it to be rounding, the case passes, while a larger
-#: one leaves it undecided. If they show it to be a fault, it must also recur on new features.
+#: A gap below this is *faint*. Reruns with jitter put each gap down to rounding or to a fault:
+#:
+#: - A faint gap from rounding passes. A larger gap from rounding leaves the case undecided.
+#: - A faint gap from a fault must also recur on new features. A larger one fails at once.
 FAINT_GAP = 1e-6
 #: A gap this large shows in a printed output, and stands clear of float32's rounding.
 VISIBLE_GAP = 1e-3
-#: A difference is a fault if it is this many times larger than its change in a jittered rerun.
+#: Jitter changes a rounding error entirely, and a fault hardly at all. So a difference is a fault
+#: if it is this many times larger than the amount by which a jittered rerun moves it.
 PERSISTENCE = 10
 #: A column far smaller than the rest of its output is wrong if it is off by this share of itself.
 SMALL_COLUMN_GAP = 1e-2
@@ -140,7 +143,12 @@ def rounding_of_sum(epsilon: float, terms: int) -> float:
 
 
 def rounding_of_constants(epsilon: float) -> float:
-    """The gap allowed in values that depend on no weight or feature, which jitter cannot reach."""
+    """The gap allowed in values that depend on no weight or feature.
+
+    Jitter does not change such values, so reruns cannot show that their gap is only rounding. They
+    are allowed three digits instead. In low precision that would hide faults, so the allowance is
+    at most ten times the usual tolerance.
+    """
     return min(1000 * epsilon, 10 * Tolerance.of_floats(epsilon).rounding)
 
 
@@ -181,7 +189,8 @@ def rounding_of_gradients(epsilon: float) -> float:
 STORED_CONSTANTS_GAP = 1e-5
 #: While points move, a jump below this share of the range that an output covers is ignored.
 SMALLEST_JUMP = 1e-5
-#: In telling how an output moves under a rotation, a miss below this share counts as none.
+#: A guess such as "this output turns as a vector" fits if it predicts the rotated output to within
+#: this share.
 KIND_OF_OUTPUT_GAP = 1e-3
 #: A column that a rotation changes by less than this share stands still, but for rounding.
 STANDING_STILL_GAP = 1e-12
@@ -216,8 +225,9 @@ def rounding_of_fourth_difference(epsilon: float) -> float:
 
 #: A mean often divides by its count plus 1e-6 or so, which is no reason to call it a sum.
 GUARDED_MEAN = Tolerance(1e-4)
-#: The gap between two graphs' outputs fades with each layer. One beyond this is so large that it
-#: would still show after one more layer, so a tie there cannot be put down to fading.
+#: The gap between two graphs' outputs fades with each layer. A gap beyond this tolerance would
+#: still show after one more layer. So if graphs that need that one more layer tie, fading is not
+#: the cause.
 SURVIVES_A_LAYER = Tolerance(1e-6)
 
 

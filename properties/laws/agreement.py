@@ -8,7 +8,8 @@ setup gives the two the weights under which they are compared. ``traits.matching
 
 - OWN: each keeps its own weights.
 - MAPPED: the first model's weights are computed from the second's.
-- REFUTED: weights were found under which the two differ, however their entries are rearranged.
+- REFUTED: the search for such a map found weights under which the two models differ, whichever
+  weight of the one is taken to stand for whichever weight of the other. So no map can exist.
 
 An output is *sound* if its call ran and gave only finite numbers. Each law has *parts*: more
 searches under the same name, which compare batches, gradients, dropout and so on.
@@ -81,11 +82,12 @@ def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     """As ``_outputs``, but a difference that is no fault of the formula becomes advice.
 
     A difference is advice if it is slight, if it shows only with an optional argument, or if the
-    reference alone raises or is not finite.
+    reference raises or is not finite.
     """
     findings = _outputs(model, graphs)
     if model.traits.matching is Matching.REFUTED:
-        # These weights are there to show a difference. Agreement under them proves nothing.
+        # No map between the weights was found, and these weights were chosen to show a difference.
+        # So a case that agrees under them is no evidence that the formulas are the same.
         return [
             each if _is_clear_difference(each, _REFUTING_TOLERANCE) else _UNMATCHED
             for each in findings
@@ -94,7 +96,9 @@ def _formulas(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
     for finding in findings:
         assert isinstance(finding, Comparison)
         # A paper's formula is often undefined on odd graphs, and libraries differ in their options.
-        reference_fails = not is_sound(finding.actual) and not finding.is_reversed
+        # `actual` is the reference's output, unless `_outputs` swapped the two sides.
+        actual_is_reference = not finding.is_reversed
+        reference_fails = actual_is_reference and not is_sound(finding.actual)
         is_slight = is_sound(finding.actual) and not _is_clear_difference(finding, ROUGHLY)
         if reference_fails or is_slight or model.setup.form:
             finding = finding._replace(advice=True)
@@ -172,7 +176,8 @@ def _ordinary_graphs(
     """Ordinary graphs, with slight noise that makes their continuous features distinct.
 
     A maximum may send its gradient to either of two equal values. Only the *free* features get
-    noise: those that may change alone, unlike the positions of atoms.
+    noise: those that may change alone, unlike the positions of atoms. Features of node pairs get
+    none, since noise would make their matrix asymmetric.
     """
     schema = model.spec.schema
     for size in _SIZES * 2:
@@ -227,6 +232,9 @@ def _needs_reference(model: Model) -> str | None:
 def _needs_batches(model: Model) -> str | None:
     if reason := cannot_batch(model):
         return f"comparing batches, since {reason}"
+    # JOINED means that the model takes no batch vector, and sees a batch as one graph. If the other
+    # model is JOINED too, both see the same. If not, the other gets each graph alone, and anything
+    # that pools over a whole graph would differ through no fault.
     if model.spec.batching is Batching.JOINED and not _takes_the_same_batches(model):
         return "comparing batches, since the first is not told where each graph ends"
     return None
@@ -342,7 +350,8 @@ SAME = _with_parts(
         mode=_paired,
         needs=(_needs_other,),
         default=False,
-        culprit=None,  # The harness places the difference on both sides.
+        # The report names a layer in each of the two models, which is found outside this law.
+        culprit=None,
     ),
     training_is_required=True,
 )

@@ -58,6 +58,7 @@ def _rearranging(
     findings: list[Finding] = []
     for graph, other, old, new in zip(graphs, moved, before, after, strict=True):
         if has_moved(graph, other):
+            # Put the new output's rows back in the old order. `then` passes an error on as it is.
             restored = then(new, partial(in_order_of, graph, other))
             findings.append(Comparison(old, restored, partial(describe, graph, other)))
         else:
@@ -241,7 +242,9 @@ def _sparse_format(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def _needs_edge_list(model: Model) -> str | None:
     if not model.spec.fields_of(Ends, Level.EDGE):
         return "it takes no edge list"
-    key = model.spec.order.get("edge", "source")
+    if "edge" not in model.spec.order:
+        return None
+    key = model.spec.order["edge"]
     # Edges that are sorted by one end can still be shuffled among those that share that end.
     can_be_shuffled = key in ("source", "target") or key in EDGE_ORDERS
     return None if can_be_shuffled else f"its edges are sorted by {key}"

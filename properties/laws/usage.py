@@ -101,7 +101,9 @@ def _trials_with_unseen_values(model: Model) -> Iterator[tuple[Model, Graph]]:
                 if not isinstance(attempt(partial(model, [graph]))[0], Exception):
                     yield model, graph
                 elif category > values.max(initial=0):
-                    break  # Its table has ended. An error below that may only be a gap in it.
+                    # An error above the probe's highest category means that the model's embedding
+                    # has no more rows. A lower category that raises may just be missing.
+                    break
 
 
 def _trials_with_further_weights(model: Model) -> Iterator[tuple[Model, Graph]]:
@@ -285,7 +287,8 @@ def _idle_columns(model: Model, feature: Feature) -> list[range]:
     idle = np.zeros(width, dtype=bool)
     for block in np.array_split(np.arange(width), min(width, _BLOCKS)):
         idle[block] = is_idle(range(block[0], block[-1] + 1))
-    # A block hides a single column, as when a slice stops one short. Its gradient gives it away.
+    # One idle column goes unseen in a block that is in use, as when a slice stops one short. So
+    # also try each column whose gradient is zero.
     suspects = np.flatnonzero(_has_no_gradient(model, feature) & ~idle)
     for column in suspects[:_MOST_SINGLE_COLUMNS]:
         idle[column] = is_idle(range(column, column + 1))
@@ -314,7 +317,8 @@ def _has_no_gradient(model: Model, feature: Feature) -> Array:
     """Whether each column of an input has zero gradient on the probe. All False if unknown."""
     width = _width(feature)
     gradient = _gradients_on_the_probe(model).get(feature.name)
-    if width <= _BLOCKS or gradient is None or gradient.size % width:
+    each_column_was_a_block = width <= _BLOCKS  # Then every column has been tried alone already.
+    if each_column_was_a_block or gradient is None or gradient.size % width:
         return np.zeros(width, dtype=bool)
     return np.asarray(~gradient.reshape(-1, width).any(axis=0))
 
@@ -341,7 +345,8 @@ def _name_of(model: Model, feature: Feature, run: range) -> str:
     matrices = {field.name for field in model.spec.fields if field.kind.shows_edges}
     if feature.name not in matrices:
         return name
-    # The matrix itself may well be used, since it also says where the edges are.
+    # The matrix itself may well be used, since it also says where the edges are. A graph keeps a
+    # matrix's diagonal as a node feature, and its other values as an edge feature of the same name.
     return f"the diagonal of {name}" if feature.rows == Level.NODE else f"the values in {name}"
 
 

@@ -9,9 +9,11 @@ A claim's function gives True if its statement is true of one case, and its docs
 *sweep*, which lists all small cases, and a Hypothesis strategy for more.
 
 The ``trial`` gives seeded tensors, and ``trial.assume`` drops a case that fails a premise.
-``trial.component(x)`` is the user's replacement for ``x`` if there is one, and otherwise ``x``.
-``trial.module`` converts a module to float64, and gives it random weights unless told not to. Notes
-and figures are kept only for the one case that a report shows.
+``trial.require`` instead leaves out the whole claim. ``trial.component(x)`` is the user's
+replacement for ``x`` if there is one, and otherwise ``x``. ``trial.takes`` says whether that
+component has an option. ``trial.module`` converts a module to float64, and gives it random weights
+unless told not to. Notes and figures are kept only for the one case that a report shows, which
+``trial.prefer_as_example`` helps to choose.
 """
 
 from collections.abc import Sequence
@@ -84,6 +86,7 @@ def _network(trial: Trial, depth: int, aggr: str = "sum") -> GIN:
     """A GIN with random weights. It is made of the user's layers, if they gave one."""
     build = trial.component(GIN)
     layer = partial(_layer, trial)
+    # Softsign is injective, while a ReLU would merge rows that differ only where they are negative.
     network = build(
         WIDTH, _HIDDEN, depth, train_eps=True, aggr=aggr, activation=nn.Softsign, layer=layer
     )
@@ -194,6 +197,7 @@ def _drop_unless_graphs_tie(case: ClaimCase, trial: Trial) -> None:
 
     A single graph shows wrongly merged nodes more clearly than a pair does. So the pair is kept,
     and drawn, only if it shows more: the WL test splits the two graphs, and the layers tie them.
+    Dropping any other pair loses no fault, since the sweep also has single graphs.
     """
     layers_split_them = _some_weights_split(case, trial)  # Drops a pair that the WL test ties.
     trial.assume(not layers_split_them)
@@ -389,7 +393,8 @@ def matches_pyg(case: ClaimCase, trial: Trial) -> bool:
     aggr = trial.choice(_VARIANTS) if trial.takes(GINLayer, "aggr") else "sum"
     trial.note("Here ε = {}, with the {}.", eps, aggr)
 
-    # PyG's layer and ours get the same MLP, so that their weights are equal.
+    # PyG's layer and ours get the same MLP, so that their weights are equal. Softsign, unlike ReLU,
+    # has no flat part in which a difference could hide.
     mlp = nn.Sequential(nn.Linear(WIDTH, _HIDDEN), nn.Softsign(), nn.Linear(_HIDDEN, OUT))
     theirs = trial.module(GINConv(mlp, eps, train_eps, aggr=aggr), redraw_weights=False)
     ours = trial.module(_layer(trial, mlp, eps, train_eps, aggr), redraw_weights=False)

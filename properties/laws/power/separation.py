@@ -4,13 +4,16 @@
 of two graphs that the Weisfeiler-Leman (WL) test splits in no more rounds than the model has
 layers. A pair that no draw of random weights splits is *tied*, and breaks the law.
 
-Some pairs are split only if a ReLU *switches*: it is on at one node and off at another. The deeper
-that ReLU lies, the rarer are the random weights that do it. So in the *early* rounds of WL the
-model must split every pair, and in later rounds only the pairs that sums alone can split.
+Round k of WL corresponds to layer k of the model. Some pairs are split only if a ReLU *switches*:
+it is on at one node and off at another. The deeper that ReLU lies, the rarer are the random weights
+that make it switch. So the model must split every pair only in the *early* rounds, which are the
+first two, or the first three if it has node outputs. In later rounds it must split only the pairs
+that sums alone can split.
 
 A pair is *fair* if its graphs differ only in their edges and their nodes' features. Any other pair
 is vacuous. A model's node outputs are compared if it has any, and otherwise those of whole graphs.
-A check must give a finding for each graph, and ``findings_of_pair`` makes that list of a pair's.
+A check must give a finding for each graph. ``findings_of_pair`` gives the pair's one finding to the
+second graph, and a vacuous finding to the first.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -52,7 +55,8 @@ _DEEPEST_SWITCH = 2
 #: No later round is tried. The gap between two graphs fades with each layer, and after this round
 #: it nears the rounding of float64.
 _DEEPEST_ROUND = 8
-#: How many draws a pair gets if WL splits it in the last early round, or in a later round.
+#: How many draws a pair gets if WL splits it in the last early round, or in a later round. Weights
+#: that split a pair so deep in the model are rare, so more are tried.
 _MANY_DRAWS = 5 * DRAWS
 _EACH_SPLIT = "each pair was split, which is proof for these pairs and evidence for all"
 #: How many of the smallest pairs, and how many larger ones, each early round gets.
@@ -187,6 +191,7 @@ def _multisets_differ(failure: Failure) -> Assertion:
     if not is_per_node:
         return _graphs_differ(failure)
     [output] = model(failure.graphs[:1])
+    # The script flattens each output, and takes this many leading numbers as those of node 0.
     widths = {path: rows(p).shape[1] for path, p in output.items() if p.level == Level.NODE}
     return FirstNodesDiffer(widths, tie_tolerance(model, failure.graphs).rounding)
 
@@ -200,13 +205,15 @@ def _reaches_wl(model: Model, graphs: Sequence[Graph]) -> list[Finding]:
 def depth_of(model: Model) -> int:
     """How many rounds of WL the model is held to.
 
-    That is the user's ``hops``, as far as it can be judged. With no ``hops``, it is the last round
-    for which the model splits some pair of trees. Trees are used because a model that counts cycles
-    could split other graphs early, and seem deeper than it is.
+    That is the user's ``hops``, with a cap. With no ``hops``, it is the last round for which the
+    model splits some pair of trees. Trees are used because a model that counts cycles could split
+    other graphs early, and seem deeper than it is.
     """
     if not model.spec.has_edges:
         return 0
     if model.traits.hops:
+        # Later rounds need float64, since their gaps are faint. They also need node outputs: plain
+        # sums give those pairs different node rows, but a readout may add them up to one total.
         shows_faint_gaps = model.epsilon <= FLOAT64_EPSILON
         if shows_faint_gaps and not pairs.compares_whole_graphs(model.spec):
             return min(model.traits.hops, _DEEPEST_ROUND)
@@ -253,6 +260,8 @@ def _split_by_wl(rng: np.random.Generator, depth: int) -> Iterator[Sequence[Grap
     gets pairs of paths. Last come random graphs, each paired with itself under shuffled labels.
     """
     for rounds in range(1, depth + 1):
+        # This is `_last_early_round` for node outputs. No other model has a `depth` beyond its own
+        # last early round.
         if rounds > _DEEPEST_SWITCH + 1:
             yield from _paths_split_in_round(rounds)
             continue
@@ -269,7 +278,7 @@ def _split_by_wl(rng: np.random.Generator, depth: int) -> Iterator[Sequence[Grap
 def _graph_pairs(
     model: Model, rng: np.random.Generator, given: Sequence[Graph], depth: int
 ) -> Iterator[Graphs]:
-    """Pairs that WL splits within so many rounds: built-in ones, or one from each given graph."""
+    """Pairs that WL splits within ``depth`` rounds: built-in ones, or one for each given graph."""
     spec = model.spec
     if not given:
         for pair in _split_by_wl(rng, depth):

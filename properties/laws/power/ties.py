@@ -9,11 +9,14 @@ A node *hears* its neighbours' colours. A model that takes no edges is a readout
 *rows* of its features, as if they were one node's neighbours. Pairs are built with an integer label
 for each node, which ``attach_features`` turns into a random row of features.
 
-If a model has edges but no node outputs, only whole graphs can be compared, and those must have
-equal nodes for the readout to tie. So both graphs of a pair are then two copies of one graph:
-``doubled(graph, crossed)`` also joins each ``crossed`` node to its neighbours in the other copy.
+If a model has edges but no node outputs, only whole graphs can be compared. A readout ties two
+graphs only if they have equally many nodes of each colour, so a neighbour cannot be repeated by
+adding a node to one graph. Instead, both graphs of the pair are two copies of one graph. In the
+second, ``doubled(graph, crossed)`` also joins each ``crossed`` node to its neighbours in the other
+copy. That repeats the node's neighbours, and adds no node.
 
-A check must give a finding for each graph, and ``findings_of_pair`` makes that list of a pair's.
+A check must give a finding for each graph. ``findings_of_pair`` gives the pair's one finding to the
+second graph, and a vacuous finding to the first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -121,8 +124,10 @@ def _compare_tied_multisets(
     finding = _compare(model, graphs, summary, pairs.levels_to_compare(spec))
     if not isinstance(finding, Comparison):
         return finding
+    # A mean is often written as sum / (count + 1e-6), which differs slightly between tied multisets
+    # of two sizes. So a gap that slight is forgiven, for a mean and a max alike.
     if _nearly_agrees(finding):
-        # The same output on both sides makes it hold, whatever tolerance it is judged by.
+        # Comparing the expected output with itself makes the finding hold under any tolerance.
         return Comparison(finding.expected, finding.expected, change=describe)
     return finding._replace(change=describe)
 
@@ -162,7 +167,8 @@ def _pair_that_counts_itself(spec: Spec, graphs: Sequence[Graph]) -> list[Graph]
         nodes = _tied_nodes(spec, graphs, pairs.proportions)
         assert nodes is not None
         in_first, in_second = nodes
-        # How many times the second graph repeats that node's neighbours.
+        # How many times the second graph repeats that node's neighbours. It is at least 2, or the
+        # new pair would be one graph twice.
         times = max(2, second.degrees()[in_second] // first.degrees()[in_first])
         pair = first, neighbourhoods.repeated_around(first, in_first, times, counts_itself=True)
     return [pairs.with_features_of(spec, first, graph) for graph in pair]
@@ -221,6 +227,7 @@ def _same_proportions(
     spec = model.spec
     counts_itself = spec.domain.self_loops == "all"
     for place, graph in enumerate(_starting_graphs(spec, rng, given)):
+        # Every third pair repeats three times, so that the law is not tried on doubling alone.
         times = 3 if place % 3 == 2 else 2
         if not spec.has_edges:
             pair = graph, Graph.join([graph] * times)
