@@ -39,7 +39,7 @@ from gnncheck.reference.errors import InputError
 from gnncheck.reference.graphs.graph import Graph
 from gnncheck.torch_models.binding import Binding
 from gnncheck.torch_models.copies import ModelCopy
-from gnncheck.torch_models.measuring import measure, note_unread_outputs, watch_for_gaps
+from gnncheck.torch_models.measuring import measure, note_unread_outputs, track_what_is_untried
 from gnncheck.torch_models.signature import forward_of, parameters
 from gnncheck.torch_models.torch_model import TorchModel
 from gnncheck.torch_models.unserved import note_unserved_laws
@@ -136,20 +136,21 @@ class _Binder:
         binding = self._measured(trials, fixed.spec, fixed.probes)
         fixed.note_in(binding)
         # The report will list the arguments that were never passed, and the lines that never ran.
-        watch_for_gaps(binding)
+        track_what_is_untried(binding)
         return binding
 
     def _for_any_graph(self, trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Binding:
         binding = self._measured(trials, spec, calls)
         binding.not_tried += _not_tried(spec, self.options.get("data"))
 
-        # A form is the call with one optional argument more or less. Of two models, one may
-        # ignore an argument that the other uses, so such a form is kept for a comparison.
+        # A form is the call with one optional argument more or less. A form is usually dropped if
+        # the model ignores that argument. In a comparison it is kept, since the other model may use
+        # the argument.
         keep_ignored = self.is_compared
         for form in other_forms(trials, spec, calls[0], keep_ignored, binding.not_tried):
             with suppress(InputError):
                 binding.forms[form.name] = self._measured(trials, form.spec, form.calls)
-        watch_for_gaps(binding)
+        track_what_is_untried(binding)
         return binding
 
     def _measured(self, trials: Trials, spec: Spec, calls: Sequence[TrialCall]) -> Binding:

@@ -128,23 +128,30 @@ class Trials:
         self.fixed_graph: FixedGraphCall | None = None
 
     def caller(self, spec: Spec) -> Caller:
-        call, dropout = self.options.get("call"), not self.options.get("training")
-        caller = Caller(spec, self._device, self.floats, call, self.transform, dropout=dropout)
+        call = self.options.get("call")
+        # In training mode, dropout is switched off so that calls can be repeated. In eval mode it
+        # is left alone, since dropout that stays on there is a fault for the laws to find.
+        leaves_dropout_alone = not self.options.get("training")
+        caller = Caller(
+            spec, self._device, self.floats, call, self.transform, dropout=leaves_dropout_alone
+        )
         return replace(caller, kept_on_cpu=self._kept_on_cpu, fixed_graph=self.fixed_graph)
 
     def run(self, spec: Spec, graphs: Sequence[Graph]) -> TrialCall:
         """Call a copy of the model on these graphs. Raises ModelError or OutsideDomain."""
-        copy = self._reusable = self._copy_to_call()
+        copy = self._copy_to_call()
+        self._reusable = copy  # If the call raises, this stays set for the next call.
         returned = self.caller(spec)(copy, graphs)
         if not copy.is_module and "call" not in self.options:
             ask_for_bridge(returned.value)  # A plain function may turn out to be JAX's.
-        self._reusable = None
+        self._reusable = None  # The call ran, and may have filled a cache in the copy.
         if not returned.tensors:
             raise ModelError("it returned no tensor")
         if self._has_lazy_layers:
             # The call has sized the copy's lazy layers, so the template takes the copy's weights.
             self.template.root.load_state_dict(copy.root.state_dict())
-            self.template, self._has_lazy_layers = self.template.copy(), False
+            self.template = self.template.copy()
+            self._has_lazy_layers = False
         # Only arrays are kept: a tensor would keep the copy's weights alive through autograd.
         paths = [path for path, value in leaves(returned.value, "output") if value is not None]
         return TrialCall(graphs, returned.arrays(), paths)

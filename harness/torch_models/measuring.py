@@ -126,7 +126,7 @@ def _switch_autograd_off_if_possible(binding: Binding, model: TorchModel) -> Non
     binding.caller = replace(binding.caller, grad=False)
 
 
-def watch_for_gaps(binding: Binding) -> None:
+def track_what_is_untried(binding: Binding) -> None:
     """Prepare to report what the check leaves untried.
 
     This notes the optional arguments that are never passed, and starts to record which lines run.
