@@ -326,7 +326,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 def test_a_right_experiment_passes(experiment, variant):
     report = audited(experiment, variant)
     assert report.ok, report
-    assert not report.advice or experiment is links_in_subgraphs, report  # It samples training.
+    # Its random negatives happen to repeat a few pairs, which `scoring` remarks on.
+    allowed = {"scoring"} if experiment is links_in_subgraphs else set()
+    assert {each.law for each in report.advice} <= allowed, report
     assert report["edge_leak"].status == ("passed" if "links" in experiment.__name__ else "skipped")
 
 
@@ -593,4 +595,4 @@ def test_one_folds_pass_does_not_hide_anothers_suspected_leak():
 
 
 def test_a_pass_says_that_a_sample_of_training_was_scored_too():
-    assert "see the advice" in audited(links_in_subgraphs, "")["label_leak"].reason
+    assert "a sample of the training" in audited(links_in_subgraphs, "")["label_leak"].reason

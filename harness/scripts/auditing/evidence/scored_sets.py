@@ -38,12 +38,14 @@ class ScoredSet:
     Attributes:
         step: how many backward passes had run by that round.
         times: in how many rounds the set was scored.
+        batches_of_other_round: what its line scored in another round, if there was one.
         train_mode_op: dropout or batch statistics that were on while it was scored, if any.
     """
 
     batches: Sequence[Batch]
     step: int
     times: int = 1
+    batches_of_other_round: Sequence[Batch] = ()
     train_mode_op: TrainModeOp | None = field(init=False)
     label_batches: list[LabelBatch] = field(init=False)
     pair_batches: list[PairBatch] = field(init=False)

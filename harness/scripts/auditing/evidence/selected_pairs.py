@@ -20,7 +20,7 @@ import numpy as np
 
 from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.evidence.call_edges import CallEdges, MessageEdges, SortedEdgeCache
-from gnncheck.scripts.auditing.evidence.id_sets import NO_IDS, as_set
+from gnncheck.scripts.auditing.evidence.id_sets import NO_IDS
 from gnncheck.scripts.auditing.evidence.pair_batches import PairBatch
 from gnncheck.scripts.auditing.evidence.pair_ids import (
     NodeCounts,
@@ -40,8 +40,6 @@ _SAMPLE_SIZE = 2000
 _DELIBERATE_SHARE = 0.2
 #: A node that is paired with more candidates than this is taken to be ranking them.
 _FEWEST_RANKED = 8
-#: A list in which fewer than this share of the pairs are distinct repeats them on purpose.
-_DISTINCT_SHARE = 0.9
 
 
 class WholeGraphIds(NamedTuple):
@@ -49,6 +47,16 @@ class WholeGraphIds(NamedTuple):
 
     ids: Array
     node_counts: NodeCounts | None
+
+
+class ListedPairs(NamedTuple):
+    """Some pairs, by ids that keep their direction, and where they are in the script's lists.
+
+    ``entries`` has the id of the entry that holds each pair's first node, or is None if unknown.
+    """
+
+    ids: Array
+    entries: Array | None
 
 
 class SelectedPairs:
@@ -113,10 +121,13 @@ class SelectedPairs:
             for origin in self._pairs.history.inputs
         )
 
+    @property
+    def _is_whole_graph(self) -> bool:
+        return self.in_whole_graph.node_counts == self._node_counts_in_call
+
     def message_edges(self) -> MessageEdges | None:
         """The edges of this call, if it had the whole graph and its pairs have no relations."""
-        is_whole_graph = self.in_whole_graph.node_counts == self._node_counts_in_call
-        if not is_whole_graph or self._pairs.relation is not None:
+        if not self._is_whole_graph or self._pairs.relation is not None:
             return None
         return self._edges.as_pairs()
 
@@ -155,12 +166,15 @@ class SelectedPairs:
             return NO_IDS
         return self.in_whole_graph.ids[~self._is_positive]
 
-    def has_repeats(self) -> bool:
-        """Whether the list has the same pair many times, as a list of events in time does."""
-        ids = pair_ids(self._first, self._second)
-        if self._is_positive is not None:
-            ids = ids[self._is_positive]
-        return self._pairs.relation is None and len(as_set(ids)) < _DISTINCT_SHARE * len(ids)
+    def as_listed(self) -> ListedPairs:
+        """The pairs that are not labelled as no edge. In a knowledge graph, none are given."""
+        if self._pairs.relation is not None:  # Two relations may join the same nodes.
+            return ListedPairs(NO_IDS, None)
+        kept = slice(None) if self._is_positive is None else self._is_positive
+        ids, origin = pair_ids(self._first, self._second)[kept], self._pairs.first.origin
+        if origin is None or origin.shape != (self._pairs.length,) or not self._is_whole_graph:
+            return ListedPairs(ids, None)
+        return ListedPairs(ids, self._selected(origin.ids().numpy())[kept])
 
     def as_scored_batch(self) -> PairBatch:
         """Record these pairs as scored, with which of them carried messages."""

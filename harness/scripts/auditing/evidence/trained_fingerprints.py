@@ -42,7 +42,7 @@ class FingerprintSets:
         self.by_basis = {basis: TrainedIds() for basis in Basis}
         self.visits = 0
         self._label_visits = 0
-        self._largest_batch_or_loader = 0
+        self._largest_batch = self._largest_loader = 0
         self._columns: list[Array] = []
 
     def add(self, batch: Fingerprints, step: int, label_count: int, loader_size: int) -> None:
@@ -53,8 +53,8 @@ class FingerprintSets:
             self._columns.append(batch.columns[:room].copy())
         self.visits += batch.length
         self._label_visits += label_count
-        largest = max(self._largest_batch_or_loader, batch.length, loader_size)
-        self._largest_batch_or_loader = largest
+        self._largest_batch = max(self._largest_batch, batch.length)
+        self._largest_loader = max(self._largest_loader, loader_size)
         for basis, fingerprints in self.by_basis.items():
             if fingerprints.size_at_least <= _MOST_FINGERPRINTS:
                 fingerprints.add(batch.hashes[basis].copy(), step)
@@ -71,8 +71,14 @@ class FingerprintSets:
         ``trained_label_count`` is that number of entries, or 0 if it is unknown.
         """
         size_by_labels = round(trained_label_count * self.visits / max(1, self._label_visits))
-        size = max(size_by_labels, self._largest_batch_or_loader)
+        size = max(size_by_labels, self._largest_batch, self._largest_loader)
         return min(size, self.visits)  # The first epoch may not be over.
+
+    def is_training_set_size_known(self, trained_label_count: int, basis: Basis) -> bool:
+        """Whether ``training_set_size`` counts the whole training set, and not only one batch."""
+        # A loader of graphs does not count their nodes, of which one batch may have more.
+        loader_counts_items = self._largest_loader >= self._largest_batch
+        return trained_label_count > 0 or loader_counts_items or self.by_basis[basis].is_full_batch
 
 
 class TrainedFingerprints:

@@ -9,6 +9,7 @@ from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.evidence.call_edges import MessageEdges
 from gnncheck.scripts.auditing.evidence.id_sets import TrainedIds
 from gnncheck.scripts.auditing.evidence.pair_ids import NodeCounts
+from gnncheck.scripts.auditing.evidence.pair_lists import PairList
 from gnncheck.scripts.auditing.evidence.selected_pairs import SelectedPairs
 from gnncheck.scripts.auditing.tracking.history import (
     CallSite,
@@ -31,7 +32,6 @@ class TrainedPairs:
         message_edges: for each size of graph, the edges that carried messages in training.
         predicts_links: whether pairs that are no edges were trained on, unlike with ratings.
         is_zero_positive: whether the script's label for an edge is 0, and not 1.
-        has_repeats: whether one list had the same pair many times, as events in time do.
     """
 
     def __init__(self) -> None:
@@ -40,14 +40,22 @@ class TrainedPairs:
         self.node_counts: set[NodeCounts | None] = set()
         self.negatives: dict[CallSite, Array] = {}
         self.message_edges: dict[NodeCounts | None, MessageEdges] = {}
-        self.predicts_links = self.is_zero_positive = self.has_repeats = False
+        self.predicts_links = self.is_zero_positive = False
+        self._lists: dict[CallSite, PairList] = {}
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether one list had the same pairs many times, as events in time do."""
+        return any(each.has_repeats for each in self._lists.values())
 
     def add(self, pairs: SelectedPairs, site: CallSite, step: int) -> None:
+        listed = pairs.as_listed()
         if site not in self.sites:
-            self.has_repeats |= pairs.has_repeats()
+            self._lists[site] = PairList(listed)
             if (edges := pairs.message_edges()) is not None:
                 self.message_edges.setdefault(pairs.in_whole_graph.node_counts, edges)
         self.sites[site] = None
+        self._lists[site].add(listed, step)
         if site not in self.negatives and len(negatives := pairs.negatives()):
             self.negatives[site] = negatives
         if not self.predicts_links:

@@ -206,6 +206,10 @@ class TrainingRun:
             # `leak_count` is how many scored items the model was given, as edges or input labels.
             kept = earlier if is_cut_short or earlier.leak_count > scored.leak_count else scored
             kept.times = earlier.times + 1
+            if kept is scored:
+                kept.batches_of_other_round = earlier.batches
+            elif not is_cut_short:
+                kept.batches_of_other_round = scored.batches
             kept.train_mode_op = earlier.train_mode_op or scored.train_mode_op
             self.scored_sets[key] = kept
 

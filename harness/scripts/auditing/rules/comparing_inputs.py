@@ -10,6 +10,8 @@ They are neither if so many items are alike that a leak would not show.
 
 The *rate of duplicates* in the data is ``1 - distinct fingerprints / training_size``. If 100
 trained items have 90 distinct fingerprints, then a tenth of any fresh items will repeat by chance.
+If ``training_size`` is only a lower bound, so is that rate. It can then show repeats to be few, but
+not to be too many.
 """
 
 from dataclasses import replace
@@ -60,6 +62,8 @@ def by_fingerprints(scored: ScoredSet, trained: TrainedLabels) -> Evaluation | N
         # If it is unknown which graphs of a batch were scored, all of them are hashed, and the
         # fingerprints are not exact. Their repeats may then be of graphs that were never scored.
         if repeats.are_too_many and fingerprints.are_exact:
+            if not sets.is_training_set_size_known(label_count, basis):
+                return possible_overlap or replace(evaluation, may_be_duplicates=True)
             is_same_in_everything = fingerprints.are_graphs and basis is Basis.EVERYTHING
             if is_same_in_everything and _prove_a_leak(repeats, stable[basis], training_size):
                 return evaluation

@@ -23,7 +23,7 @@ from gnncheck.scripts.auditing.evidence.pair_ids import chance_of_being_among, i
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.comparing import pair_evaluations_of
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
-from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place
+from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, advice_and_no_pass, place
 
 #: The share of held-out pairs that must be edges for a failure. Fewer may be repeats in the data.
 _LEAKED_SHARE = 0.05
@@ -56,8 +56,8 @@ def edge_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[O
         if len(evaluation.items) and evaluation.kind is not SetKind.TRAINING:
             in_scoring = list(_leak_in_scoring(run, evaluation))
             is_clean = all(each.status is Status.PASSED for each in in_scoring)
-            in_training = _leak_in_training(run, evaluation) if is_clean else None
-            outcomes += [in_training] if in_training else in_scoring
+            in_training = _leak_in_training(run, evaluation) if is_clean else []
+            outcomes += in_training or in_scoring
     yield from outcomes or [
         _outcome(Status.INCONCLUSIVE, "the scored pairs were mostly trained on")
     ]
@@ -81,33 +81,33 @@ def _of_labelled_edges(run: TrainingRun) -> Iterator[Outcome]:
     for evaluation in pair_evaluations_of(run):
         if evaluation.kind is SetKind.HELD_OUT:
             for outcome in _leak_in_scoring(run, evaluation):
-                if outcome.status is Status.PASSED:
+                if outcome.status is Status.PASSED or outcome.is_advice or outcome.overrides_passes:
                     yield outcome
-                elif outcome.status is Status.FAILED and not outcome.is_advice:
-                    unless = "That is a leak, unless only the labels of known edges are held out"
-                    yield advice("edge_leak", f"{outcome.text}. {unless}")
-    # This becomes the result only if no set has passed above.
+                elif outcome.status is Status.FAILED:
+                    unless = "only the labels of known edges are held out"
+                    yield from advice_and_no_pass("edge_leak", outcome.text, unless)
+    # This becomes the result only if no set was judged above.
     yield _outcome(Status.SKIPPED, "the script predicts labels of known edges")
 
 
-def _leak_in_training(run: TrainingRun, evaluation: Evaluation) -> Outcome | None:
-    """A failure if many of these held-out pairs carried messages in training, or else None."""
+def _leak_in_training(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
+    """A leak if many of these held-out pairs carried messages in training, or else nothing."""
     node_counts, pairs = evaluation.scored.pair_batches[0].node_counts, evaluation.items
     edges = run.trained_pairs.message_edges.get(node_counts)
     if edges is None or node_counts is None or evaluation.kind is not SetKind.HELD_OUT:
-        return None
-    if run.trained_pairs.has_repeats or evaluation.scored.is_uncertain:
-        return None
+        return []
+    if evaluation.scored.is_uncertain:
+        return []
     leaked = pairs[are_in(pairs, edges.ids)]
     by_chance = chance_of_being_among(len(edges.ids), node_counts) * len(pairs)
     is_many = len(leaked) >= _LEAKED_SHARE_IN_TRAINING * len(pairs)
     if not is_many or not is_above_chance(len(leaked), by_chance):
-        return None
+        return []
     text = (
         f"{len(leaked)} of {len(pairs)} held-out pairs scored in {place(evaluation.scored.site)} "
         f"are edges passed during training in {place(edges.site)}{evaluation.examples(leaked)}"
     )
-    return _outcome(Status.FAILED, text)
+    return list(_as_sure_as_it_is(run, evaluation, text, share=len(leaked) / len(pairs)))
 
 
 def _leak_in_scoring(run: TrainingRun, evaluation: Evaluation) -> Iterator[Outcome]:
@@ -163,7 +163,11 @@ def _of_list_of_pairs(
             f"{len(on_edges)} of {evaluation.size_in_words} scored in {where} are edges passed in "
             f"{passed_in}, but {trained_count} of those were trained on"
         )
-        yield _outcome(Status.INCONCLUSIVE, text)
+        if len(leaked) >= _LEAKED_SHARE * total and not _have_another_cause(evaluation, leaked):
+            unless = f"the other {len(leaked)} belong to the training set too"
+            yield from advice_and_no_pass("edge_leak", text, unless)
+        else:
+            yield _outcome(Status.INCONCLUSIVE, text)
     elif not len(leaked):
         yield _NO_LEAK
     elif may_be_training_sample or _have_another_cause(evaluation, leaked):
@@ -206,9 +210,11 @@ def _as_sure_as_it_is(
         yield _outcome(Status.INCONCLUSIVE, f"{leak}. {caveat}")
     elif evaluation.scored.is_uncertain:
         yield _outcome(Status.INCONCLUSIVE, f"{leak}. Not all of them may be scored")
-    elif share < _LEAKED_SHARE or run.trained_pairs.has_repeats:
+    elif share < _LEAKED_SHARE:
         yield advice("edge_leak", f"{leak}. That is a leak, unless the data repeats pairs")
         text = "held-out pairs are edges only as far as repeats in the data may explain"
         yield _outcome(Status.PASSED, text)
+    elif run.trained_pairs.has_repeats:
+        yield from advice_and_no_pass("edge_leak", leak, unless="the data repeats pairs")
     else:
         yield _outcome(Status.FAILED, leak)

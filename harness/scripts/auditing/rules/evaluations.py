@@ -78,6 +78,8 @@ class Evaluation:
         basis: what the fingerprints are hashes of, such as the features or the edges.
         may_be_other_items: whether different items may have equal fingerprints, as two nodes with
             the same features do. An overlap is then no proof of a leak.
+        may_be_duplicates: whether the size of the training set is unknown, and with it the rate of
+            duplicates in the data. An overlap is then not even a sign of a leak.
         look_alikes: the scored items that have new fingerprints, but may be rescaled copies.
     """
 
@@ -88,6 +90,7 @@ class Evaluation:
     repeats: Repeats | None = None
     basis: Basis = Basis.EVERYTHING
     may_be_other_items: bool = False
+    may_be_duplicates: bool = False
     look_alikes: LookAlikes | None = None
     why_unproven: str = ""
 

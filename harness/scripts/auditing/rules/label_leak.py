@@ -19,13 +19,15 @@ from gnncheck.properties.engine.search import Status
 from gnncheck.reference.errors import listing
 from gnncheck.reports.wording import counted
 from gnncheck.scripts.auditing.evidence.id_sets import are_in, union
+from gnncheck.scripts.auditing.evidence.label_batches import OUTSIDE_TORCH
 from gnncheck.scripts.auditing.evidence.training_runs import TrainingRun
 from gnncheck.scripts.auditing.rules.comparing import pair_evaluations_of
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
-from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice, place, places
+from gnncheck.scripts.auditing.rules.outcomes import Outcome, advice_and_no_pass, place, places
 from gnncheck.scripts.auditing.rules.training_subsets import (
     ByKind,
     are_meant_as_held_out,
+    is_shown_to_be_a_sample,
     unexplained_subsets,
 )
 
@@ -40,11 +42,7 @@ def _no_pass(text: str) -> Outcome:
 
 
 def _advice_and_no_pass(leak: str, unless: str) -> list[Outcome]:
-    """The outcomes for something that looks like a leak, and may not be one."""
-    return [
-        advice("label_leak", f"{leak}. That is a leak, unless {unless}"),
-        _no_pass(f"there is a leak, unless {unless}: see the advice"),
-    ]
+    return advice_and_no_pass("label_leak", leak, unless)
 
 
 def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[Outcome]:
@@ -60,8 +58,7 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
     for leak in leaks:
         yield from _of_overlap(run, leak)
     for sample in samples:
-        unless = "That is a leak, unless it is a sample of training"
-        yield advice("label_leak", f"{_overlap_in_words(run, sample)}. {unless}")
+        yield from _of_possible_sample(run, sample)
     for evaluation in held_out:
         yield from _labels_among_inputs(evaluation)
     # Several metrics may each show the same thing, so only the first of each sort is told.
@@ -79,20 +76,23 @@ def label_leak(run: TrainingRun, evaluations: Sequence[Evaluation]) -> Iterator[
                 break
     yield from _of_classifiers(run)
 
-    if held_out:  # Outcomes are merged later, and any failure above then outranks this pass.
-        yield _outcome(Status.PASSED, _pass_in_words(by_kind, has_samples=bool(samples)))
+    if any(not _may_go_to_unseen_classifier(run, each) for each in held_out):
+        # Outcomes are merged later, and any failure or doubt above then outranks this pass.
+        yield _outcome(Status.PASSED, _pass_in_words(by_kind, samples))
     elif not leaks:
         yield _outcome(Status.INCONCLUSIVE, _why_nothing_is_held_out(run, by_kind))
 
 
 def _of_overlap(run: TrainingRun, leak: Evaluation) -> list[Outcome]:
     """A failure for a held-out set that was partly trained on, unless it may be innocent."""
+    if leak.may_be_duplicates:
+        return _of_possible_duplicates(run, leak)
     text = _overlap_in_words(run, leak)
     # Items are uncertain if an operation that was not followed may have dropped some of them.
     if run.trained_labels.is_uncertain or leak.scored.is_uncertain:
         return [_no_pass(f"{text}, unless a step that was not followed drops them")]
     if leak.noun == "pair" and run.trained_pairs.has_repeats:  # As events in time do, by design.
-        return [advice("label_leak", f"{text}. That is a leak, unless the data repeats pairs")]
+        return _advice_and_no_pass(text, unless="the data repeats pairs")
     if leak.may_be_other_items:
         return _advice_and_no_pass(text, unless="they are other items that only look the same")
     # A node's row and a fingerprint show that an item's inputs were trained on, but not its label.
@@ -101,6 +101,20 @@ def _of_overlap(run: TrainingRun, leak: Evaluation) -> list[Outcome]:
         # A further loss may give held-out items other targets, such as pseudo-labels.
         return _advice_and_no_pass(text, unless="their targets there are not their own labels")
     return [_outcome(Status.FAILED, text)]
+
+
+def _of_possible_sample(run: TrainingRun, subset: Evaluation) -> list[Outcome]:
+    """No pass for a scored part of the training set, unless the run shows it to be a sample."""
+    if is_shown_to_be_a_sample(subset):
+        return []
+    if subset.may_be_duplicates:
+        return _of_possible_duplicates(run, subset)
+    return _advice_and_no_pass(_overlap_in_words(run, subset), unless="it is a sample of training")
+
+
+def _of_possible_duplicates(run: TrainingRun, evaluation: Evaluation) -> list[Outcome]:
+    doubt = "The size of the training set was not seen, so duplicates in the data may explain that"
+    return [_no_pass(f"{_overlap_in_words(run, evaluation)}. {doubt}")]
 
 
 def _overlap_in_words(run: TrainingRun, evaluation: Evaluation) -> str:
@@ -216,7 +230,18 @@ def _of_classifiers(run: TrainingRun) -> list[Outcome]:
     return []
 
 
-def _pass_in_words(by_kind: ByKind, has_samples: bool) -> str:
+def _may_go_to_unseen_classifier(run: TrainingRun, evaluation: Evaluation) -> bool:
+    """Whether its labels left torch with the outputs of a model that learned from no labels.
+
+    Those may be embeddings. Any training on labels then happens outside torch.
+    """
+    trained = run.trained_labels
+    if trained.has_real_labels or trained.labels.shares_an_array_with(evaluation.scored.label_ids):
+        return False
+    return evaluation.scored.batches[0].function == OUTSIDE_TORCH and not run.classifier_scores
+
+
+def _pass_in_words(by_kind: ByKind, samples: Sequence[Evaluation]) -> str:
     """The reason for a pass, with anything that it does not cover."""
     held_out = by_kind[SetKind.HELD_OUT]
     noun = "pair" if held_out[0].noun == "pair" else "label"
@@ -227,8 +252,8 @@ def _pass_in_words(by_kind: ByKind, has_samples: bool) -> str:
             f"But {len(each.overlap)} of {_where_scored(each)} have the same {each.basis_in_words} "
             "as items of training, which is few enough to be duplicates in the data"
         )
-    if has_samples or by_kind[SetKind.MIXED]:
-        sentences.append("Other scored items were trained on: see the advice")
+    for each in samples[:1]:
+        sentences.append(f"The {_where_scored(each)} are a sample of the training set")
     for each in by_kind[SetKind.UNKNOWN][:1]:
         sentences.append(f"The {_where_scored(each)} could not be compared with training")
     return ". ".join(sentences)
@@ -237,6 +262,11 @@ def _pass_in_words(by_kind: ByKind, has_samples: bool) -> str:
 def _why_nothing_is_held_out(run: TrainingRun, by_kind: ByKind) -> str:
     if not run.steps:
         return "no backward pass was seen"
+    if outputs := by_kind[SetKind.HELD_OUT]:  # Each may go to an unseen classifier.
+        return (
+            f"no label was trained on in torch, and the {_where_scored(outputs[0])} left it: "
+            "they may go to a classifier that was not followed"
+        )
     if unknown := by_kind[SetKind.UNKNOWN]:
         return (
             f"lost track of the items scored in {place(unknown[0].scored.site)}, or of those of "

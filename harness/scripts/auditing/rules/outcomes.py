@@ -28,6 +28,15 @@ def advice(rule: str, text: str) -> Outcome:
     return Outcome(rule, Status.FAILED, text, is_advice=True)
 
 
+def advice_and_no_pass(rule: str, leak: str, unless: str) -> list[Outcome]:
+    """The outcomes for something that looks like a leak, and may not be one."""
+    doubt = f"there is a leak, unless {unless}: see the advice"
+    return [
+        advice(rule, f"{leak}. That is a leak, unless {unless}"),
+        Outcome(rule, Status.INCONCLUSIVE, doubt, overrides_passes=True),
+    ]
+
+
 def place(site: CallSite) -> str:
     """A line with its callers, as "line 23 (from line 37)". Any file but the script is named."""
     if not site:

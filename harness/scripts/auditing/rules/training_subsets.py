@@ -12,7 +12,10 @@ trained on, and so were many others. An evaluation's ``items`` and ``trained`` a
 from collections.abc import Sequence
 from itertools import combinations
 
+from gnncheck.reference.graphs.graph import Array
 from gnncheck.scripts.auditing.evidence.id_sets import are_in, union
+from gnncheck.scripts.auditing.evidence.pair_ids import is_above_chance
+from gnncheck.scripts.auditing.evidence.scored_sets import ScoredSet
 from gnncheck.scripts.auditing.rules.evaluations import Evaluation, SetKind
 from gnncheck.scripts.auditing.tracking.arrays import checksum
 
@@ -69,6 +72,36 @@ def are_meant_as_held_out(subsets: list[Evaluation], by_kind: ByKind) -> bool:
         return True
     # Two subsets with no item in common look like two splits, and not like samples.
     return any(not are_in(a.items, b.items).any() for a, b in combinations(subsets, 2))
+
+
+def is_shown_to_be_a_sample(subset: Evaluation) -> bool:
+    """Whether the run shows that a subset was taken from the training set as a whole.
+
+    A fixed subset shows nothing: a test set that was trained on looks just the same.
+    """
+    if subset.trained is None:
+        return False
+    trained, shortfall = subset.trained.all(), subset.scored.shortfall()
+    is_start_of_training_loader = shortfall is not None and shortfall.offered == len(trained)
+    return is_start_of_training_loader or _is_drawn_afresh(subset, trained)
+
+
+def _is_drawn_afresh(subset: Evaluation, trained: Array) -> bool:
+    """Whether two rounds scored items that are as different as two draws from the training set."""
+    other_round = ScoredSet(subset.scored.batches_of_other_round, subset.scored.step)
+    if subset.noun == "pair":
+        others = union([each.pairs for each in other_round.pair_batches])
+    else:
+        others = other_round.node_ids if subset.noun == "node" else other_round.label_ids
+    others = others[are_in(others, trained)]
+    if not len(others) or subset.is_by_fingerprints:
+        return False
+    shared = int(are_in(subset.items, others).sum())
+    by_chance = len(subset.items) * len(others) / len(trained)
+    # A shuffled test set that drops its last batch changes too, but keeps most of its items.
+    if_fixed = min(len(subset.items), len(others))
+    is_nearer_to_chance = shared - by_chance < if_fixed - shared
+    return is_nearer_to_chance and not is_above_chance(shared, by_chance)
 
 
 def _has_test_set(held_out: Sequence[Evaluation], subsets: Sequence[Evaluation]) -> bool:
