@@ -9,10 +9,19 @@ import signal
 import sys
 from contextlib import suppress
 
+#: The device files of the drivers for NVIDIA, for AMD, and for any GPU under WSL.
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+
 
 def has_safe_fork() -> bool:
     """Windows has no fork, and on macOS one is not safe once the system's libraries are loaded."""
     return sys.platform == "linux" and hasattr(os, "fork")
+
+
+def sees_a_gpu() -> bool:
+    """Whether a process started from here could use a GPU. Asking torch would start the driver."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not is_hidden and any(map(os.path.exists, _GPU_DRIVERS))
 
 
 def lead_own_family() -> None:

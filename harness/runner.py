@@ -23,7 +23,7 @@ from itertools import islice
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from gnncheck.processes import ending, has_safe_fork, kill_family, lead_own_family
+from gnncheck.processes import ending, has_safe_fork, kill_family, lead_own_family, sees_a_gpu
 from gnncheck.reference.errors import InputError
 from gnncheck.terminal import progress
 
@@ -133,6 +133,14 @@ class Runner:
         # Threads, and torch's pools of them, do not survive a fork.
         is_clean = threading.active_count() == 1 and "torch" not in sys.modules
         return "fork" if self.lone and is_clean else "forkserver"
+
+    @property
+    def preload_before_fork(self) -> list[str]:
+        """What the fork server imports. Each child imports the rest of ``preload`` for itself."""
+        if sees_a_gpu():
+            # Importing PyG starts the GPU's driver, which no process forked after that can use.
+            return [name for name in self.preload if name == "torch"]
+        return list(self.preload)
 
     def map(
         self,
@@ -297,7 +305,8 @@ class _Process:
     def __init__(self, runner: Runner, order: bytes, timeout: float | None) -> None:
         context: Any = multiprocessing.get_context(runner.start_method)
         if runner.start_method == "forkserver":
-            context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
+            modules = ["gnncheck.fork_server", __name__, *runner.preload_before_fork]
+            context.set_forkserver_preload(modules)
         self.connection, theirs = context.Pipe()
         # A setup must run before the item reaches the child's memory, so the order is sent later.
         first_order = order if runner.setup is None else None

@@ -68,6 +68,13 @@ def test_without_a_fork_a_process_takes_further_jobs_until_it_is_lost(without_fo
     eventually(lambda: all(map(is_gone, [first, last, int((tmp_path / "pid").read_text())])))
 
 
+@pytest.mark.parametrize(("visible", "expected"), [("0", ["torch"]), ("", list(TORCH))])
+def test_nothing_that_starts_a_gpu_is_imported_before_a_fork(monkeypatch, visible, expected):
+    monkeypatch.setattr("gnncheck.processes._GPU_DRIVERS", (__file__,))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert Runner(preload=TORCH).preload_before_fork == expected
+
+
 def test_an_error_in_a_job_is_raised_in_the_parent():
     with pytest.raises(KeyError, match="boom"):
         list(Runner(preload=TORCH).map(jobs.act, [("raise", "boom")]))

@@ -7,7 +7,7 @@ differs, on the way to the real output, is the culprit.
 """
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -282,8 +282,12 @@ def module_that_raised(model: TorchModel, law: Law, graphs: Sequence[Graph]) -> 
     def call(called: TorchModel, caller: Caller, graphs: Sequence[Graph], seed: int) -> Call:
         nonlocal raised_in
         copy, visits = called.copy_for_a_call(), SubmoduleVisits()
+        on_cpu = copy.cpu_copy  # On a GPU, most errors are raised by the call's trial on the CPU.
         try:
-            with visits.following(copy.root):
+            with ExitStack() as following:
+                following.enter_context(visits.following(copy.root))
+                if on_cpu is not None:
+                    following.enter_context(visits.following(on_cpu.root))
                 returned = caller(copy, graphs, seed=seed)
         except ModelError:
             raised_in = visits.innermost

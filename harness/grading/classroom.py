@@ -81,6 +81,8 @@ def make_runner(policy: Policy, workers: int = 1, scheduler: str | None = None) 
         PYTHONHASHSEED="6640",
         # A student's torch.py in the current folder must not be what a new process imports.
         PYTHONSAFEPATH="1",
+        # Marks must not depend on the machine, and a forked sandbox could not use a GPU anyway.
+        CUDA_VISIBLE_DEVICES="",
         **ONE_THREAD,
     )
     preload = (*TORCH, "gnncheck.grading.preload")

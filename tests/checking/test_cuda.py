@@ -74,6 +74,15 @@ def test_an_index_out_of_range_never_reaches_the_gpu():
     assert report["any_graph"].status == "failed"
 
 
+def test_an_error_in_the_trial_on_the_cpu_names_its_submodule():
+    class SecondRow(nn.Module):
+        def forward(self, h):
+            return h + h[1]
+
+    report = gnncheck.check(Net(SecondRow()).cuda(), laws=["any_graph"], domain={"max_nodes": 3})
+    assert report["any_graph"].counterexample.culprit == "after"
+
+
 def too_high(h):
     return torch.tensor([0, 99], device=h.device)
 

@@ -9,7 +9,7 @@ from gnncheck.inference.binding import bind
 
 
 class Weighted(nn.Module):
-    calls = Counter()
+    calls = Counter()  # noqa: RUF012
 
     def forward(self, x, edge_index, edge_weight=None):
         Weighted.calls[len(x), edge_weight is not None] += 1
