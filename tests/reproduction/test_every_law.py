@@ -207,7 +207,9 @@ REPAIRS = [
 
 @pytest.mark.parametrize("repair", REPAIRS, ids=lambda repair: repair.law)
 @pytest.mark.usefixtures("without_unused")
-def test_the_script_fails_until_the_model_is_repaired(repair):
+def test_the_script_fails_until_the_model_is_repaired(repair, request):
+    if repair.law not in ("deterministic", "stateless"):
+        request.getfixturevalue("named_laws_only")
     options = dict(repair.options or {})
     if repair.example is not None:
         options["example"] = built(repair.example)
