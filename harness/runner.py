@@ -132,15 +132,10 @@ class Runner:
             return "spawn"
         # Threads, and torch's pools of them, do not survive a fork.
         is_clean = threading.active_count() == 1 and "torch" not in sys.modules
-        return "fork" if self.lone and is_clean else "forkserver"
-
-    @property
-    def preload_before_fork(self) -> list[str]:
-        """What the fork server imports. Each child imports the rest of ``preload`` for itself."""
-        if sees_a_gpu():
-            # Importing PyG starts the GPU's driver, which no process forked after that can use.
-            return [name for name in self.preload if name == "torch"]
-        return list(self.preload)
+        if self.lone and is_clean:
+            return "fork"
+        # The server's imports can start a GPU's driver, which a forked process then cannot use.
+        return "spawn" if sees_a_gpu() else "forkserver"
 
     def map(
         self,
@@ -305,8 +300,7 @@ class _Process:
     def __init__(self, runner: Runner, order: bytes, timeout: float | None) -> None:
         context: Any = multiprocessing.get_context(runner.start_method)
         if runner.start_method == "forkserver":
-            modules = ["gnncheck.fork_server", __name__, *runner.preload_before_fork]
-            context.set_forkserver_preload(modules)
+            context.set_forkserver_preload(["gnncheck.fork_server", __name__, *runner.preload])
         self.connection, theirs = context.Pipe()
         # A setup must run before the item reaches the child's memory, so the order is sent later.
         first_order = order if runner.setup is None else None

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
-from gnncheck.processes import has_safe_fork, sees_a_gpu
+from gnncheck.processes import has_safe_fork
 
 # Set before torch loads: test workers share the cores, and one thread rounds one way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -60,7 +60,7 @@ def pyg_in_the_fork_server():
     preload = forkserver.set_forkserver_preload
 
     def with_pyg(modules):
-        preload(modules if sees_a_gpu() else [*modules, "torch_geometric"])
+        preload([*modules, "torch_geometric"])
 
     with mock.patch.object(forkserver, "set_forkserver_preload", with_pyg):
         yield

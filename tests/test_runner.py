@@ -68,11 +68,12 @@ def test_without_a_fork_a_process_takes_further_jobs_until_it_is_lost(without_fo
     eventually(lambda: all(map(is_gone, [first, last, int((tmp_path / "pid").read_text())])))
 
 
-@pytest.mark.parametrize(("visible", "expected"), [("0", ["torch"]), ("", list(TORCH))])
-def test_nothing_that_starts_a_gpu_is_imported_before_a_fork(monkeypatch, visible, expected):
+@pytest.mark.parametrize(("visible", "expected"), [("0", "spawn"), ("", "forkserver")])
+@pytest.mark.skipif(not has_safe_fork(), reason="every process is spawned here")
+def test_no_worker_is_forked_from_a_server_beside_a_gpu(monkeypatch, visible, expected):
     monkeypatch.setattr("gnncheck.processes._GPU_DRIVERS", (__file__,))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert Runner(preload=TORCH).preload_before_fork == expected
+    assert Runner(preload=TORCH).start_method == expected
 
 
 def test_an_error_in_a_job_is_raised_in_the_parent():
